@@ -24,13 +24,18 @@ enum class DType : std::uint8_t {
   bfloat16,
   float32,
   float64,
+  complex64,
+  complex128,
 };
 
 [[nodiscard]] std::size_t size_of(DType dtype);
 [[nodiscard]] std::string_view name_of(DType dtype);
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
-[[nodiscard]] constexpr bool is_float(DType dtype) { return dtype >= DType::float16; }
+[[nodiscard]] constexpr bool is_float(DType dtype) {
+  return dtype >= DType::float16 && dtype <= DType::float64;
+}
+[[nodiscard]] constexpr bool is_complex(DType dtype) { return dtype >= DType::complex64; }
 [[nodiscard]] constexpr bool is_integer(DType dtype) { return dtype < DType::float16; }
 [[nodiscard]] constexpr bool is_half(DType dtype) {
   return dtype == DType::float16 || dtype == DType::bfloat16;
@@ -40,8 +45,12 @@ std::ostream& operator<<(std::ostream& out, DType dtype);
 [[nodiscard]] constexpr DType accumulator_of(DType dtype) {
   return is_half(dtype) ? DType::float32 : dtype;
 }
+/// `std::complex`, or a type that is laid out like it.
 template <class T>
-using Accumulator = std::conditional_t<std::is_same_v<T, double>, double, float>;
+concept ComplexNumber = requires(const T& value) { value.imag(); };
+
+template <class T>
+using Accumulator = std::conditional_t<std::is_same_v<T, double> || ComplexNumber<T>, T, float>;
 
 template <class T>
 [[nodiscard]] constexpr DType dtype_of() {
@@ -53,6 +62,8 @@ template <class T>
     return DType::float32;
   else if constexpr (std::is_same_v<T, double>)
     return DType::float64;
+  else if constexpr (ComplexNumber<T>)
+    return sizeof(T) == 8 ? DType::complex64 : DType::complex128;
   else {
     static_assert(std::is_integral_v<T>, "not an element type");
     constexpr int kWidthRank = sizeof(T) == 8 ? 3 : sizeof(T) / 2;

@@ -18,7 +18,7 @@ struct Version {
 };
 
 struct ElementType {
-  enum Code : std::uint8_t { kSigned = 0, kUnsigned = 1, kFloat = 2, kBfloat = 4 };
+  enum Code : std::uint8_t { kSigned = 0, kUnsigned = 1, kFloat = 2, kBfloat = 4, kComplex = 5 };
 
   std::uint8_t code = 0;
   std::uint8_t bits = 0;

@@ -14,15 +14,16 @@ dlpack::ElementType element_type(DType dtype) {
   using Type = dlpack::ElementType;
   const auto bits = static_cast<std::uint8_t>(8 * size_of(dtype));
   if (dtype == DType::bfloat16) return {.code = Type::kBfloat, .bits = bits};
+  if (is_complex(dtype)) return {.code = Type::kComplex, .bits = bits};
   if (is_float(dtype)) return {.code = Type::kFloat, .bits = bits};
   return {.code = dtype < DType::uint8 ? Type::kSigned : Type::kUnsigned, .bits = bits};
 }
 
 DType dtype_from(dlpack::ElementType type, std::string_view name) {
-  for (int i = static_cast<int>(DType::float64); i >= 0; --i) {
+  for (int i = static_cast<int>(DType::complex128); i >= 0; --i) {
     if (element_type(static_cast<DType>(i)) == type) return static_cast<DType>(i);
   }
-  fail<TypeError>(name, "needs integers or floats of 16 to 64 bits, but holds another type");
+  fail<TypeError>(name, "needs integers, floats or complex numbers, but holds another type");
 }
 
 Device device_from(const dlpack::Tensor& tensor, std::string_view name) {
@@ -59,7 +60,7 @@ nb::dict array_interface(const Array& array, bool read_only) {
   const auto item = static_cast<std::int64_t>(size_of(array.dtype()));
   Shape byte_strides;
   for (const std::int64_t stride : array.strides()) byte_strides.push_back(stride * item);
-  const char kind = "iuf?u"[element_type(array.dtype()).code];  // bfloat16 travels as uint16
+  const char kind = "iuf?uc"[element_type(array.dtype()).code];  // bfloat16 travels as uint16
   nb::dict interface;
   interface["version"] = 3;
   interface["shape"] = to_tuple(array.shape());

@@ -10,7 +10,7 @@ namespace voxlace {
 
 void check_coords(const Checks& check, std::string_view name, const Array& coords) {
   check.array(name, coords);
-  if (is_float(coords.dtype())) {
+  if (!is_integer(coords.dtype())) {
     fail<TypeError>(check.where(), name, " must hold integers, not ", coords.dtype(),
                     "; voxelize turns points into cells");
   }

@@ -11,7 +11,7 @@ struct Traits {
 };
 
 const Traits& traits_of(DType dtype) {
-  static constexpr std::array<Traits, 12> kTraits{{{"int8", 1},
+  static constexpr std::array<Traits, 14> kTraits{{{"int8", 1},
                                                    {"int16", 2},
                                                    {"int32", 4},
                                                    {"int64", 8},
@@ -22,7 +22,9 @@ const Traits& traits_of(DType dtype) {
                                                    {"float16", 2},
                                                    {"bfloat16", 2},
                                                    {"float32", 4},
-                                                   {"float64", 8}}};
+                                                   {"float64", 8},
+                                                   {"complex64", 8},
+                                                   {"complex128", 16}}};
   return kTraits.at(static_cast<std::size_t>(dtype));
 }
 

@@ -57,7 +57,7 @@ BAD_TYPES = {
     "coords.*list": lambda on, x: vl.SparseTensor([[0, 0, 0], [0, 1, 0]], x.feats),
     "feats.*NoneType": lambda on, x: vl.SparseTensor(x.coords, None),
     "feats must be float": lambda on, x: x.replace(on.ints([[1], [2]])),
-    "feats.*another type": lambda on, x: x.replace(on.array([[1], [2]], "complex64")),
+    "feats.*complex64": lambda on, x: x.replace(on.array([[1], [2]], "complex64")),
     "feats.*dense array": lambda on, x: x.replace(np.array([["a"], ["b"]])),
     "dense array": lambda on, x: x.replace(torch.ones(2, 1).to_sparse()),
     "feats must be float.*not int32": lambda on, x: ops.voxelize(on.points([0, 1]), x.coords),
