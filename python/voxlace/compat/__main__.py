@@ -1,0 +1,60 @@
+"""Runs a script or a module that was written for spconv, MinkowskiEngine or TorchSparse."""
+
+import argparse
+import json
+import os
+import runpy
+import sys
+from pathlib import Path
+
+from voxlace.compat._install import DIALECTS, LIBRARIES, install
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m voxlace.compat",
+        usage="%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]",
+        description=__doc__,
+        epilog="example: python -m voxlace.compat --torchsparse 1.4 train.py --epochs 10",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--torchsparse", choices=DIALECTS, help=f"TorchSparse's dialect (default: {DIALECTS[0]})"
+    )
+    parser.add_argument(
+        "--only", choices=LIBRARIES, action="append", help="replace this library alone; may repeat"
+    )
+    parser.add_argument("-m", action="store_true", help="run a module, as python -m does")
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.command[:1] == ["--"]:
+        del arguments.command[0]
+    if not arguments.command:
+        parser.error("needs a script, or -m and a module")
+    if not arguments.m and not os.path.exists(arguments.command[0]):
+        parser.error(f"there is no file {arguments.command[0]!r}")
+    return arguments
+
+
+def install_in_child_interpreters(dialect: str | None, only: list[str] | None) -> None:
+    """Launchers such as torchrun start the real work in new interpreters."""
+    os.environ["VOXLACE_COMPAT"] = json.dumps({"torchsparse": dialect, "only": only})
+    folders = [str(Path(__file__).parent / "_startup"), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    install(arguments.torchsparse, only=arguments.only)
+    install_in_child_interpreters(arguments.torchsparse, arguments.only)
+    sys.argv[:] = arguments.command
+    if arguments.m:
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        return
+    if not sys.flags.safe_path:
+        sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""A coordinate tensor that its user may edit, and the voxlace set that it stands for just now."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxlace._types import Array, Axes
+from voxlace.compat._sites import Sites
+
+
+class Units:
+    """How a library writes coordinates. As it stands: in cells, batch index first."""
+
+    def __init__(self, stride: Axes = 1) -> None:
+        self.stride = stride
+
+    def to_cells(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    def from_cells(self, cells: Tensor) -> Tensor:
+        return cells
+
+
+CELLS = Units()
+
+
+class Coordinates:
+    """Either side is made from the other when it is first needed.
+
+    An edit shows in the tensor's version counter. Inference tensors have none, and NumPy's edits
+    on the CPU go past it, so there a tensor that the user has had in hand is compared with a copy.
+    """
+
+    __slots__ = ("_copy", "_lent", "_sites", "_tensor", "_version", "units")
+
+    def __init__(self, tensor: Array, units: Units = CELLS) -> None:
+        self.units = units
+        self._tensor = tensor
+        self._lent = tensor is not None
+        self._sites: Sites | None = None
+        self._version: int | None = None
+        self._copy: Tensor | None = None
+
+    @staticmethod
+    def of(sites: Sites, units: Units = CELLS) -> Coordinates:
+        made = Coordinates(None, units)
+        made._sites = sites
+        return made
+
+    @property
+    def tensor(self) -> Array:
+        if self._tensor is None and self._sites is not None:
+            with torch.inference_mode(False):
+                self._remember(self.units.from_cells(self._sites.coords()))
+        self._lent = True
+        return self._tensor
+
+    def holds(self, tensor: Array) -> bool:
+        return tensor is self._tensor and tensor is not None
+
+    def sites(self) -> Sites:
+        """The rows as they are now. Waits for the device if they have to be indexed."""
+        sites, tensor = self._sites, self._tensor
+        if (
+            sites is None
+            or (self._version is not None and self._version != tensor._version)
+            or (self._lent and self._copy is not None and not torch.equal(self._copy, tensor))
+        ):
+            sites = self._sites = Sites.read(self.units.to_cells(tensor), self.units.stride)
+            self._remember(tensor)
+        return sites
+
+    def kept(self) -> Coordinates:
+        """For the output of a layer that keeps the rows: the next layer then compares nothing."""
+        if not self._lent or self._copy is None or self._sites is None:
+            return self
+        kept = Coordinates.of(self._sites, self.units)
+        if self._version is not None:
+            kept._tensor, kept._version, kept._copy = self._tensor, self._version, self._copy
+        return kept
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Coordinates, (self.tensor, self.units)
+
+    def _remember(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+        self._version = None if tensor.is_inference() else tensor._version
+        self._copy = tensor.clone() if self._version is None or tensor.is_cpu else None

@@ -1,0 +1,121 @@
+"""Makes the original libraries' import names lead to the drop-ins."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from multiprocessing import spawn
+from types import ModuleType
+from typing import Any
+
+from voxlace.compat._missing import missing_message
+
+DIALECTS = ("2.1", "2.0", "1.4")
+
+# Each library's import names, and the packages that stand for them.
+LIBRARIES = {
+    "spconv": {"spconv": "voxlace.compat.spconv", "cumm": "voxlace.compat.cumm"},
+    "MinkowskiEngine": {"MinkowskiEngine": "voxlace.compat.minkowski"},
+    "torchsparse": {"torchsparse": "voxlace.compat.torchsparse"},
+}
+
+
+class _Aliases(MetaPathFinder, Loader):
+    """Imports `spconv.a.b` as the very module `voxlace.compat.spconv.a.b`, and so on."""
+
+    def __init__(self) -> None:
+        self.packages: dict[str, str] = {}
+        self.dialect = DIALECTS[0]
+
+    def own_name(self, alias: str) -> str | None:
+        root, dot, rest = alias.partition(".")
+        return self.packages[root] + dot + rest if root in self.packages else None
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if (name := self.own_name(fullname)) is None:
+            return None
+        if name not in sys.modules and find_spec(name) is None:
+            raise ModuleNotFoundError(missing_message(fullname), name=fullname)
+        return ModuleSpec(fullname, self)
+
+    def exec_module(self, module: ModuleType) -> None:
+        root, dot, rest = module.__name__.partition(".")
+        package = self.packages[root]
+        import_module(package + dot + rest)
+        # All that is loaded is named at once: importing a submodule later would bind it in its
+        # parent again, over any function or class of that name.
+        for name, loaded in list(sys.modules.items()):
+            if f"{name}.".startswith(f"{package}."):
+                sys.modules[root + name.removeprefix(package)] = loaded
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unpickling installs the same drop-ins."""
+        return _install, (self.dialect, [name for name in LIBRARIES if name in self.packages])
+
+
+_aliases = _Aliases()
+_preparation_data = spawn.get_preparation_data
+
+
+def install(torchsparse: str | None = None, *, only: Iterable[str] | None = None) -> None:
+    """Makes `import spconv`, `MinkowskiEngine` and `torchsparse` give the drop-ins.
+
+    That holds in this process and in its `multiprocessing` workers, and hides any installed
+    original. Nothing is imported until it is asked for. `torchsparse` is that library's dialect,
+    "2.1" until another is named, or "2.0" or "1.4". `only` lists the libraries to stand in for.
+    """
+    names = list(LIBRARIES) if only is None else [only] if isinstance(only, str) else list(only)
+    if not set(names) <= LIBRARIES.keys():
+        raise ValueError(f"[only] needs names among {list(LIBRARIES)}, but is {only!r}")
+    if torchsparse is not None and torchsparse not in DIALECTS:
+        raise ValueError(f"[torchsparse] needs one of {DIALECTS}, but is {torchsparse!r}")
+    for name in names:
+        for root, package in LIBRARIES[name].items():
+            if sys.modules.get(root) not in (None, sys.modules.get(package)):
+                raise RuntimeError(
+                    f"[install] {sys.modules[root]!r} is already imported, and its classes cannot "
+                    f"be replaced; call install() earlier, or leave {name} out with only="
+                )
+    _install(torchsparse or _aliases.dialect, names)
+
+
+def uninstall() -> None:
+    """Frees the import names again. What was imported through them keeps working."""
+    for name in list(sys.modules):
+        if _aliases.own_name(name):
+            del sys.modules[name]
+    if _aliases in sys.meta_path:
+        sys.meta_path.remove(_aliases)
+    _aliases.packages.clear()
+    _aliases.dialect = DIALECTS[0]
+    spawn.get_preparation_data = _preparation_data
+
+
+def torchsparse_dialect() -> str:
+    """The version of TorchSparse whose conventions its drop-in follows."""
+    return _aliases.dialect
+
+
+def _install(dialect: str, names: list[str]) -> None:
+    _aliases.dialect = dialect
+    for name in names:
+        _aliases.packages |= LIBRARIES[name]
+    if _aliases not in sys.meta_path:
+        sys.meta_path.insert(0, _aliases)
+    spawn.get_preparation_data = _preparation_data_with_aliases
+
+
+def _preparation_data_with_aliases(name: str) -> dict[str, Any]:
+    """What a spawned worker unpickles first, before it imports the main script."""
+    return _preparation_data(name) | {"voxlace_path": _SearchPath(), "voxlace_aliases": _aliases}
+
+
+class _SearchPath:
+    """Unpickling sets `sys.path`, which a worker would do only after it has needed voxlace."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return spawn.prepare, ({"sys_path": sys.path},)

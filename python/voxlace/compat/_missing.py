@@ -1,0 +1,29 @@
+"""The error for a name of the original library that its drop-in lacks."""
+
+import dis
+import sys
+from collections.abc import Callable
+from typing import Any
+
+_IMPORT_FROM = dis.opmap["IMPORT_FROM"]
+
+
+class NotProvidedError(AttributeError):
+    """A drop-in has no such name. `from module import name` raises ImportError instead."""
+
+
+def missing_message(name: str) -> str:
+    return f"{name} is not provided by voxlace's drop-in; docs/drop-ins.md says what is"
+
+
+def not_provided(module: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a drop-in's module."""
+
+    def refuse(name: str) -> Any:
+        dotted, caller = f"{module}.{name}", sys._getframe(1)
+        # `from module import name` would replace an AttributeError's message with its own.
+        if caller.f_code.co_code[caller.f_lasti] == _IMPORT_FROM and dotted not in sys.modules:
+            raise ImportError(missing_message(dotted), name=module)
+        raise NotProvidedError(missing_message(dotted))
+
+    return refuse

@@ -1,0 +1,166 @@
+"""A user's rows as a voxlace set, although some of them may name the same cell.
+
+Such copies stay. A tap that joins a cell to itself reads the row's own features, and every other
+tap reads the cell's lowest row, once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from voxlace import _core
+from voxlace._adapters import adapter_of
+from voxlace._cells import Cells
+from voxlace._kernel import KernelSpec, Request, request
+from voxlace._manager import CoordinateManager
+from voxlace._relation import KernelRelation
+from voxlace._tensor import SparseTensor, tensor_on
+from voxlace._types import Array, Axes, PoolMode
+from voxlace.ops._convolve import convolve
+from voxlace.ops._pool import pool_features
+
+_ONE_TAP = request("submanifold", 1, 1, 0, 1, None)
+
+
+class ExtentBounds(tuple[int, tuple[int, ...]]):
+    """Bounds that follow from a set's greatest cell, and so differ from input to input."""
+
+    margin: tuple[int, ...]
+
+
+class Sites:
+    """Rows, and the set of their cells. Immutable."""
+
+    __slots__ = ("_apart", "cells", "copies", "manager", "rows")
+
+    def __init__(
+        self, cells: Cells, manager: CoordinateManager, copies: _core.RowMap | None = None
+    ) -> None:
+        self.cells = cells
+        self.manager = manager
+        self.copies = copies
+        """Each row's cell, if the cells are fewer than the rows."""
+        self.rows: int = cells.rows if copies is None else len(copies.index(cells.place))
+        self._apart: Sites | None = None
+
+    @staticmethod
+    def read(coords: Tensor, stride: Axes = 1) -> Sites:
+        """Indexes a copy of `coords`, in a new manager. Waits for the device."""
+        manager = CoordinateManager()
+        try:
+            return Sites(manager._insert_coords(coords, stride, None), manager)
+        except ValueError:
+            pass  # If the fault is not a duplicate, merging raises it again.
+        merged, copies = _core.merge_duplicates(coords, stride, None)
+        return Sites(manager._insert(merged, _core.Place.of(coords, "coords")), manager, copies)
+
+    @staticmethod
+    def of_tensor(x: SparseTensor) -> Sites:
+        return Sites(x._cells, x._manager)
+
+    def tensor(self, feats: Tensor) -> SparseTensor:
+        """Each cell with the features of its lowest row."""
+        feats = self.by_cell(feats)
+        self.cells.native.check_features(feats)
+        return tensor_on(self.cells, feats, self.manager)
+
+    def coords(self) -> Tensor:
+        """A new int32 (rows, 1 + D)."""
+        cells: Tensor = self.cells.coords()
+        return cells if self.copies is None else cells[self.copies.index(self.cells.place)]
+
+    def by_cell(self, feats: Tensor) -> Array:
+        if self.copies is None:
+            return feats
+        return adapter_of(feats).reduce_rows(self.copies, feats, "first")
+
+    def by_row(self, feats: Tensor) -> Array:
+        return feats if self.copies is None else adapter_of(feats).gather_rows(self.copies, feats)
+
+    def with_stride(self, stride: Axes) -> Sites:
+        """The same rows, as cells of another size. Does not wait."""
+        again = _core.CoordinateSet.make(self.cells.coords(), stride, None, False)
+        return Sites(self.manager._insert(*again), self.manager, self.copies)
+
+    def bounds_from_extent(self, margin: Sequence[int], stride: Sequence[int]) -> ExtentBounds:
+        """From 0 to (greatest cell + margin) // stride inclusive, on each axis. Waits."""
+        top = self.cells.coords()[:, 1:].amax(0).tolist() if self.rows else [0] * self.cells.dims
+        upper = tuple((t + m) // s + 1 for t, m, s in zip(top, margin, stride, strict=True))
+        bounds = ExtentBounds((0, upper))
+        bounds.margin = tuple(margin)
+        return bounds
+
+    def link(self, asked: Request, target: Sites | None = None) -> Link:
+        """The relation that was asked for, from these rows. The manager caches it."""
+        manager, cells = self.manager, self.cells
+        if target is None:
+            relation = manager._relation(cells, asked)
+            target = self if relation._output is cells else Sites(relation._output, manager)
+        elif target.manager is manager:
+            relation = manager._relation(cells, asked, target.cells)
+        else:
+            joined = manager._insert(target.cells.native, target.cells.place)
+            relation = manager._relation(cells, asked, joined)
+        return Link(self, target, relation, asked)
+
+    def pointwise(self, feats: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """feats @ weight + bias. PyTorch's own product gives a row other bits in another place."""
+        sites = self if self.copies is None else self._rows_apart()
+        relation = sites.manager._relation(sites.cells, _ONE_TAP)
+        return cast(Tensor, convolve(relation, feats, weight.unsqueeze(0), bias))
+
+    def _rows_apart(self) -> Sites:
+        """As many rows, each in a cell of its own."""
+        if self._apart is None:
+            numbers = torch.arange(self.rows, device=self.cells.coords().device)
+            self._apart = Sites.read(numbers[:, None].expand(-1, 3))
+        return self._apart
+
+
+class Link:
+    """A relation between two lists of rows."""
+
+    __slots__ = ("_asked", "output", "relation", "source")
+
+    def __init__(
+        self, source: Sites, output: Sites, relation: KernelRelation, asked: Request
+    ) -> None:
+        self.source = source
+        self.output = output
+        self.relation = relation
+        self._asked = asked
+
+    @property
+    def T(self) -> Link:
+        return Link(self.output, self.source, self.relation.T, self._asked)
+
+    def convolve(self, feats: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """`weight` is (K, C_in, C_out)."""
+        source, output = self.source, self.output
+        if source.copies is None and output.copies is None:
+            return convolve(self.relation, feats, weight, bias)  # type: ignore[no-any-return]
+        lowest = source.by_cell(feats)
+        out: Tensor = output.by_row(convolve(self.relation, lowest, weight, bias))
+        if (tap := self._own_tap()) is None:
+            return out
+        # Rows that equal their cell's lowest add zero, and so keep the bits of a lone row.
+        return out + source.pointwise(feats - source.by_row(lowest), weight[tap], None)
+
+    def pool(self, feats: Tensor, mode: PoolMode) -> Tensor:
+        pooled = pool_features(self.relation, self.source.by_cell(feats), mode=mode)
+        return cast(Tensor, self.output.by_row(pooled))
+
+    def _own_tap(self) -> int | None:
+        """The tap that joins each row to itself, if there is one."""
+        if self.output is not self.source:
+            return None
+        _, stride, padding, _, _ = self._asked[1]
+        kernel = KernelSpec(1, stride, padding, dims=self.source.cells.dims)
+        offsets = self.relation.offsets
+        if set(kernel.stride) != {1} or kernel.padding not in offsets:
+            return None
+        return offsets.index(kernel.padding)

@@ -1,0 +1,104 @@
+"""What the drop-ins share: duplicate rows, and coordinates that are edited in place."""
+
+import contextlib
+import copy
+import gc
+import weakref
+
+import pytest
+import torch
+
+from voxlace._kernel import request
+from voxlace.compat._coordinates import Coordinates
+from voxlace.compat._sites import Sites
+
+ALONG_X = request("submanifold", (3, 1), 1, 0, 1, None)
+HALVE_X = request("forward", (2, 1), (2, 1), 0, 1, None)
+
+
+def line(xs, device):
+    return torch.tensor([[0, x, 0] for x in xs], dtype=torch.int32, device=device)
+
+
+def column(values, device):
+    return torch.tensor(values, dtype=torch.float64, device=device)[:, None]
+
+
+def test_a_copy_reads_itself_and_neighbours_read_the_lowest_row(device):
+    sites = Sites.read(line([1, 0, 1, 2], device))
+    feats, weight = column([1, 2, 3, 4], device), column([100, 1, 10], device)[:, None]
+    out = sites.link(ALONG_X).convolve(feats, weight, None)
+    assert out.flatten().tolist() == [241, 12, 243, 104]
+
+
+def test_copies_count_once_going_down_and_all_get_the_way_back(device):
+    link = Sites.read(line([1, 0, 1, 2], device)).link(HALVE_X)
+    weight = column([1, 10], device)[:, None]
+    down = link.convolve(column([1, 2, 3, 4], device), weight, None)
+    assert down.flatten().tolist() == [12, 4]
+    assert link.T.convolve(down, weight, None).flatten().tolist() == [120, 12, 120, 4]
+    assert link.pool(column([1, 2, 3, 4], device), "sum").flatten().tolist() == [3, 4]
+
+
+def test_gradients_pass_through_copies(device):
+    link = Sites.read(line([1, 0, 1, 2, 1], device)).link(ALONG_X)
+    operands = [
+        torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
+        for shape in ((5, 2), (3, 2, 3), (3,))
+    ]
+    assert torch.autograd.gradcheck(link.convolve, operands)
+
+
+def test_a_fault_other_than_a_duplicate_is_raised(device):
+    with pytest.raises(ValueError, match="row 1 has a negative batch index"):
+        Sites.read(torch.tensor([[0, 0, 0], [-1, 0, 0]], device=device))
+
+
+@pytest.mark.parametrize("out_channels", [1, 3, 33])
+def test_one_tap_gives_a_row_the_same_bits_anywhere(device, out_channels):
+    coords, order = line([*range(100), 7], device), torch.randperm(101)
+    feats, weight = torch.randn(101, 64, device=device), torch.randn(64, out_channels).to(device)
+    out = Sites.read(coords).pointwise(feats, weight, None)
+    torch.testing.assert_close(out, feats @ weight, atol=1e-4, rtol=1e-4)
+    assert torch.equal(Sites.read(coords[order]).pointwise(feats[order], weight, None), out[order])
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+@pytest.mark.parametrize("holder", ["given", "kept", "new"])
+def test_an_edit_in_place_is_noticed(device, mode, holder):
+    with mode():
+        coordinates = Coordinates(line([0, 1, 2], device))
+        sites = coordinates.sites()
+        if holder != "given":
+            coordinates = coordinates.kept() if holder == "kept" else Coordinates.of(sites)
+        assert coordinates.tensor[:, 1].tolist() == [0, 1, 2]
+        assert coordinates.sites() is sites
+        coordinates.tensor[:, 1:] *= 2
+        assert coordinates.sites().coords()[:, 1].tolist() == [0, 2, 4]
+        assert coordinates.sites() is coordinates.sites()
+
+
+def test_an_edit_through_numpy_is_noticed():
+    given = Coordinates(line([0, 1, 2], "cpu"))
+    given.sites()
+    for coordinates in (given.kept(), given):
+        coordinates.tensor.numpy()[:, 1] += 5
+        assert torch.equal(coordinates.sites().coords(), coordinates.tensor)
+
+
+def test_a_copy_has_the_rows_and_its_own_tensor(device):
+    coordinates = Coordinates.of(Sites.read(line([3, 1, 3], device)))
+    copy.deepcopy(coordinates).tensor.zero_()
+    assert copy.deepcopy(coordinates).sites().coords()[:, 1].tolist() == [3, 1, 3]
+
+
+def test_relations_are_freed_without_the_garbage_collector(device):
+    gc.disable()
+    try:
+        sites = Sites.read(line([0, 1, 1], device))
+        relation = weakref.ref(sites.link(ALONG_X).T.relation)
+        assert relation() is not None
+        del sites
+        assert relation() is None
+    finally:
+        gc.enable()
