@@ -50,6 +50,9 @@ enum class PoolMode : std::uint8_t { sum, avg, max };
 
 // Between the rows of a set and its batch items, which need not be in runs.
 
+/// One more than the highest batch index, or 0 with no rows. Waits for the device.
+[[nodiscard]] std::int64_t count_batch_items(const Context& ctx, const CoordinateSet& set);
+
 /// (batch_size, C): the rows of each batch item reduced, and zeros for an item with none. Rows of
 /// later items are left out. Without `batch_size` this waits for the device to find the last item.
 [[nodiscard]] Array global_pool(const Context& ctx, const CoordinateSet& set, const Array& feats,
@@ -65,5 +68,8 @@ enum class BroadcastMode : std::uint8_t { copy, add, mul };
 /// the transpose of the global sum. `add` and `mul` combine that with `feats`.
 [[nodiscard]] Array broadcast(const Context& ctx, const CoordinateSet& set, const Array& values,
                               BroadcastMode mode = BroadcastMode::copy, const Array& feats = {});
+
+/// `feats` with zeros in the set's padding rows, whatever those held.
+[[nodiscard]] Array zero_padding(const Context& ctx, const CoordinateSet& set, const Array& feats);
 
 }  // namespace voxlace

@@ -1,5 +1,8 @@
 #include "framework.h"
 
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
 #include <string>
 #include <unordered_map>
 
@@ -46,17 +49,20 @@ Framework& Framework::of(nb::handle array, std::string_view name) {
 
 Framework::Framework(nb::handle adapter)
     : adapter_(nb::borrow(adapter)),
-      needs_export_(adapter.attr("needs_export")),
+      needs_export_(nb::cast<std::vector<nb::object>>(adapter.attr("needs_export"))),
       table_(table_in(adapter.attr("exchange_table"))),
       manages_cpu_(nb::cast<bool>(adapter.attr("manages_cpu"))),
       manages_cuda_(nb::cast<bool>(adapter.attr("manages_cuda"))) {}
 
 Array Framework::borrow(nb::handle array, std::string_view name) const {
   try {
-    if (table_ && needs_export_(array).is(Py_False)) {
+    const auto applies = [&](const nb::object& test) { return test(array).is(Py_True); };
+    if (table_ && std::ranges::none_of(needs_export_, applies)) {
       dlpack::Tensor view;
       if (table_->view(array.ptr(), &view) != 0) throw nb::python_error();
-      return from_dlpack(view, keep(array), name);
+      // Complex values may be lazily conjugated, which only `export` can tell.
+      if (view.type.code != dlpack::ElementType::kComplex)
+        return from_dlpack(view, keep(array), name);
     }
     const nb::object exported = adapter_.attr("export")(array);
     return nb::isinstance<Array>(exported) ? nb::cast<Array>(exported)

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "exchange.h"
 #include "voxlace/context.h"
@@ -41,7 +42,7 @@ class Framework final : public Allocator {
   nb::object adapter_;
   /// `Adapter.array_maker` for each type and GPU that was asked for.
   mutable std::map<std::pair<DType, int>, nb::object> makers_;
-  nb::object needs_export_;
+  std::vector<nb::object> needs_export_;
   const dlpack::ExchangeTable* table_;
   bool manages_cpu_;
   bool manages_cuda_;

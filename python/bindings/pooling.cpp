@@ -67,7 +67,16 @@ nb::any spread(const CoordinateSet& set, nb::handle feats, nb::handle values, nb
       [&](const Context& ctx) { return broadcast(ctx, set, by_item, how, input.array); });
 }
 
+nb::any clear_padding(const CoordinateSet& set, nb::handle feats) {
+  const Operand input = to_operand(feats, "feats");
+  return input.place.run([&](const Context& ctx) { return zero_padding(ctx, set, input.array); });
+}
+
 void bind(nb::module_& module) {
+  module.def("zero_padding", clear_padding);
+  module.def("count_batch_items", [](const Place& place, const CoordinateSet& set) {
+    return place.run([&](const Context& ctx) { return count_batch_items(ctx, set); });
+  });
   module.def("pool", pool_over, "relation"_a, "feats"_a, "mode"_a.none(), "tent"_a);
   module.def("max_pool_with_winners", max_over);
   module.def("max_pool_grad", route);

@@ -27,6 +27,7 @@ std::pair<nb::any, nb::any> reduce(const RowMap& map, nb::handle values, nb::han
 
 void bind(nb::module_& module) {
   nb::class_<RowMap>(module, "RowMap")
+      .def_prop_ro("rows", [](const RowMap& self) { return self.index.rows(); })
       .def_ro("source_rows", &RowMap::source_rows)
       .def("index",
            [](const RowMap& self, const Place& place) { return place.copy_to_python(self.index); });

@@ -24,5 +24,8 @@ class Cells:
     def count(self) -> int:
         return self.native.count(self.place)
 
+    def batch_size(self) -> int:
+        return _core.count_batch_items(self.place, self.native)
+
     def check(self) -> None:
         self.native.check(self.place)

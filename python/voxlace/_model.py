@@ -7,8 +7,7 @@ from typing import Any
 from voxlace import _core
 from voxlace._adapters import adapter_of
 from voxlace._tensor import SparseTensor, tensor_on, tensor_on_new_set
-from voxlace._types import Array
-from voxlace.ops._convolve import dtype_name
+from voxlace._types import Array, dtype_name
 
 
 class Model:

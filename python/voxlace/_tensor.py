@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, cast
 
 import voxlace
-from voxlace import _core
+from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._cells import Cells
 from voxlace._manager import CoordinateManager, CoordinateMapKey
@@ -45,7 +45,7 @@ class SparseTensor:
             cells = manager._insert_coords(coords, stride, active_rows)
         else:
             merged, row_map = _core.merge_duplicates(coords, stride, active_rows)
-            feats = adapter_of(feats).reduce_rows(row_map, feats, reduce)
+            feats = _primitives.reduce_rows(row_map, feats, reduce)
             cells = manager._insert(merged, _core.Place.of(coords, "coords"))
         cells.native.check_features(feats)
         self._cells, self._feats, self._manager = cells, feats, manager
@@ -121,7 +121,7 @@ class SparseTensor:
         """
         cells, adapter = self._cells, adapter_of(self._feats)
         row_map, sizes = _core.map_to_dense(cells.native, cells.place, shape, origin, batch_size)
-        rows = adapter.reduce_rows(row_map, self._feats, "sum")
+        rows = _primitives.reduce_rows(row_map, self._feats, "sum")
         return adapter.reshape(rows, (*sizes, self.channels))
 
     @staticmethod
@@ -131,7 +131,7 @@ class SparseTensor:
         adapter = adapter_of(dense, "dense")
         rows = adapter.reshape(dense, (row_map.source_rows, dense.shape[-1]))
         place = _core.Place.of(dense, "dense")
-        return tensor_on_new_set(occupied, place, adapter.gather_rows(row_map, rows))
+        return tensor_on_new_set(occupied, place, _primitives.gather_rows(row_map, rows))
 
     def __add__(self, other: SparseTensor) -> SparseTensor:
         """`sparse_add`: cell by cell, on the cells of either."""

@@ -24,3 +24,10 @@ BroadcastMode: TypeAlias = Literal["copy", "add", "mul"]
 Interpolation: TypeAlias = Literal["containing", "nearest", "linear"]
 Join: TypeAlias = Literal["inner", "left", "right", "outer"]
 BinaryOp: TypeAlias = Literal["add", "sub", "mul", "maximum", "minimum"]
+
+
+def dtype_name(dtype: object) -> str | None:
+    """The name of any framework's element type, such as "float16"."""
+    if dtype is None:
+        return None
+    return str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]

@@ -11,10 +11,7 @@ ReducedRows reduce_items(const Context& ctx, const CoordinateSet& set, const Arr
   check.device("the set", set.device());
   check.features("feats", feats, set.rows());
   const PoolingKernels& kernels = backend_of(ctx).pooling;
-  if (!batch_size) {
-    set.check(ctx);
-    batch_size = kernels.count_items(ctx, set.coords());
-  }
+  if (!batch_size) batch_size = count_batch_items(ctx, set);
   check.row_count("batch_size", *batch_size);
   const Shape shape{*batch_size, feats.cols()};
   ReducedRows out{ctx.result(shape, feats.dtype()),
@@ -24,6 +21,12 @@ ReducedRows reduce_items(const Context& ctx, const CoordinateSet& set, const Arr
 }
 
 }  // namespace
+
+std::int64_t count_batch_items(const Context& ctx, const CoordinateSet& set) {
+  Checks(ctx, "global_pool").device("the set", set.device());
+  set.check(ctx);
+  return backend_of(ctx).pooling.count_items(ctx, set.coords());
+}
 
 Array global_pool(const Context& ctx, const CoordinateSet& set, const Array& feats, PoolMode mode,
                   std::optional<std::int64_t> batch_size) {
@@ -51,6 +54,11 @@ Array broadcast(const Context& ctx, const CoordinateSet& set, const Array& value
   backend_of(ctx).pooling.broadcast(ctx, set.coords(), packed(ctx, values), mode,
                                     reads_feats ? packed(ctx, feats) : Array(), out);
   return out;
+}
+
+Array zero_padding(const Context& ctx, const CoordinateSet& set, const Array& feats) {
+  Checks(ctx, "zero_padding").features("feats", feats, set.rows());
+  return broadcast(ctx, set, feats.slice(0, 0, 0), BroadcastMode::add, feats);
 }
 
 }  // namespace voxlace

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from targets import along_x, flat, random_cells
-from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.autograd import gradcheck, gradgradcheck
 
 import voxlace as vl
 from voxlace import ops
@@ -136,18 +136,18 @@ def test_unsupported_transformations_raise(on_torch):
     def function(feats):
         return ops.convolve(relation, feats, weight).sum()
 
-    def forward_mode():
-        with forward_ad.dual_level():
-            function(forward_ad.make_dual(x.feats, x.feats))
+    with pytest.raises(NotImplementedError, match="voxlace"):
+        torch.jit.trace(function, x.feats)
+
+    def packed(feats):
+        return ops.convolve(relation, feats, ops.pack_weight(weight)).sum()
 
     for transformed in (
-        forward_mode,
-        lambda: torch.func.grad(function)(x.feats),
-        lambda: torch.func.jvp(function, (x.feats,), (x.feats,)),
-        lambda: torch.vmap(function)(x.feats[None]),
-        lambda: torch.jit.trace(function, x.feats),
+        lambda: torch.func.grad(packed)(x.feats),
+        lambda: torch.func.jvp(packed, (x.feats,), (x.feats,)),
+        lambda: torch.vmap(packed)(x.feats[None]),
     ):
-        with pytest.raises(NotImplementedError, match="voxlace"):
+        with pytest.raises(RuntimeError, match="packed"):
             transformed()
     with pytest.raises(RuntimeError, match="packed"):
         ops.convolve(relation, x.feats.requires_grad_(), ops.pack_weight(weight))

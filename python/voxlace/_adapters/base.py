@@ -1,22 +1,24 @@
 """What the operators need from a framework."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy
 
 from voxlace import _core
 from voxlace._cells import Cells
 from voxlace._layers import Activation, Norm
-from voxlace._relation import KernelRelation
-from voxlace._types import Array, BinaryOp, BroadcastMode, PoolMode, Reduction
+from voxlace._types import Array, BinaryOp
+
+if TYPE_CHECKING:
+    from voxlace._primitives import Primitive
 
 
 class Adapter(ABC):
-    """Moves one framework's arrays in and out, and gives the primitives its derivative rules.
-
-    Every operator on features is built from the methods in the last group. As written here they
-    carry no gradients; a framework that has gradients overrides them.
-    """
+    """Moves one framework's arrays in and out, and binds the primitives to its transformations."""
 
     # Exchange, called by the bindings.
 
@@ -35,9 +37,8 @@ class Adapter(ABC):
         """The same, but impossible to write; None if the framework has no such arrays."""
         return None
 
-    def needs_export(self, array: Array) -> bool:
-        """Whether the exchange table would misread this array."""
-        return False
+    needs_export: tuple[Callable[[Array], bool], ...] = ()
+    """Tests for the arrays that the exchange table would misread."""
 
     # Memory and streams, for a framework that lends its own.
 
@@ -51,40 +52,43 @@ class Adapter(ABC):
     def current_stream(self, gpu: int) -> int:
         raise NotImplementedError
 
-    # Primitives.
+    # Primitives, and the arithmetic that their rules need and frameworks spell differently.
 
-    def convolve(
-        self, relation: KernelRelation, feats: Array, weight: Array, bias: Array | None, groups: int
-    ) -> Array:
-        return _core.convolve(relation._native, feats, weight, bias, groups)
+    def bind(self, primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
+        """Calls `primitive`. A framework with transformations gives it its rules here."""
+        return primitive.compute(*arguments)
 
-    def convolve_weight_grad(
-        self, relation: KernelRelation, feats: Array, grad: Array, dtype: str | None, groups: int
-    ) -> Array:
-        return _core.convolve_weight_grad(relation._native, feats, grad, dtype, groups)
+    namespace: Any = numpy
+    """For `where`, `concatenate`, `stack`, `broadcast_to`, `moveaxis` and `zeros_like`."""
 
-    def normalized_convolve(
-        self, relation: KernelRelation, feats: Array, weight: Array, bias: Array | None, eps: float
-    ) -> Array:
-        return _core.normalized_convolve(relation._native, feats, weight, bias, eps)
+    def astype(self, array: Array, dtype: object) -> Array:
+        """`dtype`, here and below, is a name or the framework's own type."""
+        return array.astype(dtype)
 
-    def pool(self, relation: KernelRelation, feats: Array, mode: PoolMode, *, tent: bool) -> Array:
-        """With `tent`, the taps have the weights of linear up-sampling."""
-        return _core.pool(relation._native, feats, mode, tent)
+    def full(self, like: Array, shape: tuple[int, ...], value: float, dtype: object) -> Array:
+        """On the device of `like`."""
+        return self.namespace.full(shape, value, dtype)
 
-    def global_pool(
-        self, cells: Cells, feats: Array, mode: PoolMode, batch_size: int | None
-    ) -> Array:
-        return _core.global_pool(cells.native, feats, mode, batch_size)
+    def sum_rows(self, array: Array, dtype: object) -> Array:
+        return array.sum(0, dtype=dtype)
 
-    def broadcast(self, cells: Cells, feats: Array, values: Array, mode: BroadcastMode) -> Array:
-        return _core.broadcast(cells.native, feats, values, mode)
+    def pick_rows(self, array: Array, winners: Array) -> Array:
+        """out[m, c] = array[winners[m, c], c], or zero where that row is -1."""
+        xp = self.namespace
+        zeros = self.full(array, (1, array.shape[1]), 0, array.dtype)
+        return xp.take_along_axis(xp.concatenate([zeros, array]), winners + 1, 0)
 
-    def gather_rows(self, row_map: _core.RowMap, values: Array) -> Array:
-        return _core.gather_rows(row_map, values)
+    def place_rows(self, array: Array, winners: Array, rows: int) -> Array:
+        """The transpose of `pick_rows`, if no row wins a channel twice."""
+        raise NotImplementedError
 
-    def reduce_rows(self, row_map: _core.RowMap, values: Array, reduction: Reduction) -> Array:
-        return _core.reduce_rows(row_map, values, reduction)[0]
+    # Steps that a framework with gradients takes with its own operators.
+
+    def beside(self, array: Array, other: Array, name: str) -> Array:
+        """`other` as the kind of array that `array` is."""
+        if type(other) is type(array):
+            return other
+        return self.adopt(_core.Array.copy_of(other, name))
 
     def cat_channels(self, parts: Sequence[Array]) -> Array:
         return _core.cat_channels(list(parts))

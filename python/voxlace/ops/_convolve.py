@@ -1,11 +1,11 @@
 """Convolution of plain features over a relation."""
 
-from voxlace import _core
+from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._core import PackedWeight
 from voxlace._quantized import QuantizedWeight
 from voxlace._relation import KernelRelation
-from voxlace._types import Array
+from voxlace._types import Array, dtype_name
 
 
 def convolve(
@@ -24,14 +24,15 @@ def convolve(
     """
     if not isinstance(relation, KernelRelation):
         raise not_a_relation(relation)
-    adapter = adapter_of(feats)
     if type(weight) is not PackedWeight:
-        return adapter.convolve(relation, feats, as_floats(weight, feats), bias, groups)
+        return _primitives.convolve(relation, feats, as_floats(weight, feats), bias, groups)
     if groups != 1:
         raise ValueError("[groups] a packed weight has one group; use a plain one")
     if bias is not None:
         raise ValueError("[bias] a packed weight holds its bias; give it to pack_weight")
-    adapter.refuse_gradient(feats, "[convolve] a packed weight gives no gradients; use a plain one")
+    adapter_of(feats).refuse_gradient(
+        feats, "[convolve] a packed weight gives no gradients; use a plain one"
+    )
     return _core.convolve_packed(relation._native, feats, weight)
 
 
@@ -44,7 +45,7 @@ def convolve_weight_grad(
     """
     if not isinstance(relation, KernelRelation):
         raise not_a_relation(relation)
-    return adapter_of(feats).convolve_weight_grad(relation, feats, grad, dtype_name(dtype), groups)
+    return _primitives.convolve_weight_grad(relation, feats, grad, dtype_name(dtype), groups)
 
 
 def pack_weight(weight: Array, bias: Array | None = None, *, dtype: object = None) -> PackedWeight:
@@ -64,13 +65,6 @@ def as_floats(weight: Array | QuantizedWeight, feats: Array) -> Array:
     if type(weight) is QuantizedWeight:
         return _core.dequantize_taps(weight, dtype_name(feats.dtype))
     return weight
-
-
-def dtype_name(dtype: object) -> str | None:
-    """The name of any framework's element type, such as "float16"."""
-    if dtype is None:
-        return None
-    return str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
 
 
 def not_a_relation(value: object) -> TypeError:

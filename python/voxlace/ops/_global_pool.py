@@ -1,5 +1,6 @@
 """Between the rows of a tensor and its batch items, which need not be in runs."""
 
+from voxlace import _primitives
 from voxlace._adapters import adapter_of
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
 from voxlace._types import Array, BroadcastMode, PoolMode
@@ -12,7 +13,8 @@ def global_pool(x: SparseTensor, *, mode: PoolMode = "sum", batch_size: int | No
     last item.
     """
     cells = cells_of(x)
-    return adapter_of(x._feats).global_pool(cells, x._feats, mode, batch_size)
+    items = cells.batch_size() if batch_size is None else batch_size
+    return _primitives.global_pool(cells, x._feats, mode, items)
 
 
 def global_sum_pool(x: SparseTensor, *, batch_size: int | None = None) -> Array:
@@ -36,5 +38,12 @@ def broadcast(x: SparseTensor, values: Array, *, mode: BroadcastMode = "copy") -
     "add" and "mul" combine that with the features of `x`.
     """
     cells = cells_of(x)
-    feats = adapter_of(x._feats).broadcast(cells, x._feats, values, mode)
+    values = adapter_of(x._feats).beside(x._feats, values, "values")
+    if mode == "copy":
+        feats = _primitives.broadcast(cells, values)
+    elif mode in ("add", "mul"):
+        combine = _primitives.broadcast_add if mode == "add" else _primitives.broadcast_mul
+        feats = combine(cells, x._feats, values)
+    else:
+        raise ValueError(f"[mode] must be one of 'copy', 'add', 'mul', but is {mode!r}")
     return tensor_on(cells, feats, x._manager)

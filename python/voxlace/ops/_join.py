@@ -9,9 +9,10 @@ cells keep the first one's set. An operand counts as its fill value in a cell th
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from voxlace import _core
+from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._cells import Cells
+from voxlace._primitives import without_padding
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
 from voxlace._types import Array, BinaryOp, Join
 
@@ -112,16 +113,12 @@ def _joined(
 def _aligned(x: SparseTensor, cells: Cells, row_map: _core.RowMap | None, fill: float) -> Array:
     if row_map is None:
         return x._feats
-    adapter = adapter_of(x._feats)
-    rows = adapter.gather_rows(row_map, x._feats)
-    return rows if fill == 0 else adapter.fill_missing(cells, row_map, rows, fill)
+    rows = _primitives.gather_rows(row_map, x._feats)
+    return rows if fill == 0 else adapter_of(rows).fill_missing(cells, row_map, rows, fill)
 
 
 def on_real_rows(x: SparseTensor, function: Callable[[Array], Array]) -> SparseTensor:
     """`function` of the features, with zeros in the padding rows before it and after."""
     cells = cells_of(x)
-    if not cells.is_padded:
-        return tensor_on(cells, function(x._feats), x._manager)
-    real = _joined(x, [cells], "reindex", "left", None)[1][0]
-    result = tensor_on(cells, function(_aligned(x, cells, real, 0)), x._manager)
-    return tensor_on(cells, _aligned(result, cells, real, 0), x._manager)
+    result = function(without_padding(cells, x._feats))
+    return tensor_on(cells, without_padding(cells, result), x._manager)

@@ -6,7 +6,7 @@ nothing waits for the GPU, and the relation's `check` and `count` raise bad rows
 
 from collections.abc import Callable
 
-from voxlace import _core
+from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._neighbors import NeighborRelation
 from voxlace._tensor import SparseTensor, cells_of
@@ -79,13 +79,13 @@ def gather_neighbor_features(source: SparseTensor | Array, relation: NeighborRel
     if not isinstance(relation, NeighborRelation):
         raise TypeError(f"[relation] needs a NeighborRelation, but got {type(relation).__name__}")
     feats = source.feats if isinstance(source, SparseTensor) else source
-    adapter = adapter_of(feats, "source")
+    adapter_of(feats, "source")
     if len(feats.shape) != 2 or feats.shape[0] != relation.n_source:
         raise ValueError(
             f"[gather_neighbor_features] source must have shape ({relation.n_source}, channels), "
             f"not {tuple(feats.shape)}"
         )
-    return adapter.gather_rows(relation._native.source_map(), feats)
+    return _primitives.gather_rows(relation._native.source_map(), feats)
 
 
 def _cached(

@@ -1,6 +1,6 @@
 """Convolutions that divide each output by the norm of the weights that reached it."""
 
-from voxlace._adapters import adapter_of
+from voxlace import _primitives
 from voxlace._kernel import Request, request
 from voxlace._tensor import SparseTensor, tensor_on
 from voxlace._types import Array, Axes
@@ -66,7 +66,7 @@ def _apply(
 ) -> SparseTensor:
     relation = relation_of(x, asked, coordinates)
     weight = as_floats(weight, x._feats)
-    feats = adapter_of(x._feats).normalized_convolve(relation, x._feats, weight, bias, eps)
+    feats = _primitives.normalized_convolve(relation, x._feats, weight, bias, eps)
     return tensor_on(relation._output, feats, x._manager)
 
 

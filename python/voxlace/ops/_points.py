@@ -6,7 +6,7 @@ voxel floor(u). A point that is not finite lies nowhere.
 
 from typing import Literal, TypedDict, Unpack, overload
 
-from voxlace import _core
+from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._tensor import SparseTensor, cells_of, tensor_on_new_set
 from voxlace._types import Array, Axes, Interpolation, RealAxes, Reduction
@@ -59,7 +59,7 @@ def voxelize(
     """
     placed = _core.PlacedPoints.make(points, batch_indices, active_rows, voxel_size, origin)
     voxels, row_map = placed.quantize(stride, capacity)
-    combined = adapter_of(feats).reduce_rows(row_map, feats, reduction)
+    combined = _primitives.reduce_rows(row_map, feats, reduction)
     tensor = tensor_on_new_set(voxels, placed.place, combined)
     return (tensor, row_map.index(placed.place)) if return_inverse else tensor
 
@@ -82,7 +82,7 @@ def devoxelize(
     if interpolation == "linear":
         _refuse_gradient(points, "devoxelize")
     row_map = placed.voxel_map(cells_of(voxels, "voxels").native, interpolation)
-    return adapter_of(voxels.feats).gather_rows(row_map, voxels.feats)
+    return _primitives.gather_rows(row_map, voxels.feats)
 
 
 def voxel_fractions(points: Array, voxel_size: RealAxes = 1.0, *, origin: RealAxes = 0.0) -> Array:

@@ -3,8 +3,7 @@
 from inspect import signature
 from typing import Any
 
-from voxlace import _core
-from voxlace._adapters import adapter_of
+from voxlace import _core, _primitives
 from voxlace._kernel import Request, request
 from voxlace._relation import KernelRelation
 from voxlace._tensor import SparseTensor, tensor_on
@@ -22,7 +21,7 @@ def pool_features(relation: KernelRelation, feats: Array, *, mode: PoolMode = "s
     """
     if not isinstance(relation, KernelRelation):
         raise not_a_relation(relation)
-    return adapter_of(feats).pool(relation, feats, mode, tent=False)
+    return _primitives.pool(relation, feats, mode, False)
 
 
 def pool(
@@ -100,7 +99,7 @@ def apply(
     x: SparseTensor, asked: Request, mode: PoolMode, target: Target | None, *, tent: bool = False
 ) -> SparseTensor:
     relation = relation_of(x, asked, target)
-    feats = adapter_of(x._feats).pool(relation, x._feats, mode, tent=tent)
+    feats = _primitives.pool(relation, x._feats, mode, tent)
     return tensor_on(relation._output, feats, x._manager)
 
 

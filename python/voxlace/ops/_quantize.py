@@ -4,8 +4,7 @@ from typing import get_args
 
 from voxlace import _core
 from voxlace._quantized import Layout, QuantizedWeight
-from voxlace._types import Array
-from voxlace.ops._convolve import dtype_name
+from voxlace._types import Array, dtype_name
 
 
 def quantize_weight(

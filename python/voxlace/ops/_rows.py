@@ -7,12 +7,11 @@ padded to that many rows, nothing waits for the GPU, and faults are raised by `c
 from collections.abc import Sequence
 from typing import Literal
 
-from voxlace import _core
+from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._manager import CoordinateManager
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
-from voxlace._types import Array, Axes, Reduction
-from voxlace.ops._convolve import dtype_name
+from voxlace._types import Array, Axes, Reduction, dtype_name
 
 
 def prune(x: SparseTensor, rows: Array, *, capacity: int | None = None) -> SparseTensor:
@@ -73,5 +72,5 @@ def sparse_collate(
 
 
 def _kept(x: SparseTensor, selection: _core.Selection) -> SparseTensor:
-    feats = adapter_of(x._feats).gather_rows(selection.map, x._feats)
+    feats = _primitives.gather_rows(selection.map, x._feats)
     return tensor_on(x._manager._insert(selection.set, x._cells.place), feats, x._manager)

@@ -11,21 +11,22 @@ from voxlace import _core
 from voxlace._adapters import Adapter
 from voxlace._cells import Cells
 from voxlace._layers import Activation, Norm
-from voxlace._relation import KernelRelation
-from voxlace._types import Array, BinaryOp, BroadcastMode, PoolMode, Reduction
-from voxlace.torch import _autograd, _normalized_autograd, _pool_autograd, _rowwise
-
-_HALF_TYPES = (torch.float16, torch.bfloat16)
+from voxlace._types import Array, BinaryOp
+from voxlace.torch import _binder, _rowwise
+from voxlace.torch._operands import as_dtype, as_tensor
 
 
 class TorchAdapter(Adapter):
     exchange_table = getattr(Tensor, "__dlpack_c_exchange_api__", None)
-    # A lazily negated tensor stores the values before negation.
-    needs_export = staticmethod(Tensor.is_neg)  # type: ignore[assignment]
+    # A lazily negated tensor stores the values before negation, and a zero tensor has no memory.
+    needs_export = (Tensor.is_neg, Tensor._is_zerotensor)
     manages_cuda = True
 
     def export(self, array: Tensor) -> object:
-        return dlpack.to_dlpack(array.detach().resolve_neg())  # type: ignore[attr-defined]
+        values = array.detach().resolve_neg().resolve_conj()
+        if values._is_zerotensor():
+            values = values.clone()
+        return dlpack.to_dlpack(values)  # type: ignore[attr-defined]
 
     def adopt(self, array: _core.Array) -> Tensor:
         return dlpack.from_dlpack(array.__dlpack__())
@@ -38,65 +39,37 @@ class TorchAdapter(Adapter):
     def current_stream(self, gpu: int) -> int:
         return int(torch.cuda.current_stream(gpu).cuda_stream)
 
-    def convolve(
-        self,
-        relation: KernelRelation,
-        feats: Tensor,
-        weight: Array,
-        bias: Array | None,
-        groups: int,
-    ) -> Array:
-        feats, weight, bias = _operands(feats, weight, bias)
-        return _autograd.convolve(relation, feats, weight, bias, groups)
+    bind = staticmethod(_binder.bind)
+    namespace = torch
 
-    def convolve_weight_grad(
-        self, relation: KernelRelation, feats: Tensor, grad: Array, dtype: str | None, groups: int
-    ) -> Array:
-        return _autograd.convolve_weight_grad(
-            relation, feats, _as_tensor(grad, "grad"), dtype, groups
-        )
+    def astype(self, array: Tensor, dtype: object) -> Tensor:
+        return array.to(as_dtype(dtype))
 
-    def normalized_convolve(
-        self, relation: KernelRelation, feats: Tensor, weight: Array, bias: Array | None, eps: float
-    ) -> Array:
-        feats, weight, bias = _operands(feats, weight, bias)
-        return _normalized_autograd.normalized_convolve(relation, feats, weight, bias, eps)
+    def full(self, like: Tensor, shape: tuple[int, ...], value: float, dtype: object) -> Tensor:
+        return torch.full(shape, value, dtype=as_dtype(dtype), device=like.device)
 
-    def pool(self, relation: KernelRelation, feats: Tensor, mode: PoolMode, *, tent: bool) -> Array:
-        return _pool_autograd.pool(relation, feats, mode, tent)
+    def pick_rows(self, array: Tensor, winners: Tensor) -> Tensor:
+        # The row that is added stands for -1.
+        return torch.nn.functional.pad(array, (0, 0, 1, 0)).gather(0, winners.long() + 1)
 
-    def global_pool(
-        self, cells: Cells, feats: Tensor, mode: PoolMode, batch_size: int | None
-    ) -> Array:
-        return _pool_autograd.global_pool(cells, feats, mode, batch_size)
+    def place_rows(self, array: Tensor, winners: Tensor, rows: int) -> Tensor:
+        # Row 0 takes the entries that no row won.
+        return array.new_zeros(1 + rows, array.shape[1]).scatter(0, winners.long() + 1, array)[1:]
 
-    def broadcast(self, cells: Cells, feats: Tensor, values: Array, mode: BroadcastMode) -> Array:
-        values = _as_tensor(values, "values")
-        if (
-            mode != "copy"
-            and values.is_floating_point()
-            and torch.is_autocast_enabled(feats.device.type)
-        ):
-            values = values.to(feats.dtype)
-        return _pool_autograd.broadcast(cells, feats, values, mode)
-
-    def gather_rows(self, row_map: _core.RowMap, values: Tensor) -> Array:
-        return _autograd.gather_rows(row_map, values)
-
-    def reduce_rows(self, row_map: _core.RowMap, values: Tensor, reduction: Reduction) -> Array:
-        return _autograd.reduce_rows(row_map, values, reduction)
+    def beside(self, array: Tensor, other: Array, name: str) -> Tensor:
+        return as_tensor(other, name)
 
     def cat_channels(self, parts: Sequence[Array]) -> Tensor:
-        return torch.cat([_as_tensor(part, "feats") for part in parts], dim=1)
+        return torch.cat([as_tensor(part, "feats") for part in parts], dim=1)
 
     def cat_rows(self, parts: Sequence[Array]) -> Tensor:
-        return torch.cat([_as_tensor(part, "feats") for part in parts])
+        return torch.cat([as_tensor(part, "feats") for part in parts])
 
     def fill_missing(self, cells: Cells, row_map: _core.RowMap, rows: Tensor, fill: float) -> Array:
         return rows + super().fill_missing(cells, row_map, rows.new_zeros(len(rows), 1), fill)
 
     def combine(self, op: BinaryOp, lhs: Tensor, rhs: Array) -> Tensor:
-        return _rowwise.BINARY_OPS[op](lhs, _as_tensor(rhs, "rhs"))
+        return _rowwise.BINARY_OPS[op](lhs, as_tensor(rhs, "rhs"))
 
     def activate(self, feats: Tensor, activation: Activation) -> Tensor:
         _core.check_activation(activation)
@@ -105,7 +78,7 @@ class TorchAdapter(Adapter):
     def normalize(self, cells: Cells, feats: Tensor, norm: Norm) -> Tensor:
         _core.check_norm(feats, norm)
         weight, bias, mean, var = (
-            None if array is None else _as_tensor(array, norm.kind) for array in norm[1:5]
+            None if array is None else as_tensor(array, norm.kind) for array in norm[1:5]
         )
         return _rowwise.normalize(cells, feats, Norm(norm.kind, weight, bias, mean, var, norm.eps))
 
@@ -116,41 +89,8 @@ class TorchAdapter(Adapter):
         return array.to(torch.device(device))
 
     def refuse_gradient(self, array: Tensor, message: str) -> None:
-        if _autograd.is_recorded(array.requires_grad):
+        if _binder.is_differentiated(array):
             raise RuntimeError(message)
-
-
-def _as_tensor(array: Array, name: str) -> Tensor:
-    if isinstance(array, Tensor):
-        return array
-    return ADAPTER.adopt(_core.Array.copy_of(array, name))
-
-
-def _operands(
-    feats: Tensor, weight: Array, bias: Array | None
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Those of a convolution, as tensors of the types that it runs in."""
-    if not isinstance(weight, Tensor):
-        weight = _as_tensor(weight, "weight")
-    if bias is not None and not isinstance(bias, Tensor):
-        bias = _as_tensor(bias, "bias")
-    device_type = "cuda" if feats.is_cuda else "cpu"
-    if torch.is_autocast_enabled(device_type):
-        feats, weight, bias = _autocast(torch.get_autocast_dtype(device_type), feats, weight, bias)
-    return feats, weight, bias
-
-
-def _autocast(
-    dtype: torch.dtype, feats: Tensor, weight: Tensor, bias: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Float32 parameters are kept: packing rounds them, and their gradients stay float32."""
-    if feats.dtype is not dtype and feats.dtype is not torch.float64:
-        feats = feats.to(dtype)
-    if weight.dtype in _HALF_TYPES:
-        weight = weight.to(dtype)
-    if bias is not None and bias.dtype in _HALF_TYPES:
-        bias = bias.to(dtype)
-    return feats, weight, bias
 
 
 ADAPTER = TorchAdapter()

@@ -9,8 +9,7 @@ import torch
 from torch import nn
 
 from voxlace._tensor import SparseTensor, cells_of
-from voxlace._types import RealAxes
-from voxlace.ops._convolve import dtype_name
+from voxlace._types import RealAxes, dtype_name
 from voxlace.ops._voxel_features import VoxelFeature, names_in
 from voxlace.torch._conv import Convolution
 from voxlace.torch._graph import Graph

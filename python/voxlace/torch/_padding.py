@@ -11,8 +11,3 @@ def real_rows(cells: Cells, feats: Tensor) -> Tensor:
     """bool (N, 1), on the device of `feats`."""
     count: Tensor = cells.native.active_rows(_core.Place.of(feats, "feats"))
     return (torch.arange(cells.rows, dtype=torch.int32, device=feats.device) < count)[:, None]
-
-
-def without_padding(cells: Cells, feats: Tensor) -> Tensor:
-    """`feats` with zeros in the padding rows, which may have held NaN."""
-    return feats.where(real_rows(cells, feats), 0) if cells.is_padded else feats

@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from voxlace._cells import Cells
 from voxlace._layers import Activation, Norm
-from voxlace.torch._padding import real_rows, without_padding
+from voxlace._primitives import without_padding
+from voxlace.torch._padding import real_rows
 
 BINARY_OPS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "add": torch.add,

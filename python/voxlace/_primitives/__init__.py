@@ -1,0 +1,24 @@
+"""The operations that have derivatives, each stated once for all frameworks."""
+
+from voxlace._primitives.base import TABLE, Primitive, Spec
+from voxlace._primitives.batch_items import broadcast, broadcast_add, broadcast_mul, global_pool
+from voxlace._primitives.convolution import convolve, convolve_weight_grad, normalized_convolve
+from voxlace._primitives.pooling import pool
+from voxlace._primitives.rows import gather_rows, reduce_rows, without_padding
+
+__all__ = [
+    "TABLE",
+    "Primitive",
+    "Spec",
+    "broadcast",
+    "broadcast_add",
+    "broadcast_mul",
+    "convolve",
+    "convolve_weight_grad",
+    "gather_rows",
+    "global_pool",
+    "normalized_convolve",
+    "pool",
+    "reduce_rows",
+    "without_padding",
+]

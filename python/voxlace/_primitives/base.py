@@ -1,0 +1,93 @@
+"""What a primitive is. A front end binds all of them to its framework with one piece of code."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+from voxlace._adapters import adapter_of
+from voxlace._types import Array
+
+Flags: TypeAlias = tuple[bool, ...]
+"""One for each operand."""
+PerOperand: TypeAlias = tuple[Array | None, ...]
+
+TABLE: dict[str, "Primitive"] = {}
+
+
+class Spec(NamedTuple):
+    """An array without its values. `dtype` is a name, or the framework's own type."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+class Primitive:
+    """One call into C++, with the rules that frameworks need. Making one enters it in `TABLE`.
+
+    Its arguments are positional: a topology, then `operands`, then `options`. Every rule takes the
+    same ones after its own. Rules are written in primitives, array operators and the adapter's
+    arithmetic, so they can be differentiated again. They never conjugate, and read only the sizes
+    of a topology and its transpose, since a tracing framework passes a stand-in.
+    """
+
+    topology: ClassVar[type | None]
+    """The class of the first argument, which has no derivative. With None, that is None."""
+    operands: ClassVar[tuple[str, ...]]
+    """Arrays. The first picks the framework; later ones may be None."""
+    options: ClassVar[dict[str, Any]] = {}
+    """Static values, with their types: bool, int, float, str, or one of them `| None`."""
+    results: ClassVar[int] = 1
+    """Several come as a tuple, of which only the first has a derivative."""
+    linear: ClassVar[tuple[str, ...]] = ()
+    """The operands for which `vjp` is the transpose, and so does not read that operand's values."""
+    reads: ClassVar[tuple[str, ...]] = ()
+    """What `jvp` and `vjp` read: operands and "result". The rest may be Specs, or no result."""
+
+    compute: Callable[..., Any]
+    """Calls `_core`, which checks the arguments."""
+    result: Callable[..., Any]
+    """The Spec of each result. Operands may be Specs."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        TABLE[name] = self
+
+    def __call__(self, *arguments: Any) -> Array:
+        return adapter_of(arguments[1], self.operands[0]).bind(self, arguments)
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+    def expand(self, *arguments: Any) -> Array | None:
+        """The result by way of other primitives, to be differentiated in this one's place.
+
+        None means that `jvp` and `vjp` apply.
+        """
+        return None
+
+    def jvp(self, tangents: PerOperand, result: Any, *arguments: Any) -> Array:
+        """The result's tangent, linear in `tangents`. None is zero, and not all are None.
+
+        As written here, it suits a product: one that is linear in each operand separately.
+        """
+        return total(
+            self(*arguments[:place], tangent, *arguments[place + 1 :])
+            for place, tangent in enumerate(tangents, start=1)
+            if tangent is not None
+        )
+
+    def vjp(self, needs: Flags, grad: Array, result: Any, *arguments: Any) -> PerOperand:
+        """The gradient, in its operand's shape and type, for each that `needs` one."""
+        raise NotImplementedError(f"[{self.name}] has no gradient")
+
+    def batch(self, size: int, batched: Flags, *arguments: Any) -> Any:
+        """The results of `size` calls along a new first axis, which `batched` operands have too.
+
+        None means that there is no better way than a loop.
+        """
+        return None
+
+
+def total(terms: Any) -> Array:
+    """The sum of the terms that are not None, with no zero to start from."""
+    first, *rest = [term for term in terms if term is not None]
+    return sum(rest, first)

@@ -1,0 +1,125 @@
+"""Between the rows of a set and its batch items."""
+
+from voxlace import _core
+from voxlace._cells import Cells
+from voxlace._primitives.arithmetic import (
+    Channelwise,
+    Selecting,
+    averaged,
+    rows_like,
+    with_winners,
+)
+from voxlace._primitives.base import Flags, PerOperand, Spec, total
+from voxlace._primitives.rows import without_padding
+from voxlace._types import Array, BroadcastMode, PoolMode
+
+
+class GlobalPool(Channelwise):
+    topology = Cells
+    operands = linear = ("feats",)
+    options = {"mode": str, "batch_size": int}
+
+    def compute(self, cells: Cells, feats: Array, mode: PoolMode, batch_size: int) -> Array:
+        return _core.global_pool(cells.native, feats, mode, batch_size)
+
+    def result(self, cells: Cells, feats: Array, mode: PoolMode, batch_size: int) -> Spec:
+        return rows_like(batch_size, feats)
+
+    def expand(self, cells: Cells, feats: Array, mode: PoolMode, batch_size: int) -> Array | None:
+        return global_max_pool_with_winners(cells, feats, batch_size)[0] if mode == "max" else None
+
+    def vjp(
+        self,
+        _: Flags,
+        grad: Array,
+        __: None,
+        cells: Cells,
+        feats: Spec,
+        mode: PoolMode,
+        batch_size: int,
+    ) -> PerOperand:
+        if mode == "avg":
+            grad = averaged(grad, cells.rows, lambda ones: self(cells, ones, "sum", batch_size))
+        return (broadcast(cells, grad),)
+
+
+class GlobalMaxPoolWithWinners(Selecting):
+    topology = Cells
+    options = {"batch_size": int}
+
+    def compute(self, cells: Cells, feats: Array, batch_size: int) -> tuple[Array, Array]:
+        return _core.global_max_pool_with_winners(cells.native, feats, batch_size)
+
+    def result(self, cells: Cells, feats: Array, batch_size: int) -> tuple[Spec, Spec]:
+        return with_winners(rows_like(batch_size, feats))
+
+
+class Broadcast(Channelwise):
+    """Gives each row its batch item's row of `values`."""
+
+    topology = Cells
+    operands = linear = ("values",)
+
+    def compute(self, cells: Cells, values: Array) -> Array:
+        return _core.broadcast(cells.native, values, values, "copy")
+
+    def result(self, cells: Cells, values: Array) -> Spec:
+        return rows_like(cells.rows, values)
+
+    def vjp(self, _: Flags, grad: Array, __: None, cells: Cells, values: Spec) -> PerOperand:
+        return (global_pool(cells, grad, "sum", values.shape[0]),)
+
+
+class _Combining(Channelwise):
+    """Combines `feats` with the broadcast of `values`."""
+
+    mode: BroadcastMode
+    topology = Cells
+    operands = linear = ("feats", "values")
+
+    def compute(self, cells: Cells, feats: Array, values: Array) -> Array:
+        return _core.broadcast(cells.native, feats, values, self.mode)
+
+    def result(self, cells: Cells, feats: Array, values: Array) -> Spec:
+        return rows_like(cells.rows, feats)
+
+
+class BroadcastAdd(_Combining):
+    mode = "add"
+
+    def jvp(self, tangents: PerOperand, _: None, cells: Cells, feats: Spec, values: Spec) -> Array:
+        of_feats, of_values = tangents
+        return total(
+            [
+                None if of_feats is None else without_padding(cells, of_feats),
+                None if of_values is None else broadcast(cells, of_values),
+            ]
+        )
+
+    def vjp(
+        self, needs: Flags, grad: Array, _: None, cells: Cells, feats: Spec, values: Spec
+    ) -> PerOperand:
+        return (
+            without_padding(cells, grad) if needs[0] else None,
+            global_pool(cells, grad, "sum", values.shape[0]) if needs[1] else None,
+        )
+
+
+class BroadcastMul(_Combining):
+    mode = "mul"
+    reads = ("feats", "values")
+
+    def vjp(
+        self, needs: Flags, grad: Array, _: None, cells: Cells, feats: Array, values: Array
+    ) -> PerOperand:
+        return (
+            self(cells, grad, values) if needs[0] else None,
+            global_pool(cells, grad * feats, "sum", values.shape[0]) if needs[1] else None,
+        )
+
+
+global_pool = GlobalPool("global_pool")
+global_max_pool_with_winners = GlobalMaxPoolWithWinners("global_max_pool_with_winners")
+broadcast = Broadcast("broadcast")
+broadcast_add = BroadcastAdd("broadcast_add")
+broadcast_mul = BroadcastMul("broadcast_mul")

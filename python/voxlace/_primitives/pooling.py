@@ -1,0 +1,92 @@
+"""Pooling over a kernel relation."""
+
+from voxlace import _core
+from voxlace._adapters import adapter_of
+from voxlace._primitives.arithmetic import (
+    Channelwise,
+    Selecting,
+    averaged,
+    rows_like,
+    with_winners,
+)
+from voxlace._primitives.base import Flags, PerOperand, Spec
+from voxlace._relation import KernelRelation
+from voxlace._types import Array, PoolMode
+
+
+class Pool(Channelwise):
+    """With `tent`, the taps have the weights of linear up-sampling."""
+
+    topology = KernelRelation
+    operands = linear = ("feats",)
+    options = {"mode": str, "tent": bool}
+
+    def compute(self, relation: KernelRelation, feats: Array, mode: PoolMode, tent: bool) -> Array:
+        return _core.pool(relation._native, feats, mode, tent)
+
+    def result(self, relation: KernelRelation, feats: Array, mode: PoolMode, tent: bool) -> Spec:
+        return rows_like(relation.n_out, feats)
+
+    def expand(
+        self, relation: KernelRelation, feats: Array, mode: PoolMode, tent: bool
+    ) -> Array | None:
+        return max_pool_with_winners(relation, feats)[0] if mode == "max" else None
+
+    def vjp(
+        self,
+        _: Flags,
+        grad: Array,
+        __: None,
+        relation: KernelRelation,
+        feats: Spec,
+        mode: PoolMode,
+        tent: bool,
+    ) -> PerOperand:
+        if mode == "avg":
+            grad = averaged(grad, relation.n_in, lambda ones: self(relation, ones, "sum", tent))
+        return (self(relation.T, grad, "sum", tent),)
+
+
+class MaxPoolWithWinners(Selecting):
+    topology = KernelRelation
+
+    def compute(self, relation: KernelRelation, feats: Array) -> tuple[Array, Array]:
+        return _core.max_pool_with_winners(relation._native, feats)
+
+    def result(self, relation: KernelRelation, feats: Array) -> tuple[Spec, Spec]:
+        return with_winners(rows_like(relation.n_out, feats))
+
+    def vjp(
+        self,
+        _: Flags,
+        grad: Array,
+        result: tuple[Array, Array],
+        relation: KernelRelation,
+        feats: Spec,
+    ) -> PerOperand:
+        return (to_winners(relation, grad, result[1]),)
+
+
+class ToWinners(Channelwise):
+    """Adds each entry of `grad` to the row that won it, in a fixed order."""
+
+    topology = KernelRelation
+    operands = ("grad", "winners")
+    linear = ("grad",)
+    reads = ("winners",)
+
+    def compute(self, relation: KernelRelation, grad: Array, winners: Array) -> Array:
+        return _core.max_pool_grad(relation._native, grad, winners)
+
+    def result(self, relation: KernelRelation, grad: Array, winners: Array) -> Spec:
+        return rows_like(relation.n_in, grad)
+
+    def vjp(
+        self, _: Flags, feats: Array, __: None, relation: KernelRelation, grad: Spec, winners: Array
+    ) -> PerOperand:
+        return adapter_of(feats).pick_rows(feats, winners), None
+
+
+pool = Pool("pool")
+max_pool_with_winners = MaxPoolWithWinners("max_pool_with_winners")
+to_winners = ToWinners("to_winners")
