@@ -13,5 +13,6 @@
 #include "voxlace/quantized.h"
 #include "voxlace/selection.h"
 #include "voxlace/size_limits.h"
+#include "voxlace/tridiagonal.h"
 #include "voxlace/voxel_features.h"
 #include "voxlace/voxelize.h"

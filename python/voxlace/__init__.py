@@ -1,6 +1,6 @@
 """Sparse voxel tensors and sparse convolution, for arrays of any framework."""
 
-from voxlace import _core, io, ops, simulation
+from voxlace import _core, io, ops, simulation, sparse
 from voxlace._backend import backend
 from voxlace._core import (
     Ceilings,
@@ -53,4 +53,5 @@ __all__ = [
     "quantize_weight",
     "set_num_threads",
     "simulation",
+    "sparse",
 ]

@@ -125,7 +125,9 @@ struct ConvolutionKernels : Kernels {
                            const Array& grad, const Array& out) const = 0;
 };
 
-struct NeighborKernels;  // neighbors.h
+struct NeighborKernels;     // neighbors.h
+struct TridiagonalKernels;  // tridiagonal_kernels.h
+struct VectorKernels;       // vector_kernels.h
 // In pooling.h.
 struct TapKernels;
 struct PoolingKernels;
@@ -141,6 +143,8 @@ struct Backend {
   const RelationKernels& relations;
   const ConvolutionKernels& convolution;
   const NeighborKernels& neighbors;
+  const TridiagonalKernels& tridiagonal;
+  const VectorKernels& vectors;
   const TapKernels& taps;
   const PoolingKernels& pooling;
   const NormalizationKernels& normalization;

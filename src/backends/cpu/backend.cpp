@@ -6,12 +6,14 @@
 #include "backends/portable/pooling.h"
 #include "backends/portable/rowwise.h"
 #include "backends/portable/selection.h"
+#include "backends/portable/vectors.h"
 
 namespace voxlace::cpu {
 
 const Backend& backend() {
   static const portable::Arrays<host::Executor<false>> arrays;
   static const portable::Cells<host::Executor<false>> cells;
+  static const portable::Vectors<host::Executor<false>> vectors;
   static const portable::Pooling<host::Executor<false>> pooling;
   static const portable::Normalization<host::Executor<false>> normalization;
   static const portable::Selections<host::Executor<false>> selection;
@@ -23,6 +25,8 @@ const Backend& backend() {
                            relation_kernels(),
                            convolution_kernels(),
                            neighbor_kernels(),
+                           tridiagonal_kernels(),
+                           vectors,
                            tap_kernels(),
                            pooling,
                            normalization,

@@ -7,6 +7,7 @@ namespace voxlace::cpu {
 const DeviceKernels& device_kernels();
 const SetKernels& set_kernels();
 const RelationKernels& relation_kernels();
+const TridiagonalKernels& tridiagonal_kernels();
 const ConvolutionKernels& convolution_kernels();
 const NeighborKernels& neighbor_kernels();
 

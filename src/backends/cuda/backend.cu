@@ -6,12 +6,14 @@
 #include "backends/portable/pooling.h"
 #include "backends/portable/rowwise.h"
 #include "backends/portable/selection.h"
+#include "backends/portable/vectors.h"
 
 namespace voxlace::cuda {
 
 const Backend& backend() {
   static const portable::Arrays<Executor> arrays;
   static const portable::Cells<Executor> cells;
+  static const portable::Vectors<Executor> vectors;
   static const portable::Pooling<Executor> pooling;
   static const portable::Normalization<Executor> normalization;
   static const portable::Selections<Executor> selection;
@@ -23,6 +25,8 @@ const Backend& backend() {
                            relation_kernels(),
                            convolution_kernels(),
                            neighbor_kernels(),
+                           tridiagonal_kernels(),
+                           vectors,
                            tap_kernels(),
                            pooling,
                            normalization,

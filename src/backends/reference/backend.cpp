@@ -6,6 +6,7 @@
 #include "backends/portable/pooling.h"
 #include "backends/portable/rowwise.h"
 #include "backends/portable/selection.h"
+#include "backends/portable/vectors.h"
 #include "backends/reference/kernels.h"
 
 namespace voxlace::reference {
@@ -13,6 +14,7 @@ namespace voxlace::reference {
 const Backend& backend() {
   static const portable::Arrays<host::Executor<true>> arrays;
   static const portable::Cells<host::Executor<true>> cells;
+  static const portable::Vectors<host::Executor<true>> vectors;
   static const portable::Pooling<host::Executor<true>> pooling;
   static const portable::Normalization<host::Executor<true>> normalization;
   static const portable::Selections<host::Executor<true>> selection;
@@ -24,6 +26,8 @@ const Backend& backend() {
                            relation_kernels(),
                            convolution_kernels(),
                            neighbor_kernels(),
+                           tridiagonal_kernels(),
+                           vectors,
                            tap_kernels(),
                            pooling,
                            normalization,

@@ -6,6 +6,7 @@ namespace voxlace::reference {
 
 const SetKernels& set_kernels();
 const RelationKernels& relation_kernels();
+const TridiagonalKernels& tridiagonal_kernels();
 const ConvolutionKernels& convolution_kernels();
 const NeighborKernels& neighbor_kernels();
 
