@@ -3,7 +3,8 @@
 #
 # The compiler, CMake and the C++ libraries are Debian's packages or, where those cannot be
 # installed, conda-forge's, in .conda. Each GROUP (test, lint, bench) is one of pyproject.toml's
-# dependency groups, and goes into .venv. CUDA is never installed, only used if it is there.
+# dependency groups, and goes into .venv. The tests also get the real spconv to compare with, in a
+# folder of its own, and skip that if it cannot be had. CUDA is never installed, only used if it is there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -53,8 +54,19 @@ install_group() {
   cp pyproject.toml "$stamp"
 }
 
+install_real_spconv() {
+  local folder=.venv/real-spconv
+  cmp -s pyproject.toml "$folder/installed" && return
+  rm -rf "$folder" && mkdir "$folder"
+  .venv/bin/python -m pip install --quiet --only-binary spconv,cumm --target "$folder" \
+    --group spconv && cp pyproject.toml "$folder/installed"
+}
+
 if ! { [[ ! -f .conda/packages ]] && install_from_debian; } && ! install_from_conda; then
   echo "Could not install with apt-get or micromamba; going on with what is here." >&2
   echo "The build needs what Debian calls: ${debian[*]}" >&2
 fi
-for group in "$@"; do install_group "$group"; done
+for group in "$@"; do
+  install_group "$group"
+  [[ $group != test ]] || install_real_spconv || echo "Going on without the real spconv." >&2
+done

@@ -59,7 +59,10 @@ class Coordinates:
         return self._tensor
 
     def holds(self, tensor: Array) -> bool:
-        return tensor is self._tensor and tensor is not None
+        """Whether the user's `tensor` is this one, which then counts as having been in hand."""
+        is_same = tensor is self._tensor and tensor is not None
+        self._lent |= is_same
+        return is_same
 
     def sites(self) -> Sites:
         """The rows as they are now. Waits for the device if they have to be indexed."""

@@ -19,7 +19,7 @@ from voxlace._kernel import KernelSpec, Request, request
 from voxlace._manager import CoordinateManager
 from voxlace._relation import KernelRelation
 from voxlace._tensor import SparseTensor, tensor_on
-from voxlace._types import Array, Axes, PoolMode
+from voxlace._types import Array, Axes, PoolMode, Reduction
 from voxlace.ops._convolve import convolve
 from voxlace.ops._pool import pool_features
 
@@ -62,9 +62,9 @@ class Sites:
     def of_tensor(x: SparseTensor) -> Sites:
         return Sites(x._cells, x._manager)
 
-    def tensor(self, feats: Tensor) -> SparseTensor:
-        """Each cell with the features of its lowest row."""
-        feats = self.by_cell(feats)
+    def tensor(self, feats: Tensor, reduction: Reduction = "first") -> SparseTensor:
+        """Each cell with the features of its lowest row, or of all its rows combined."""
+        feats = self.by_cell(feats, reduction)
         self.cells.native.check_features(feats)
         return tensor_on(self.cells, feats, self.manager)
 
@@ -73,10 +73,10 @@ class Sites:
         cells: Tensor = self.cells.coords()
         return cells if self.copies is None else cells[self.copies.index(self.cells.place)]
 
-    def by_cell(self, feats: Tensor) -> Array:
+    def by_cell(self, feats: Tensor, reduction: Reduction = "first") -> Array:
         if self.copies is None:
             return feats
-        return adapter_of(feats).reduce_rows(self.copies, feats, "first")
+        return adapter_of(feats).reduce_rows(self.copies, feats, reduction)
 
     def by_row(self, feats: Tensor) -> Array:
         return feats if self.copies is None else adapter_of(feats).gather_rows(self.copies, feats)
@@ -108,17 +108,29 @@ class Sites:
         return Link(self, target, relation, asked)
 
     def pointwise(self, feats: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """feats @ weight + bias. PyTorch's own product gives a row other bits in another place."""
-        sites = self if self.copies is None else self._rows_apart()
-        relation = sites.manager._relation(sites.cells, _ONE_TAP)
-        return cast(Tensor, convolve(relation, feats, weight.unsqueeze(0), bias))
+        """feats @ weight + bias, for a (C_in, C_out) weight or one with a leading axis of 1.
 
-    def _rows_apart(self) -> Sites:
-        """As many rows, each in a cell of its own."""
+        PyTorch's own product gives a row other bits when it stands in another place.
+        """
+        sites = self.apart()
+        if sites.rows != feats.shape[0]:  # As after pooling by hand, which leaves stale rows.
+            sites = _one_cell_each(feats.new_zeros(len(feats), dtype=torch.int32))
+        relation = sites.manager._relation(sites.cells, _ONE_TAP)
+        taps = weight if weight.dim() == 3 else weight.unsqueeze(0)
+        return convolve(relation, feats, taps, bias)  # type: ignore[no-any-return]
+
+    def apart(self) -> Sites:
+        """The same rows in the same batch items, no two of them in one cell."""
+        if self.copies is None:
+            return self
         if self._apart is None:
-            numbers = torch.arange(self.rows, device=self.cells.coords().device)
-            self._apart = Sites.read(numbers[:, None].expand(-1, 3))
+            self._apart = _one_cell_each(self.coords()[:, 0])
         return self._apart
+
+
+def _one_cell_each(batch_indices: Tensor) -> Sites:
+    numbers = torch.arange(len(batch_indices), dtype=torch.int32, device=batch_indices.device)
+    return Sites.read(torch.stack([batch_indices, numbers, numbers], dim=1))
 
 
 class Link:
@@ -139,7 +151,7 @@ class Link:
         return Link(self.output, self.source, self.relation.T, self._asked)
 
     def convolve(self, feats: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """`weight` is (K, C_in, C_out)."""
+        """`weight` is (K, C_in, C_out) or (C_out, *kernel_size, C_in)."""
         source, output = self.source, self.output
         if source.copies is None and output.copies is None:
             return convolve(self.relation, feats, weight, bias)  # type: ignore[no-any-return]
@@ -147,8 +159,9 @@ class Link:
         out: Tensor = output.by_row(convolve(self.relation, lowest, weight, bias))
         if (tap := self._own_tap()) is None:
             return out
+        own = weight[tap] if weight.dim() == 3 else weight.flatten(1, -2)[:, tap].T
         # Rows that equal their cell's lowest add zero, and so keep the bits of a lone row.
-        return out + source.pointwise(feats - source.by_row(lowest), weight[tap], None)
+        return out + source.pointwise(feats - source.by_row(lowest), own, None)
 
     def pool(self, feats: Tensor, mode: PoolMode) -> Tensor:
         pooled = pool_features(self.relation, self.source.by_cell(feats), mode=mode)

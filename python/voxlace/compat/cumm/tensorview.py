@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from voxlace.compat._missing import not_provided
 from voxlace.compat.cumm.core_cc.tensorview_bind import Activation, Tensor
 
-__all__ = ["Tensor", "from_numpy", "gemm"]
+__all__ = ["Activation", "Tensor", "from_numpy", "gemm"]
 
 gemm = SimpleNamespace(Activation=Activation)
 

@@ -1,0 +1,77 @@
+"""What a layer with an `indice_key` leaves for later layers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from voxlace.compat._coordinates import Coordinates
+from voxlace.compat._sites import Link
+from voxlace.compat.spconv._errors import UsageError
+from voxlace.compat.spconv._window import Window
+
+
+@dataclass
+class IndiceData:
+    """A relation with its two sides. A key asks for it by name, so it outlives their edits."""
+
+    window: Window
+    source: Coordinates
+    spatial_shape: list[int]
+    output: Coordinates
+    out_spatial_shape: list[int]
+
+    @cached_property
+    def link(self) -> Link:
+        """Given by the layer, and built here only in a copy: relations do not pickle."""
+        return self.window.link(self.source.sites(), self.out_spatial_shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "link"}
+
+    def check_shared(self, key: object, window: Window, shape: list[int], rows: int) -> None:
+        """Raises unless another layer may run the relation forwards."""
+        if not self.is_subm or window.kind != "submanifold":
+            raise UsageError(f"[indice_key] {key!r} exists; only submanifold layers can share one")
+        _check_same(key, "kernel size", self.window.size, window.size)
+        _check_same(key, "dilation", self.window.dilation, window.dilation)
+        _check_same(key, "spatial_shape", self.spatial_shape, shape)
+        _check_same(key, "number of indices", self.link.source.rows, rows)
+
+    def check_inverse(self, key: object, size: list[int], shape: list[int], rows: int) -> None:
+        """Raises unless a layer may run the relation backwards."""
+        if self.is_subm:
+            raise UsageError(f"[indice_key] {key!r} is a submanifold layer's, which has no inverse")
+        _check_same(key, "kernel size", self.window.size, size)
+        _check_same(key, "spatial_shape", self.out_spatial_shape, shape)
+        _check_same(key, "number of indices", self.link.output.rows, rows)
+
+    # The names that spconv's users read.
+
+    @property
+    def indices(self) -> Tensor:
+        return self.source.tensor  # type: ignore[no-any-return]
+
+    @property
+    def out_indices(self) -> Tensor:
+        return self.output.tensor  # type: ignore[no-any-return]
+
+    @property
+    def is_subm(self) -> bool:
+        return self.window.kind == "submanifold"
+
+    ksize = property(lambda self: self.window.size)
+    stride = property(lambda self: self.window.stride)
+    padding = property(lambda self: self.window.padding)
+    dilation = property(lambda self: self.window.dilation)
+
+
+def _check_same(key: object, what: str, stored: object, given: object) -> None:
+    if stored != given:
+        raise UsageError(
+            f"[indice_key] layers that share {key!r} must have the same {what}, "
+            f"but the first had {stored} and this has {given}"
+        )

@@ -1,0 +1,91 @@
+"""spconv's kernel geometry, in voxlace's terms."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, SupportsIndex, TypeAlias
+
+import torch
+from torch import Tensor
+
+from voxlace._kernel import request
+from voxlace.compat._coordinates import CELLS, Units
+from voxlace.compat._sites import Link, Sites
+from voxlace.compat.spconv._errors import UsageError
+
+PerAxis: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+
+
+def expand_nd(ndim: int, val: PerAxis) -> list[int]:
+    """A list with one integer for each axis."""
+    is_list = isinstance(val, Iterable) and getattr(val, "ndim", 1) > 0
+    values = [operator.index(item) for item in (val if is_list else [val] * ndim)]  # type: ignore[arg-type, union-attr]
+    if len(values) != ndim:
+        raise UsageError(f"[spconv] needs one value for each of {ndim} axes, but got {val!r}")
+    return values
+
+
+class _Line(Units):
+    """voxlace's sets have two axes or more, so a line is a plane of width one."""
+
+    def to_cells(self, tensor: Tensor) -> Tensor:
+        return torch.nn.functional.pad(tensor, (0, 1))
+
+    def from_cells(self, cells: Tensor) -> Tensor:
+        return cells[:, :2].contiguous()
+
+
+_LINE = _Line()
+
+
+def units_for(ndim: int) -> Units:
+    return _LINE if ndim == 1 else CELLS
+
+
+class Window(NamedTuple):
+    """Tap r, from 0 to size - 1, joins `fine = coarse * stride - padding + r * dilation`."""
+
+    kind: Literal["submanifold", "forward", "transposed"]
+    size: list[int]
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+    output_padding: Sequence[int] = ()
+
+    def output_shape(self, shape: list[int]) -> list[int]:
+        if self.kind == "submanifold":
+            return shape
+        axes = zip(shape, self.size, self.stride, self.padding, self.dilation, strict=True)
+        if self.kind == "forward":
+            return [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
+        # spconv leaves the dilation out of this size.
+        sizes = ((n - 1) * s - 2 * p + k for n, k, s, p, _ in axes)
+        return [size + more for size, more in zip(sizes, self.output_padding, strict=True)]
+
+    def link(self, sites: Sites, output_shape: list[int]) -> Link:
+        """Onto the same rows, or onto every cell within `output_shape` that a tap reaches."""
+        size, dilation = _as_axes(self.size, 1), _as_axes(self.dilation, 1)
+        if self.kind == "submanifold":
+            return sites.link(request("submanifold", size, 1, 0, dilation, None))
+        if min(output_shape) < 1:
+            raise ValueError(f"[spconv] the output's spatial_shape reaches zero: {output_shape}")
+        stride = _as_axes(self.stride, 1)
+        # voxlace centres an odd axis, where spconv counts from its first tap.
+        padding = tuple(
+            p - d * (k // 2) if k % 2 else p
+            for p, k, d in zip(_as_axes(self.padding, 0), size, dilation, strict=True)
+        )
+        bounds = 0, _as_axes(output_shape, 1)
+        if self.kind == "forward":
+            asked = request(self.kind, size, stride, padding, dilation, None, "reached", bounds)
+            return sites.link(asked)
+        if any(own % step for own, step in zip(sites.cells.stride, stride, strict=True)):
+            sites = sites.with_stride(stride)  # spconv records none, so any layer may go finer.
+        return sites.link(
+            request(self.kind, size, stride, padding, dilation, None, "parents", bounds)
+        )
+
+
+def _as_axes(values: Sequence[int], across_a_line: int) -> tuple[int, ...]:
+    return tuple(values) if len(values) > 1 else (values[0], across_a_line)

@@ -1,0 +1,44 @@
+"""The sum of tensors whose indices differ."""
+
+from collections.abc import Sequence
+
+from voxlace import ops
+from voxlace.compat._coordinates import Coordinates
+from voxlace.compat._missing import not_provided
+from voxlace.compat._sites import Sites
+from voxlace.compat.spconv._errors import UsageError
+from voxlace.compat.spconv.pytorch.core import SparseConvTensor
+
+
+def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
+    """On the union of the indices. It has the keys of an operand that has just those rows."""
+    check_one_grid("sparse_add", tens)
+    first, *others = tens
+    total = first._coordinates.sites().tensor(first._features, "sum")
+    for x in others:
+        sites = x._coordinates.sites()
+        if sites.cells.stride != total.stride:  # spconv records none, so they need not agree.
+            sites = sites.with_stride(total.stride)
+        total = ops.sparse_add(total, sites.tensor(x._features, "sum"))
+
+    union = Sites.of_tensor(total)
+    out = first.replace_feature(total.feats)
+    out._coordinates, out.indice_dict = Coordinates.of(union, first._coordinates.units), {}
+    for x in tens:
+        sites = x._coordinates.sites()
+        if x.indice_dict and sites.rows == union.rows and sites.coords().equal(union.coords()):
+            out.indice_dict = x.indice_dict
+            break
+    return out
+
+
+sparse_add_hash_based = sparse_add
+
+
+def check_one_grid(where: str, tensors: Sequence[SparseConvTensor]) -> None:
+    grids = [(int(x.batch_size), *x.spatial_shape) for x in tensors]
+    if len(set(grids)) != 1:
+        raise UsageError(f"[{where}] needs one batch_size and spatial_shape, but got {grids}")
+
+
+__getattr__ = not_provided(__name__)

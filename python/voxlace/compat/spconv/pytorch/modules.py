@@ -1,0 +1,116 @@
+"""Containers, and modules that work on features row by row."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+
+from voxlace.compat._missing import not_provided
+from voxlace.compat.spconv.pytorch.core import SparseConvTensor
+
+
+class SparseModule(nn.Module):
+    """SparseSequential gives a module of this class the whole tensor, and others the features."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+        self.name = name
+        self._sparse_unique_name = ""
+
+
+class SparseSequential(SparseModule):
+    """Runs modules in turn. They are given in order, as one OrderedDict, or by keyword."""
+
+    def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
+        super().__init__()
+        is_named = len(args) == 1 and isinstance(args[0], OrderedDict)
+        for name, module in args[0].items() if is_named else enumerate(args):
+            self.add_module(str(name), module)
+        for name, module in kwargs.items():
+            if name in self._modules:
+                raise ValueError(f"[SparseSequential] the name {name!r} exists")
+            self.add_module(name, module)
+
+    def add(self, module: nn.Module, name: str | None = None) -> None:
+        if name is None:
+            name = str(len(self))
+            if name in self._modules:
+                raise KeyError(f"[SparseSequential] the name {name!r} exists")
+        self.add_module(name, module)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._modules.values())
+
+    def __getitem__(self, idx: int) -> Any:
+        return list(self)[idx]
+
+    def forward(self, input: Any) -> Any:
+        for module in self:
+            if isinstance(module, _TAKE_TENSORS) or not isinstance(input, SparseConvTensor):
+                input = module(input)
+            elif input._features.shape[0]:
+                input = input.replace_feature(module(input._features))
+        return input
+
+
+class _OnFeatures:
+    """Lets the module that follows it among a class's bases take a sparse tensor too."""
+
+    def forward(self, input: Any) -> Any:
+        forward = super().forward  # type: ignore[misc]
+        if isinstance(input, SparseConvTensor):
+            return input.replace_feature(forward(input._features))
+        return forward(input)
+
+
+class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+    pass
+
+
+class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
+    pass
+
+
+class SparseReLU(_OnFeatures, nn.ReLU):
+    pass
+
+
+class SparseIdentity(_OnFeatures, nn.Identity):
+    pass
+
+
+class ToDense(SparseModule):
+    def forward(self, x: SparseConvTensor) -> Any:
+        return x.dense()
+
+
+class RemoveGrid(SparseModule):
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        x.grid = None
+        return x
+
+
+_TAKE_TENSORS = (SparseModule, SparseBatchNorm, SparseReLU)
+
+
+def is_spconv_module(module: nn.Module) -> bool:
+    return isinstance(module, _TAKE_TENSORS)
+
+
+def is_sparse_conv(module: nn.Module) -> bool:
+    from voxlace.compat.spconv.pytorch.conv import SparseConvolution  # It imports this module.
+
+    return isinstance(module, SparseConvolution)
+
+
+def assign_name_for_sparse_modules(module: nn.Module) -> None:
+    for name, part in module.named_modules():
+        if isinstance(part, SparseModule):
+            part._sparse_unique_name = name
+
+
+__getattr__ = not_provided(__name__)
