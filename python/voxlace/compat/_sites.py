@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from voxlace import _core
-from voxlace._adapters import adapter_of
 from voxlace._cells import Cells
 from voxlace._kernel import KernelSpec, Request, request
 from voxlace._manager import CoordinateManager
+from voxlace._primitives import gather_rows, reduce_rows
 from voxlace._relation import KernelRelation
 from voxlace._tensor import SparseTensor, tensor_on
 from voxlace._types import Array, Axes, PoolMode, Reduction
@@ -76,10 +76,10 @@ class Sites:
     def by_cell(self, feats: Tensor, reduction: Reduction = "first") -> Array:
         if self.copies is None:
             return feats
-        return adapter_of(feats).reduce_rows(self.copies, feats, reduction)
+        return reduce_rows(self.copies, feats, reduction)
 
     def by_row(self, feats: Tensor) -> Array:
-        return feats if self.copies is None else adapter_of(feats).gather_rows(self.copies, feats)
+        return feats if self.copies is None else gather_rows(self.copies, feats)
 
     def with_stride(self, stride: Axes) -> Sites:
         """The same rows, as cells of another size. Does not wait."""
