@@ -65,7 +65,7 @@ class Context {
 };
 
 /// Copies between arrays of one shape on the context's device, with any strides. Float types
-/// convert to each other; integer types must match.
+/// convert to each other and to complex types, as those do to each other; integer types must match.
 void copy_into(const Context& ctx, const Array& source, const Array& target);
 
 /// `array` itself if it is packed and of that type; else such a copy.

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "voxlace/sparse.h"
 #include "voxlace/voxelize.h"
 
 // Searches are exact and give the same bits on every back end. Only sources of the query's batch
@@ -42,6 +43,9 @@ class NeighborRelation {
   [[nodiscard]] const Array& row_offsets() const;
   /// From source rows to edges, for `gather_rows` and its transpose, `reduce_rows`.
   [[nodiscard]] RowMap source_map() const { return {edges().source_rows, n_source()}; }
+
+  /// (n_query, n_source), with a one of the distances' type for each edge, after `check`.
+  [[nodiscard]] CSR to_csr(const Context& ctx) const;
 
   /// The count of real edges as int32 of shape (1,) on the device.
   [[nodiscard]] Array active_edges() const {

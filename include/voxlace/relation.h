@@ -9,6 +9,7 @@
 
 #include "voxlace/coordinates.h"
 #include "voxlace/kernel_spec.h"
+#include "voxlace/sparse.h"
 
 namespace voxlace {
 
@@ -26,6 +27,10 @@ struct KernelCsr {
   Array indices;
   Array kernel_ids;
   Shape shape;
+  /// The same arrays with float32 ones for values, whose product is a sum over each row's inputs.
+  CSR matrix;
+
+  operator const CSR&() const { return matrix; }  // NOLINT(google-explicit-constructor)
 };
 
 /// Which input row reaches which output row through which tap. Immutable; copies share everything.

@@ -13,6 +13,7 @@
 #include "voxlace/quantized.h"
 #include "voxlace/selection.h"
 #include "voxlace/size_limits.h"
+#include "voxlace/sparse.h"
 #include "voxlace/tridiagonal.h"
 #include "voxlace/voxel_features.h"
 #include "voxlace/voxelize.h"

@@ -134,6 +134,7 @@ struct PoolingKernels;
 struct NormalizationKernels;
 struct SelectionKernels;  // selection_kernels.h
 struct RowwiseKernels;    // rowwise_kernels.h
+struct SparseKernels;     // sparse_kernels.h
 
 struct Backend {
   const DeviceKernels& device;
@@ -150,6 +151,7 @@ struct Backend {
   const NormalizationKernels& normalization;
   const SelectionKernels& selection;
   const RowwiseKernels& rowwise;
+  const SparseKernels& sparse;
 };
 
 [[nodiscard]] const Backend& backend_of(const Context& ctx);

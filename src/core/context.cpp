@@ -92,6 +92,10 @@ void copy_into(const Context& ctx, const Array& source, const Array& target) {
   if (is_integer(source.dtype()) || is_integer(target.dtype())) {
     check.dtype("source", source, target.dtype());
   }
+  if (is_complex(source.dtype()) && !is_complex(target.dtype())) {
+    fail<TypeError>("copy_into", source.dtype(), " would lose its imaginary part as ",
+                    target.dtype());
+  }
   if (source.size() > 0) backend_of(ctx).arrays.copy(ctx, source, target);
 }
 

@@ -1,6 +1,7 @@
 #include "backends/neighbors.h"
 
 #include "core/checks.h"
+#include "sparse/indices.h"
 
 namespace voxlace {
 
@@ -22,6 +23,12 @@ std::int64_t NeighborRelation::count(const Context& ctx) const {
   checks.that(found <= capacity, "overflow: the result has ", found, " edges, but capacity is ",
               capacity);
   return found;
+}
+
+CSR NeighborRelation::to_csr(const Context& ctx) const {
+  check(ctx);
+  const Array ones = sparse::full(ctx, distances().shape(), 1, distances().dtype());
+  return {ctx, row_offsets(), edges().source_rows, ones, {n_query(), n_source()}};
 }
 
 void NeighborRelation::check(const Context& ctx) const { static_cast<void>(count(ctx)); }

@@ -3,6 +3,7 @@
 #include "backends/pooling.h"
 #include "core/arithmetic.h"
 #include "core/checks.h"
+#include "sparse/indices.h"
 
 namespace voxlace {
 
@@ -43,7 +44,10 @@ KernelCsr KernelRelation::to_csr(const Context& ctx) const {
   Checks(ctx, "to_csr").that(fits_int32(count), count, " edges are too many for int32 offsets");
   const Array indptr = ctx.empty({n_out() + 1}, DType::int32);
   backend_of(ctx).pooling.row_starts(ctx, listed.out_rows, indptr);
-  return {indptr, listed.in_rows, listed.kernel_ids, {n_out(), n_in()}};
+  const Shape shape{n_out(), n_in()};
+  const Array ones = sparse::full(ctx, {count}, 1, DType::float32);
+  return {indptr, listed.in_rows, listed.kernel_ids, shape,
+          CSR(ctx, indptr, listed.in_rows, ones, shape)};
 }
 
 }  // namespace voxlace

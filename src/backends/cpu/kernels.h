@@ -10,5 +10,6 @@ const RelationKernels& relation_kernels();
 const TridiagonalKernels& tridiagonal_kernels();
 const ConvolutionKernels& convolution_kernels();
 const NeighborKernels& neighbor_kernels();
+const SparseKernels& sparse_kernels();
 
 }  // namespace voxlace::cpu

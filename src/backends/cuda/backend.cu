@@ -31,7 +31,8 @@ const Backend& backend() {
                            pooling,
                            normalization,
                            selection,
-                           rowwise};
+                           rowwise,
+                           sparse_kernels()};
   return all;
 }
 

@@ -29,13 +29,16 @@ struct Arrays final : ArrayKernels {
                               Copy<From, To>{static_cast<const From*>(source.address()),
                                              static_cast<To*>(target.address()), shape});
     };
-    if (source.dtype() == target.dtype()) {
+    if (source.dtype() == target.dtype() && moves_whole(source) && moves_whole(target)) {
       visit_size(shape.widen(size_of(source.dtype()), source.address(), target.address()),
                  [&]<class T>() { run.template operator()<T, T>(); });
       return;
     }
-    visit_float(source.dtype(), [&]<class From>() {
-      visit_float(target.dtype(), [&]<class To>() { run.template operator()<From, To>(); });
+    visit_float_or_complex(source.dtype(), [&]<class From>() {
+      visit_float_or_complex(target.dtype(), [&]<class To>() {
+        if constexpr (ComplexNumber<To> || !ComplexNumber<From>)
+          run.template operator()<From, To>();
+      });
     });
   }
 

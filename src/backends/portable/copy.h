@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "core/arithmetic.h"
+#include "core/complex.h"
 #include "voxlace/array.h"
 
 namespace voxlace::portable {
@@ -29,6 +30,12 @@ void visit_size(std::size_t bytes, const Visitor& visitor) {
     default:
       return visitor.template operator()<SixteenBytes>();
   }
+}
+
+/// Whether values can be moved as that type. A complex number need only be aligned to its parts.
+inline bool moves_whole(const Array& array) {
+  return !is_complex(array.dtype()) ||
+         reinterpret_cast<std::uintptr_t>(array.address()) % size_of(array.dtype()) == 0;
 }
 
 /// The axes of a copy, innermost first, merged wherever both sides are contiguous.
