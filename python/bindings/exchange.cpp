@@ -77,12 +77,20 @@ Array detached_copy(nb::handle array, std::string_view name) {
   return copy;
 }
 
+Array on_host(nb::handle array) {
+  const Operand source = to_operand(array, "array");
+  Array host;
+  source.place.run([&](const Context& ctx) { host = to_host(ctx, source.array); });
+  return host;
+}
+
 void bind(nb::module_& module) {
   nb::class_<Array>(module, "Array", "Memory on its way between voxlace and a framework.")
       .def_prop_ro("shape", [](const Array& self) { return to_tuple(self.shape()); })
       .def_prop_ro("dtype", [](const Array& self) { return name_of(self.dtype()); })
       .def("array_interface", array_interface, "read_only"_a)
       .def_static("copy_of", detached_copy, "array"_a.none(), "name"_a)
+      .def_static("on_host", on_host, "A view where that is possible, else a copy.")
       .def_static("from_bfloat16_bits",
                   [](nb::handle capsule) {
                     const Array bits = from_capsule(capsule, "bfloat16");

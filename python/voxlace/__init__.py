@@ -19,9 +19,9 @@ from voxlace._relation import KernelEdges, KernelRelation
 from voxlace._sets import CoordinateSet, OccupancyExpansion, SparseOccupancy
 from voxlace._tensor import SparseTensor
 from voxlace.ops._quantize import dequantize_weight, quantize_weight
+from voxlace.sparse._kernel_csr import KernelCsr
 
 __version__: str = _core.version
-from voxlace._relation import KernelCsr
 
 __all__ = [
     "CacheInfo",

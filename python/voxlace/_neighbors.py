@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from voxlace import _core
+from voxlace._adapters import adapter_of
 from voxlace._types import Array
+from voxlace.sparse import CSR
 
 
 class NeighborEdges(NamedTuple):
@@ -64,6 +66,13 @@ class NeighborRelation:
     def count(self) -> int:
         """The count of real edges, after `check`."""
         return self._native.count(self._place)
+
+    def to_csr(self) -> CSR:
+        """(n_query, n_source), with a one of the distances' type for each edge, after `check`."""
+        self.check()
+        distances = self.distances
+        ones = adapter_of(distances).full(distances, tuple(distances.shape), 1, distances.dtype)
+        return CSR(self.row_offsets, self.edges.source_rows, ones, (self.n_query, self.n_source))
 
     def check(self) -> None:
         """Raises what a builder found without waiting: a bad row, or too small a capacity."""

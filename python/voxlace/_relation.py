@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import weakref
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from voxlace import _core
 from voxlace._cells import Cells
 from voxlace._kernel import as_taps
 from voxlace._types import Array
+
+if TYPE_CHECKING:
+    from voxlace.sparse._kernel_csr import KernelCsr
 
 
 class KernelEdges(NamedTuple):
@@ -17,18 +20,6 @@ class KernelEdges(NamedTuple):
     in_rows: Array
     out_rows: Array
     kernel_ids: Array
-
-
-class KernelCsr(NamedTuple):
-    """A relation as an (n_out, n_in) matrix in compressed rows, each in the order of its taps.
-
-    The arrays are int32: row o holds the entries from indptr[o] to before indptr[o + 1].
-    """
-
-    indptr: Array
-    indices: Array
-    kernel_ids: Array
-    shape: tuple[int, int]
 
 
 class KernelRelation:
@@ -101,7 +92,9 @@ class KernelRelation:
         return KernelEdges(*self._native.edges(self._input.place))
 
     def to_csr(self) -> KernelCsr:
-        """`edges` in compressed rows."""
+        """`edges` as a sparse matrix of ones, whose product sums each row's inputs."""
+        from voxlace.sparse._kernel_csr import KernelCsr  # It is built on the layers above this.
+
         return KernelCsr(*self._native.to_csr(self._input.place), (self.n_out, self.n_in))
 
     def check(self) -> None:

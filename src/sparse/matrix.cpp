@@ -149,7 +149,8 @@ SparseMatrix SparseMatrix::from_dense(const Context& ctx, const Array& dense, Fo
 SparseMatrix SparseMatrix::from_mask(const Context& ctx, const Array& mask, Format format,
                                      const FromDenseOptions& options) {
   Indices indices = sparse::find_nonzeros(ctx, mask, format, options.nnz, options.index_dtype);
-  if (options.validate == Validate::now) sparse::check_faults(ctx, std::exchange(indices.faults, {}));
+  if (options.validate == Validate::now)
+    sparse::check_faults(ctx, std::exchange(indices.faults, {}));
   return {std::make_shared<Pattern>(std::move(indices)), {}};
 }
 
@@ -194,8 +195,10 @@ SparseMatrix SparseMatrix::padded(const Context& ctx, std::int64_t multiple) con
   if (size == nnz()) return *this;
   Indices indices = resized(ctx, pattern(), size);
   if (indices.format == Format::coo && !indices.active_nnz.defined())
-    indices.active_nnz = sparse::full(ctx, {indices.items().value_or(1)}, nnz(), indices.rows.dtype());
-  return {std::make_shared<Pattern>(std::move(indices)), sparse::resize_entries(ctx, values_, size)};
+    indices.active_nnz =
+        sparse::full(ctx, {indices.items().value_or(1)}, nnz(), indices.rows.dtype());
+  return {std::make_shared<Pattern>(std::move(indices)),
+          sparse::resize_entries(ctx, values_, size)};
 }
 
 CSR::CSR(const Context& ctx, Array indptr, Array indices, Array values, const Shape& shape,

@@ -47,10 +47,9 @@ CompressedRows Operation::planned_rows() const {
 void Operation::admit(std::string_view name, const Array& array, const Shape& item) {
   check_numbers(check_, name, array);
   const bool is_batch = array.rank() == item.size() + 1;
-  check_.that((is_batch || array.rank() == item.size()) &&
-                  last_axes(array.shape(), item.size()) == item,
-              name, " must have shape ", item, ", or be a batch of such, but has shape ",
-              array.shape());
+  check_.that(
+      (is_batch || array.rank() == item.size()) && last_axes(array.shape(), item.size()) == item,
+      name, " must have shape ", item, ", or be a batch of such, but has shape ", array.shape());
   if (!is_batch) return;
   if (!batch_ || (batch_ == 1 && !has_blocks_)) batch_ = array.rows();
   check_.that(array.rows() == 1 || array.rows() == batch_, name, " is a batch of ", array.rows(),
@@ -59,9 +58,12 @@ void Operation::admit(std::string_view name, const Array& array, const Shape& it
 
 Array Operation::batched(const Array& array, int item_rank) const {
   const std::int64_t step = array.rank() > item_rank && array.rows() != 1 ? array.strides()[0] : 0;
-  return {array.address(), array.dtype(),
-          prefixed(batch_.value_or(1), last_axes(array.shape(), item_rank)), array.device(),
-          array.owner(), prefixed(step, last_axes(array.strides(), item_rank))};
+  return {array.address(),
+          array.dtype(),
+          prefixed(batch_.value_or(1), last_axes(array.shape(), item_rank)),
+          array.device(),
+          array.owner(),
+          prefixed(step, last_axes(array.strides(), item_rank))};
 }
 
 Array Operation::operand(const Array& array, int item_rank, DType dtype) const {

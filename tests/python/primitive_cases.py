@@ -34,6 +34,22 @@ def winners(on):
     return _core.max_pool_with_winners(relation(on)._native, feats)[1]
 
 
+def coo(on):
+    """Three rows and four columns, with five entries and one of padding."""
+    rows, cols = on.ints([2, 0, 2, 0, 2, 9]), on.ints([1, 3, 0, 3, 2, 9])
+    return vl.sparse.COO(rows, cols, on.array([1] * 6), (3, 4), active_nnz=5, check=False)
+
+
+def each_array(arrays, count=4):
+    return [lambda on, place=place: arrays(on)[place] for place in range(count)]
+
+
+COO = each_array(lambda on: coo(on)._pattern.indices)
+CSR = [*each_array(lambda on: coo(on).tocsr()._pattern.indices, 2), None, None]
+BY_ROW = [*each_array(lambda on: coo(on)._pattern.compressed(), 3), None]
+BY_COLUMN = [*each_array(lambda on: coo(on)._pattern.compressed(True), 3), None]
+
+
 # A name in the table, what makes the topology, the operands and the options. An operand is a shape
 # for random values, a function of `on` for an array that has no derivative, or None.
 CASES = [
@@ -56,6 +72,29 @@ CASES = [
     ("reduce_rows", row_map, [(5, 2)], ["first"]),
     ("reduce_rows_with_winners", row_map, [(5, 2)], ["max"]),
     ("zero_padding", padded_cells, [(ROWS, 2)], []),
+    ("sparse_multiply", None, [(6,), (4,), *BY_COLUMN, *BY_ROW], [3, 4, None]),
+    ("sparse_multiply", None, [(6,), (4, 2), *[None] * 4, *BY_ROW], [3, 4, None]),
+    ("sparse_sample", None, [(3, 2), (4, 2), *BY_COLUMN, *BY_ROW], [3, 4, None]),
+    ("sparse_row_softmax", None, [(6,), *BY_ROW], [3, 4]),
+    ("sparse_row_totals", None, [(2, 6), *BY_ROW], [3, 4]),
+    ("sparse_densify", None, [(6,), *BY_ROW], [3, 4]),
+    ("sparse_values_at", None, [(3, 4), *BY_ROW], [3, 4]),
+    ("sparse_take_values", None, [(3,), lambda on: on.ints([2, -1, 0, 2])], [False]),
+    ("sparse_sum_values", None, [(2, 3), lambda on: on.ints([3, -1, 0])], [4, True]),
+    ("sparse_resize_entries", None, [(3,)], [5]),
+]
+
+# The same for the primitives that have no derivative.
+INDEX_CASES = [
+    ("sparse_find_faults", None, COO, ["coo", 3, 4]),
+    ("sparse_compress", None, COO, ["coo", 3, 4, True]),
+    ("sparse_expand_rows", None, CSR, ["csr", 3, 4]),
+    ("sparse_merge_csr", None, CSR, ["csr", 3, 4]),
+    ("sparse_merge_coo", None, COO, ["coo", 3, 4]),
+    ("sparse_csr_nonzeros", None, [lambda on: coo(on).todense()], [6, "int32"]),
+    ("sparse_coo_nonzeros", None, [lambda on: coo(on).todense()[None]], [6, "int32"]),
+    ("sparse_guard_indptr", None, [CSR[0], COO[3]], ["int32"]),
+    ("sparse_row_order", None, CSR[:1], []),
 ]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from primitive_cases import CASES, Call
+from primitive_cases import CASES, INDEX_CASES, Call
 from targets import Target
 from torch import func
 from torch.autograd import gradcheck, gradgradcheck
@@ -19,9 +19,10 @@ def call(request, device):
 
 
 def test_every_primitive_has_a_case():
-    assert {case[0] for case in CASES} == set(TABLE)
+    assert {case[0] for case in CASES + INDEX_CASES} == set(TABLE)
 
 
+@pytest.mark.parametrize("call", CASES + INDEX_CASES, ids=lambda case: case[0], indirect=True)
 def test_the_result_rule_tells_what_is_computed(call):
     arguments = call.arguments(*call.inputs)
     specs, results = call.primitive.result(*arguments), call.primitive(*arguments)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy
@@ -57,6 +58,22 @@ class Adapter(ABC):
     def bind(self, primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
         """Calls `primitive`. A framework with transformations gives it its rules here."""
         return primitive.compute(*arguments)
+
+    def is_traced(self, array: Array) -> bool:
+        """Whether `array` belongs to a transformation, so that only primitives can read it."""
+        return False
+
+    def untraced(self) -> AbstractContextManager[object]:
+        """A scope in which arrays that are not traced give arrays that can be kept."""
+        return nullcontext()
+
+    def takes_gradient(self, array: Array) -> bool:
+        """A hint that a gradient for `array` will be asked for."""
+        return False
+
+    def constant(self, array: Array) -> Array:
+        """The same values, with no derivative."""
+        return array
 
     namespace: Any = numpy
     """For `where`, `concatenate`, `stack`, `broadcast_to`, `moveaxis` and `zeros_like`."""

@@ -1,5 +1,6 @@
 """The operations that have derivatives, each stated once for all frameworks."""
 
+from voxlace._primitives import sparse_products
 from voxlace._primitives.base import TABLE, Primitive, Spec
 from voxlace._primitives.batch_items import broadcast, broadcast_add, broadcast_mul, global_pool
 from voxlace._primitives.convolution import convolve, convolve_weight_grad, normalized_convolve
@@ -20,5 +21,6 @@ __all__ = [
     "normalized_convolve",
     "pool",
     "reduce_rows",
+    "sparse_products",
     "without_padding",
 ]

@@ -47,6 +47,7 @@ from voxlace.torch._pool import (
     TrilinearUpsample3d,
     TrilinearUpsample4d,
 )
+from voxlace.torch._sparse import from_torch_sparse, to_torch_sparse
 
 __all__ = [
     "GELU",
@@ -90,4 +91,6 @@ __all__ = [
     "TrilinearUpsample4d",
     "cat",
     "export",
+    "from_torch_sparse",
+    "to_torch_sparse",
 ]

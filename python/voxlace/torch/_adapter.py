@@ -1,10 +1,13 @@
 """PyTorch tensors: their memory, their streams, autocast, and the way into autograd."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils import dlpack
 
 from voxlace import _core
@@ -41,6 +44,21 @@ class TorchAdapter(Adapter):
 
     bind = staticmethod(_binder.bind)
     namespace = torch
+
+    def is_traced(self, array: Tensor) -> bool:
+        return torch.compiler.is_compiling() or _functorch.is_functorch_wrapped_tensor(array)
+
+    @contextmanager
+    def untraced(self) -> Iterator[None]:
+        # Autograd could not save a tensor that was made in inference mode.
+        with temporarily_clear_interpreter_stack(), torch.inference_mode(False), torch.no_grad():
+            yield
+
+    def takes_gradient(self, array: Tensor) -> bool:
+        return array.requires_grad and torch.is_grad_enabled()
+
+    def constant(self, array: Tensor) -> Tensor:
+        return array.detach()
 
     def astype(self, array: Tensor, dtype: object) -> Tensor:
         return array.to(as_dtype(dtype))

@@ -20,7 +20,7 @@ struct SparseRows final : SparseRowKernels {
       const Sum greatest = std::ranges::max(row);
       double total = 0;
       T* end = result;
-      for (const Sum value : row) total += *end++ = static_cast<T>(std::exp(value - greatest));
+      for (const Sum value : row) total += * end++ = static_cast<T>(std::exp(value - greatest));
       const double scale = 1 / total;
       std::transform(result, end, result, [&](T value) { return static_cast<T>(value * scale); });
     });

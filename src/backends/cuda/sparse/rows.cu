@@ -34,7 +34,9 @@ struct Softmax {
   Real greatest = -INFINITY;
   Real sum = 0;
 
-  __device__ static Softmax of(Real value) { return {value, isfinite(value) || value < 0 ? 1 : Real{NAN}}; }
+  __device__ static Softmax of(Real value) {
+    return {value, isfinite(value) || value < 0 ? 1 : Real{NAN}};
+  }
   __device__ Softmax merged(Softmax other) const {
     const Softmax high = greatest >= other.greatest ? *this : other;
     const Softmax low = greatest >= other.greatest ? other : *this;
@@ -153,14 +155,22 @@ void over_rows(const Context& ctx, const Array& indptr, const Array& values, con
   const std::int64_t items = values.rows();
   const std::int64_t pieces = ceil_div(values.cols(), kPiece);
   const auto half_a_row = static_cast<std::uint64_t>(values.cols() / rows / 2);
-  const int lanes = static_cast<int>(std::clamp<std::uint64_t>(std::bit_ceil(half_a_row), 4, kWarp));
+  const int lanes =
+      static_cast<int>(std::clamp<std::uint64_t>(std::bit_ceil(half_a_row), 4, kWarp));
   visit_among<float, double>(values.dtype(), [&]<class Real>() {
     using Job = RowJob<Real, Summary<Real>>;
     const Array summaries = ctx.empty({items, pieces, sizeof(Summary<Real>)}, DType::uint8);
-    const Job job{portable::IndexView(indptr), rows, values.cols(), items, pieces, lanes,
-                  values.data<Real>(), out.data<Real>(),
+    const Job job{portable::IndexView(indptr),
+                  rows,
+                  values.cols(),
+                  items,
+                  pieces,
+                  lanes,
+                  values.data<Real>(),
+                  out.data<Real>(),
                   static_cast<Summary<Real>*>(summaries.address())};
-    launch<finish_short_rows<Job>>(ctx, {blocks_for(items * rows * lanes, kThreads), kThreads}, job);
+    launch<finish_short_rows<Job>>(ctx, {blocks_for(items * rows * lanes, kThreads), kThreads},
+                                   job);
     if (pieces == 1) return;
     const Grid grid{blocks_for(items * pieces * kWarp, kThreads), kThreads};
     launch<summarise_pieces<Job>>(ctx, grid, job);

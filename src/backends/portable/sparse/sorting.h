@@ -50,7 +50,8 @@ Array sort_positions(const Context& ctx, const Array& keys, std::int64_t largest
         Executor::group_entries(ctx, digits, std::min(mask, largest >> shift) + 1).entries;
     if (order.defined()) {
       Executor::for_each(
-          ctx, count, GatherIndices{IndexView(order), moves.data<std::int32_t>(), IndexView(moves)});
+          ctx, count,
+          GatherIndices{IndexView(order), moves.data<std::int32_t>(), IndexView(moves)});
     }
     order = moves;
   }

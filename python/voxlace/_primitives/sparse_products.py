@@ -1,0 +1,137 @@
+"""The two sparse products, each of which is the other's derivative."""
+
+from typing import Any, NamedTuple
+
+from voxlace import _core
+from voxlace._primitives.base import Flags, PerOperand, Primitive, Spec
+from voxlace._primitives.sparse_patterns import Compressed, Indices, compress
+from voxlace._primitives.sparse_values import PATTERN, as_gradient, batch_of
+from voxlace._types import Array, dtype_name
+
+_BOTH_WAYS = (*(f"back_{name}" for name in PATTERN), *PATTERN)
+_NO_GRADIENTS = (None,) * len(_BOTH_WAYS)
+
+
+class Directions(NamedTuple):
+    """A pattern and, where a gradient will want it, its transpose."""
+
+    forward: Compressed
+    back: Compressed | None
+
+    @staticmethod
+    def of(arguments: tuple[Any, ...]) -> "Directions":
+        forward = Compressed(*arguments[4:10])
+        if arguments[0] is None:
+            return Directions(forward, None)
+        return Directions(
+            forward, Compressed._make((*arguments[:4], forward.width, forward.height))
+        )
+
+    def arguments(self, dtype: str | None = None) -> tuple[Any, ...]:
+        """All that a product takes after its first two operands."""
+        return *((None,) * 4 if self.back is None else self.back[:4]), *self.forward, dtype
+
+    def reversed(self) -> "Directions":
+        return Directions(self.back or _transposed(self.forward), self.forward)
+
+
+def _transposed(rows: Compressed) -> Compressed:
+    """For a gradient that nobody foresaw."""
+    (blocks,) = rows.blocks or (1,)
+    sizes = blocks * rows.height, blocks * rows.width
+    csr = Indices(rows.indptr, rows.indices, None, None, "csr", *sizes)
+    indptr, indices, perm = compress(None, *csr, True)
+    if rows.perm is not None:
+        perm = rows.perm.reshape(-1)[perm].reshape(rows.perm.shape)
+    return Compressed(indptr, indices, perm, None, rows.width, rows.height)
+
+
+def _result_dtype(left: Array, right: Array, asked: str | None) -> Any:
+    if asked is not None or left.dtype == right.dtype:
+        return asked or left.dtype
+    names = {dtype_name(left.dtype), dtype_name(right.dtype)}
+    if len(names) == 1:
+        return left.dtype
+    is_double = bool(names & {"float64", "complex128"})
+    if names & {"complex64", "complex128"}:
+        return "complex128" if is_double else "complex64"
+    return "float64" if is_double else "float32"
+
+
+class Product(Primitive):
+    topology = None
+    options = {"height": int, "width": int, "dtype": str | None}
+
+    @staticmethod
+    def has_one_pattern(batched: Flags, rest: tuple[Any, ...]) -> bool:
+        return not any(batched[2:]) and not Directions.of(rest).forward.blocks
+
+
+class Multiply(Product):
+    operands = reads = ("values", "x", *_BOTH_WAYS)
+    linear = ("values", "x")
+
+    def compute(self, _: None, values: Array, x: Array, *rest: Any) -> Array:
+        return _core.sparse_multiply(values, x, rest[4:10], rest[10])
+
+    def result(self, _: None, values: Array, x: Array, *rest: Any) -> Spec:
+        rows = Directions.of(rest).forward
+        shape = (*batch_of(rows, (values, 1), (x, 2)), rows.height, *x.shape[1:][-1:])
+        return Spec(shape, _result_dtype(values, x, rest[-1]))
+
+    def vjp(self, needs: Flags, grad: Array, _: None, *arguments: Any) -> PerOperand:
+        values, x = arguments[1:3]
+        pattern = Directions.of(arguments[3:])
+        is_vector = len(x.shape) == 1
+        if is_vector:
+            grad = grad[..., None]
+        of_values = of_x = None
+        if needs[0]:
+            of_values = sample(None, grad, x[:, None] if is_vector else x, *pattern.arguments())
+            of_values = as_gradient(of_values, values)
+        if needs[1]:
+            of_x = self(None, values, grad, *pattern.reversed().arguments())
+            of_x = as_gradient(of_x[..., 0] if is_vector else of_x, x)
+        return of_values, of_x, *_NO_GRADIENTS
+
+    def batch(self, size: int, batched: Flags, _: None, values: Array, x: Array, *rest: Any) -> Any:
+        x_rank = x.ndim - batched[1]
+        if not self.has_one_pattern(batched, rest) or values.ndim - batched[0] > 1 or x_rank > 2:
+            return None
+        if x_rank == 2 or not batched[1]:
+            return self(None, values, x, *rest)
+        if batched[0]:
+            return self(None, values, x[..., None], *rest)[..., 0]
+        return self(None, values, x.swapaxes(0, 1), *rest).swapaxes(0, 1)
+
+
+class Sample(Product):
+    operands = reads = ("x", "y", *_BOTH_WAYS)
+    linear = ("x", "y")
+
+    def compute(self, _: None, x: Array, y: Array, *rest: Any) -> Array:
+        return _core.sparse_sample(x, y, rest[4:10], rest[10])
+
+    def result(self, _: None, x: Array, y: Array, *rest: Any) -> Spec:
+        rows = Directions.of(rest).forward
+        return Spec((*batch_of(rows, (x, 2), (y, 2)), rows.nnz), _result_dtype(x, y, rest[-1]))
+
+    def vjp(self, needs: Flags, grad: Array, _: None, *arguments: Any) -> PerOperand:
+        x, y = arguments[1:3]
+        pattern = Directions.of(arguments[3:])
+        of_x = of_y = None
+        if needs[0]:
+            of_x = as_gradient(multiply(None, grad, y, *pattern.arguments()), x)
+        if needs[1]:
+            of_y = as_gradient(multiply(None, grad, x, *pattern.reversed().arguments()), y)
+        return of_x, of_y, *_NO_GRADIENTS
+
+    def batch(self, size: int, batched: Flags, _: None, x: Array, y: Array, *rest: Any) -> Any:
+        are_matrices = x.ndim - batched[0] == 2 == y.ndim - batched[1]
+        if are_matrices and self.has_one_pattern(batched, rest):
+            return self(None, x, y, *rest)
+        return None
+
+
+multiply = Multiply("sparse_multiply")
+sample = Sample("sparse_sample")

@@ -1,0 +1,341 @@
+"""CSR and COO."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from voxlace import _core
+from voxlace._adapters import adapter_of
+from voxlace._primitives import sparse_values as primitives
+from voxlace._primitives.sparse_patterns import Format, Indices
+from voxlace._types import Array, dtype_name
+from voxlace.sparse import _products, _scipy
+from voxlace.sparse._arrays import alike, is_exact, listed_indices, with_dtype
+from voxlace.sparse._pattern import Pattern, TransposeInfo
+
+
+class SparseMatrix:
+    """What CSR and COO have in common.
+
+    Entries need not be sorted, duplicates add up, and stored zeros stay. No operation sees the
+    padding at the arrays' tail. Arrays are shared, not copied: do not write to the indices.
+    """
+
+    __slots__ = ("__weakref__", "_pattern", "_values")
+    __array_ufunc__ = None  # NumPy then leaves `x @ A` and `2 * A` to us.
+
+    format: ClassVar[Format]
+    _pattern: Pattern
+    _values: Array
+
+    def _build(self, shape: Sequence[int], check: bool, values: Array, **indices: Array) -> None:
+        if isinstance(values, list | tuple):
+            values = np.asarray(values) * 1.0
+        given = {name: listed_indices(array) for name, array in indices.items()}
+        values, rows, cols, active_nnz = [*alike(values=values, **given), None][:4]
+        arrays = Indices(rows, cols, active_nnz, None, self.format, *_as_shape(shape))
+        self._pattern = Pattern.validated(arrays, check)
+        self._values = self._fitting(values)
+
+    @classmethod
+    def _of(cls, pattern: Pattern, values: Array) -> Self:
+        matrix = object.__new__(cls)
+        matrix._pattern, matrix._values = pattern, values
+        return matrix
+
+    @classmethod
+    def fromdense(
+        cls, M: Array, nnz: int | None = None, index_dtype: object = "int32", *, check: bool = True
+    ) -> Self:
+        """The entries of `M`, (m, n) or (B, m, n), that are not zero, in row-major order.
+
+        NaN counts. `nnz` pads them, and with `check=False` nothing then waits for the device.
+        A CSR's items must have one pattern; a COO's get their own.
+        """
+        (dense,) = alike(M=np.asarray(M) * 1.0 if isinstance(M, list | tuple) else M)
+        pattern = Pattern.of_nonzeros(dense, cls.format, nnz, str(dtype_name(index_dtype)), check)
+        return cls._of(pattern, primitives.values_at(None, dense, *pattern.compressed()))
+
+    @classmethod
+    def frommask(
+        cls,
+        mask: Array,
+        nnz: int | None = None,
+        index_dtype: object = "int32",
+        *,
+        dtype: object = "float32",
+        check: bool = True,
+    ) -> Self:
+        """Ones where `mask` is true or not zero. The rest is as in `fromdense`."""
+        (mask,) = alike(mask=mask)
+        if dtype_name(mask.dtype) == "bool":
+            mask = with_dtype(mask, "uint8")
+        pattern = Pattern.of_nonzeros(mask, cls.format, nnz, str(dtype_name(index_dtype)), check)
+        shape = (*mask.shape[:-2], pattern.indices.cols.shape[-1])
+        ones = adapter_of(mask).full(mask, shape, 1, dtype)
+        return cls._of(pattern, ones).with_values(ones)
+
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> Self:
+        """Shares the arrays if `matrix` has this format. Integer values become float64."""
+        return cls(*_scipy.arrays_of(matrix, cls.format))
+
+    def to_scipy(self) -> Any:
+        """A `csr_array` or `coo_array` without the padding, sharing what is on the host."""
+        self.check()
+        return _scipy.matrix_of(self._pattern.indices, self._values)
+
+    @property
+    def values(self) -> Array:
+        """(nnz,), or (B, nnz) for a batch."""
+        return self._values
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(m, n), without the batch."""
+        return self._pattern.indices.height, self._pattern.indices.width
+
+    @property
+    def nnz(self) -> int:
+        """Stored entries of one item, padding included."""
+        return int(self._pattern.indices.cols.shape[-1])
+
+    @property
+    def dtype(self) -> Any:
+        return self._values.dtype
+
+    @property
+    def device(self) -> Any:
+        return getattr(self._values, "device", "cpu")
+
+    @property
+    def has_fault(self) -> Array:
+        """Whether `check` would raise, as a 0-d array on the device. Does not wait."""
+        faults = self._pattern.indices.faults
+        if faults is None:
+            rows = self._pattern.indices.rows
+            faults = adapter_of(rows).full(rows, (1,), 0, "int32")
+        return faults[0] != 0
+
+    def check(self) -> None:
+        """Raises what was found without waiting: a bad index, or too small an `nnz`."""
+        if self._pattern.indices.faults is not None:
+            _core.sparse_check_faults(self._pattern.indices.faults)
+
+    def with_values(self, values: Array) -> Self:
+        """Keeps the pattern and all that is cached on it."""
+        if isinstance(values, list | tuple):
+            values = np.asarray(values) * 1.0
+        return self._of(self._pattern, self._fitting(alike(values=values, like=self._values)[0]))
+
+    def astype(self, dtype: object) -> Self:
+        return self.with_values(with_dtype(self._values, dtype))
+
+    def conj(self) -> Self:
+        return self._of(self._pattern, self._values.conj())
+
+    def to(self, device: Any) -> Self:
+        values = adapter_of(self._values).to_device(self._values, device)
+        return self._of(self._pattern.to(device), values)
+
+    def todense(self) -> Array:
+        """(m, n), or (B, m, n)."""
+        return primitives.densify(None, self._values, *self._pattern.compressed())
+
+    def tocsr(self) -> CSR:
+        """Entries keep their order within a row."""
+        return self if isinstance(self, CSR) else self._compressed("tocsr", transposed=False)
+
+    def tocoo(self) -> COO:
+        return self if isinstance(self, COO) else COO._of(self._pattern.as_coo(), self._values)
+
+    def sum_duplicates(self) -> Self:
+        """Distinct entries in row-major order. Waits to drop the padding, unless it is traced."""
+        pattern, slots = self._pattern.merged()
+        values = self._values
+        if pattern.indices.cols.ndim == 1:
+            nnz = pattern.indices.entries
+            return self._of(pattern, primitives.sum_values(None, values, slots, nnz, False))
+        count = slots.shape[0]
+        sums = primitives.sum_values(None, values.reshape(count), slots, count, False)
+        nnz = pattern.indices.cols.shape[1]
+        return self._of(pattern, primitives.resize_entries(None, sums.reshape(values.shape), nnz))
+
+    def pad_nnz(self, multiple: int) -> Self:
+        """Adds padding until `nnz` is a multiple of `multiple`."""
+        if operator.index(multiple) < 1:
+            raise ValueError(f"[pad_nnz] multiple must be at least 1, but is {multiple}")
+        nnz = self.nnz + -self.nnz % operator.index(multiple)
+        if nnz == self.nnz:
+            return self
+        values = primitives.resize_entries(None, self._values, nnz)
+        return self._of(self._pattern.padded(nnz), values)
+
+    @property
+    def T(self) -> Self:
+        """Does not conjugate."""
+        raise NotImplementedError
+
+    @property
+    def row_order(self) -> Array:
+        """The rows by falling length, ties by row."""
+        return self._one_pattern("row_order").row_order()
+
+    @property
+    def transpose_info(self) -> TransposeInfo:
+        """Computed once for each pattern."""
+        return self._one_pattern("transpose_info").transpose_info()
+
+    def __matmul__(self, x: Array) -> Array:
+        return NotImplemented if isinstance(x, SparseMatrix) else _products.matmul(self, x)
+
+    def __rmatmul__(self, x: Array) -> Array:
+        x = alike(x=x, like=self._values)[0]
+        if x.ndim < 2:
+            return _products.matmul(self, x, transpose=True)
+        return _products.matmul(self, x.swapaxes(-1, -2), transpose=True).swapaxes(-1, -2)
+
+    def __mul__(self, scalar: Any) -> Self:
+        return self.with_values(self._values * scalar) if _is_scalar(scalar) else NotImplemented
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, scalar: Any) -> Self:
+        return self.with_values(self._values / scalar) if _is_scalar(scalar) else NotImplemented
+
+    def __neg__(self) -> Self:
+        return self._of(self._pattern, -self._values)
+
+    def __repr__(self) -> str:
+        batch = "".join(f", batch={size}" for size in self._values.shape[:-1])
+        sizes = f"shape={self.shape}, nnz={self.nnz}{batch}"
+        return f"{type(self).__name__}({sizes}, dtype={dtype_name(self.dtype)})"
+
+    def _fitting(self, values: Array) -> Array:
+        """`values`, checked as far as their shape and type tell if they are traced."""
+        indices = self._pattern.indices
+        if not adapter_of(values, "values").is_traced(values) and not self._pattern.is_traced:
+            _core.sparse_check_values(indices, values)
+        elif is_exact(values) or values.ndim > 2 or values.shape[-1:] != indices.cols.shape[-1:]:
+            raise ValueError(
+                f"[{self.format.upper()}] values must be floats or complex numbers, one for each "
+                f"of {self.nnz} indices, not {dtype_name(values.dtype)} of shape {tuple(values.shape)}"
+            )
+        return values
+
+    def _one_pattern(self, where: str) -> Pattern:
+        if self._pattern.indices.cols.ndim == 2:
+            raise ValueError(f"[{where}] needs one pattern, but each item of this COO has its own")
+        return self._pattern
+
+    def _compressed(self, where: str, transposed: bool) -> CSR:
+        values, perm = self._values, self._one_pattern(where).compressed(transposed).perm
+        if perm is not None:
+            values = primitives.take_values(None, values, perm, True)
+        return CSR._of(self._pattern.as_csr(transposed), values)
+
+
+class CSR(SparseMatrix):
+    """Row i holds the entries from `indptr[i]` to before `indptr[i + 1]`; any later are padding.
+
+    With `check=False`, or traced indices, nothing waits for the device: a matrix with a bad index
+    then has no entries, and `check()` raises.
+    """
+
+    __slots__ = ()
+    format = "csr"
+
+    def __init__(
+        self,
+        indptr: Array,
+        indices: Array,
+        values: Array,
+        shape: Sequence[int],
+        *,
+        check: bool = True,
+    ) -> None:
+        self._build(shape, check, values, indptr=indptr, indices=indices)
+
+    @property
+    def indptr(self) -> Array:
+        return self._pattern.indices.rows
+
+    @property
+    def indices(self) -> Array:
+        return self._pattern.indices.cols
+
+    @property
+    def T(self) -> CSR:
+        """One gather, once the pattern has been transposed. Does not conjugate."""
+        return self._compressed("T", transposed=True)
+
+
+class COO(SparseMatrix):
+    """`rows` and `cols` are (nnz,), or (B, nnz) if each item of a batch has its own pattern.
+
+    Entries from `active_nnz` on are padding: it is a count, or one for each pattern.
+    `check` is as in CSR.
+    """
+
+    __slots__ = ()
+    format = "coo"
+
+    def __init__(
+        self,
+        rows: Array,
+        cols: Array,
+        values: Array,
+        shape: Sequence[int],
+        *,
+        active_nnz: Array | None = None,
+        check: bool = True,
+    ) -> None:
+        if isinstance(active_nnz, numbers.Integral):
+            active_nnz = [active_nnz] * (len(rows) if np.ndim(rows) == 2 else 1)
+        elif active_nnz is not None and getattr(active_nnz, "ndim", None) == 0:
+            active_nnz = active_nnz.reshape(1)
+        self._build(shape, check, values, rows=rows, cols=cols, active_nnz=active_nnz)
+
+    @property
+    def rows(self) -> Array:
+        return self._pattern.indices.rows
+
+    @property
+    def cols(self) -> Array:
+        return self._pattern.indices.cols
+
+    @property
+    def active_nnz(self) -> Array | None:
+        """(1,) or (B,) on the device, or None if there is no padding."""
+        return self._pattern.indices.active_nnz
+
+    @property
+    def T(self) -> COO:
+        """The same entries in the same order, with `rows` and `cols` swapped."""
+        return COO._of(self._pattern.swapped(), self._values)
+
+
+def from_scipy(matrix: Any) -> CSR | COO:
+    """A COO from SciPy's, and a CSR from every other format."""
+    return (COO if getattr(matrix, "format", None) == "coo" else CSR).from_scipy(matrix)
+
+
+def to_scipy(matrix: SparseMatrix) -> Any:
+    return matrix.to_scipy()
+
+
+def _as_shape(shape: Sequence[int]) -> tuple[int, int]:
+    try:
+        height, width = map(operator.index, shape)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"[shape] must be two integers, (m, n), but is {shape!r}") from None
+    return height, width
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, numbers.Number) or getattr(value, "ndim", None) == 0

@@ -1,0 +1,206 @@
+"""A matrix's index arrays, and all that is cached on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from voxlace import _core
+from voxlace._adapters import adapter_of
+from voxlace._primitives import sparse_patterns as primitives
+from voxlace._primitives.sparse_patterns import Compressed, Format, Indices
+from voxlace._primitives.sparse_products import Directions
+from voxlace._primitives.sparse_values import resize_entries
+from voxlace._types import Array
+from voxlace.sparse._arrays import with_dtype
+
+T = TypeVar("T")
+
+
+class TransposeInfo(NamedTuple):
+    """A pattern's transpose in compressed rows, whose values are `values[..., perm]`."""
+
+    indptr: Array
+    indices: Array
+    row_order: Array
+    perm: Array
+
+
+class Pattern:
+    """Made only of primitives, so its arrays may be traced. Matrices share it."""
+
+    __slots__ = ("cache", "indices", "rows_ascend")
+
+    def __init__(self, indices: Indices, rows_ascend: bool = False) -> None:
+        self.indices = indices
+        self.rows_ascend = rows_ascend
+        """Whether a COO's rows are known to, so that products need not gather its values."""
+        self.cache: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pattern, (self.indices, self.rows_ascend)
+
+    @staticmethod
+    def validated(indices: Indices, wait: bool) -> Pattern:
+        pattern = Pattern(indices)
+        faults = pattern.derive(lambda: primitives.find_faults(None, *indices))
+        return Pattern(indices._replace(faults=faults)).settled(wait)
+
+    @staticmethod
+    def of_nonzeros(
+        dense: Array, format: Format, nnz: int | None, index_dtype: str, wait: bool
+    ) -> Pattern:
+        adapter = adapter_of(dense)
+        if not adapter.is_traced(dense):
+            with adapter.untraced():
+                *arrays, faults = _core.sparse_find_nonzeros(dense, format, nnz, index_dtype)
+        elif nnz is None:
+            raise ValueError(
+                "[fromdense] needs nnz, as a traced matrix's entries cannot be counted"
+            )
+        else:
+            dense = adapter.constant(dense)
+            *arrays, faults = primitives.find_nonzeros[format](None, dense, nnz, index_dtype)
+        rows, cols, active_nnz = [*arrays, None][:3]
+        indices = Indices(rows, cols, active_nnz, faults, format, *dense.shape[-2:])
+        return Pattern(indices, rows_ascend=True).settled(wait)
+
+    def settled(self, wait: bool) -> Pattern:
+        """Raises the faults and drops them, if the host may wait for them."""
+        if not wait or self.is_traced:
+            return self
+        rows_ascend = _core.sparse_check_faults(self.indices.faults)
+        return Pattern(self.indices._replace(faults=None), rows_ascend)
+
+    @property
+    def is_traced(self) -> bool:
+        is_traced = adapter_of(self.indices.rows).is_traced
+        return any(array is not None and is_traced(array) for array in self.indices[:4])
+
+    def derive(self, make: Callable[[], T], name: str | None = None) -> T:
+        """What `make` gives, kept under `name`. Nothing traced is kept: it dies with its trace."""
+        if name in self.cache:
+            known: T = self.cache[name]
+            return known
+        if self.is_traced:
+            return make()
+        with adapter_of(self.indices.rows).untraced():
+            made = make()
+        return made if name is None else self.cache.setdefault(name, made)
+
+    def compressed(self, transposed: bool = False) -> Compressed:
+        name = "columns" if transposed else "rows"
+        return self.cache.get(name) or self.derive(lambda: self._compress(transposed), name)
+
+    def directions(self, transposed: bool, operand: Array) -> Directions:
+        """For a product, with the other direction if `operand` may get a gradient through it."""
+        goes_back = adapter_of(operand).takes_gradient(operand)
+        back = self.compressed(not transposed) if goes_back else None
+        return Directions(self.compressed(transposed), back)
+
+    def _compress(self, transposed: bool) -> Compressed:
+        given = self.indices
+        if given.format == "csr" and not transposed:
+            dtype = primitives.kernel_index_dtype(given.width, given.entries)
+            if given.faults is None:
+                indptr = with_dtype(given.rows, dtype)
+            else:
+                indptr = primitives.guard_indptr(None, given.rows, given.faults, dtype)
+            indices, perm = with_dtype(given.cols, dtype), None
+        else:
+            indptr, indices, perm = primitives.compress(None, *given, transposed)
+            if self.rows_ascend and not transposed and perm.ndim == 1:
+                perm = None
+        height, width = (given.width, given.height) if transposed else (given.height, given.width)
+        rows = Compressed(indptr, indices, perm, None, height, width)
+        return rows if self.is_traced else rows._replace(plan=_core.sparse_plan(rows))
+
+    def as_csr(self, transposed: bool) -> Pattern:
+        """For the values in the order of `compressed(transposed)`."""
+
+        def make() -> Pattern:
+            rows = self.compressed(transposed)
+            indptr, indices = map(self._in_own_dtype, rows[:2])
+            csr = Pattern(Indices(indptr, indices, None, self.indices.faults, "csr", *rows[4:]))
+            csr.cache["rows"] = rows._replace(perm=None)
+            return csr
+
+        return self.derive(make, "transposed csr" if transposed else "csr")
+
+    def as_coo(self) -> Pattern:
+        def make() -> Pattern:
+            rows, active_nnz = primitives.expand_rows(None, *self.indices)
+            return Pattern(
+                self.indices._replace(rows=rows, active_nnz=active_nnz, format="coo"), True
+            )
+
+        return self.derive(make, "coo")
+
+    def swapped(self) -> Pattern:
+        """A COO's transpose, with what is known of either direction."""
+
+        def make() -> Pattern:
+            rows, cols, active_nnz, faults, format, height, width = self.indices
+            swapped = Pattern(Indices(cols, rows, active_nnz, faults, format, width, height))
+            for mine, theirs in ("rows", "columns"), ("columns", "rows"):
+                if mine in self.cache and self.cache[mine].perm is not None:
+                    swapped.cache[theirs] = self.cache[mine]
+            return swapped
+
+        return self.derive(make, "swapped")
+
+    def row_order(self) -> Array:
+        return self.derive(
+            lambda: self._in_own_dtype(primitives.row_order(None, self.compressed().indptr)),
+            "row_order",
+        )
+
+    def transpose_info(self) -> TransposeInfo:
+        def make() -> TransposeInfo:
+            csr, perm = self.as_csr(True), self._in_own_dtype(self.compressed(True).perm)
+            return TransposeInfo(csr.indices.rows, csr.indices.cols, csr.row_order(), perm)
+
+        return self.derive(make, "transpose_info")
+
+    def merged(self) -> tuple[Pattern, Array]:
+        """The distinct entries, padded only if they are traced, and the given ones' slots."""
+
+        def make() -> tuple[Pattern, Array]:
+            given = self.indices
+            *arrays, slots = primitives.merge_duplicates[given.format](None, *given)
+            rows, cols = arrays[:2]
+            active_nnz = arrays[2] if given.format == "coo" else None
+            indices = given._replace(rows=rows, cols=cols, active_nnz=active_nnz)
+            if not self.is_traced:
+                counts = rows[-1:] if active_nnz is None else active_nnz
+                indices = _resized(indices, max(counts.tolist(), default=0))
+                indices = indices._replace(active_nnz=active_nnz if cols.ndim == 2 else None)
+            return Pattern(indices, rows_ascend=True), slots
+
+        return self.derive(make, "merged")
+
+    def padded(self, nnz: int) -> Pattern:
+        def make() -> Pattern:
+            given = self.indices
+            if given.format == "coo" and given.active_nnz is None:
+                rows = given.rows
+                counts = adapter_of(rows).full(rows, (given.items,), rows.shape[-1], rows.dtype)
+                given = given._replace(active_nnz=counts)
+            return Pattern(_resized(given, nnz), self.rows_ascend)
+
+        return self.derive(make)
+
+    def to(self, device: Any) -> Pattern:
+        move, arrays = adapter_of(self.indices.rows).to_device, self.indices[:4]
+        moved = [None if array is None else move(array, device) for array in arrays]
+        if moved[0] is arrays[0]:
+            return self
+        return Pattern(Indices._make((*moved, *self.indices[4:])), self.rows_ascend)
+
+    def _in_own_dtype(self, array: Array) -> Array:
+        return with_dtype(array, self.indices.cols.dtype)
+
+
+def _resized(indices: Indices, nnz: int) -> Indices:
+    rows = resize_entries(None, indices.rows, nnz) if indices.format == "coo" else indices.rows
+    return indices._replace(rows=rows, cols=resize_entries(None, indices.cols, nnz))

@@ -1,0 +1,37 @@
+"""To and from SciPy, which is imported only when it is asked for."""
+
+from typing import Any
+
+import numpy as np
+
+from voxlace import _core
+from voxlace._adapters.numpy import ADAPTER as NUMPY
+from voxlace._primitives.sparse_patterns import Format, Indices
+from voxlace._types import Array
+
+
+def arrays_of(matrix: Any, format: Format) -> tuple[Any, ...]:
+    """The arguments of CSR or COO."""
+    from scipy import sparse
+
+    if not sparse.issparse(matrix):
+        raise TypeError(f"[from_scipy] needs a sparse matrix, but got {type(matrix).__name__}")
+    matrix = matrix.asformat(format, copy=False)
+    values = matrix.data if matrix.dtype.kind in "fc" else matrix.data.astype(np.float64)
+    indices = (matrix.indptr, matrix.indices) if format == "csr" else (matrix.row, matrix.col)
+    return *indices, values, matrix.shape
+
+
+def matrix_of(indices: Indices, values: Array) -> Any:
+    from scipy import sparse
+
+    if values.ndim != 1:
+        raise ValueError(f"[to_scipy] SciPy has no batches, but this is one of {len(values)}")
+    rows, cols, data = (NUMPY.adopt(_core.Array.on_host(x)) for x in (*indices[:2], values))
+    if data.itemsize == 2:
+        data = data.astype(np.float32)
+    shape = indices.height, indices.width
+    if indices.format == "csr":
+        return sparse.csr_array((data[: rows[-1]], cols[: rows[-1]], rows), shape)
+    count = None if indices.active_nnz is None else indices.active_nnz.tolist()[0]
+    return sparse.coo_array((data[:count], (rows[:count], cols[:count])), shape)

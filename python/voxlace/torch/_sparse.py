@@ -1,0 +1,61 @@
+"""To and from `torch.sparse`. Gradients pass both ways."""
+
+import torch
+from torch import Tensor
+
+from voxlace.sparse import COO, CSR, SparseMatrix
+
+
+def from_torch_sparse(tensor: Tensor) -> CSR | COO:
+    """A COO from PyTorch's and a CSR from its compressed layouts, sharing memory where it can.
+
+    A batch of CSR matrices gives a COO, since each has its own pattern.
+    """
+    if not isinstance(tensor, Tensor) or tensor.layout == torch.strided:
+        raise TypeError("[from_torch_sparse] needs a sparse tensor; for a dense one use fromdense")
+    if tensor.layout == torch.sparse_csr and tensor.ndim == 3 and not tensor.dense_dim():
+        lengths = tensor.crow_indices().diff()
+        cols = tensor.col_indices()
+        rows = torch.arange(tensor.shape[1], dtype=cols.dtype, device=cols.device)
+        rows = rows.repeat(len(cols)).repeat_interleave(lengths.flatten()).view_as(cols)
+        return COO(rows, cols, tensor.values(), tensor.shape[1:])
+    if tensor.ndim != 2 or tensor.dense_dim():
+        raise ValueError(
+            f"[from_torch_sparse] needs a matrix with two sparse axes, but got shape "
+            f"{tuple(tensor.shape)} with {tensor.sparse_dim()}"
+        )
+    if tensor.layout in (torch.sparse_csr, torch.sparse_csc):
+        tensor = tensor.to_sparse_csr()
+        return CSR(tensor.crow_indices(), tensor.col_indices(), tensor.values(), tensor.shape)
+    tensor = tensor.to_sparse_coo()
+    if tensor.requires_grad:
+        tensor = tensor.coalesce()  # Only then do its values have a gradient.
+    rows, cols = tensor._indices()
+    return COO(
+        rows, cols, tensor.values() if tensor.requires_grad else tensor._values(), tensor.shape
+    )
+
+
+def to_torch_sparse(matrix: SparseMatrix) -> Tensor:
+    """A tensor of the same layout. PyTorch wants sorted, distinct entries, so this merges them.
+
+    The values are shared if there is nothing to merge. Waits for the device.
+    """
+    matrix.check()
+    if matrix.values.ndim != 1:
+        raise ValueError("[to_torch_sparse] takes one matrix, not a batch")
+    merged = matrix.sum_duplicates()
+    given, distinct = (
+        [torch.as_tensor(array) for array in each._pattern.indices[:2]] for each in (matrix, merged)
+    )
+    if all(map(torch.equal, given, distinct)):
+        merged, distinct = matrix, given
+    values = torch.as_tensor(merged.values)
+    rows, cols = distinct
+    if matrix.format == "csr":
+        return torch.sparse_csr_tensor(
+            rows.to(cols.dtype), cols, values.contiguous(), matrix.shape, check_invariants=False
+        )
+    return torch.sparse_coo_tensor(
+        torch.stack([rows, cols]), values, matrix.shape, is_coalesced=True, check_invariants=False
+    )
