@@ -10,8 +10,8 @@ std::int64_t groups_of(const Node& node) {
 }
 
 LayerWeights layer_of(const Node& node, const KernelSpec& spec) {
-  std::int64_t taps = 1;
-  for (const std::int32_t size : spec.size) taps *= size;
+  const int dims = spec.size.size();
+  const std::int64_t taps = std::ssize(kernel_offsets(spec, dims)) / dims;
   const std::int64_t channels = node.inputs[0].channels;
   const std::int64_t groups = groups_of(node);
   const Array weight = node.weight(
@@ -56,6 +56,19 @@ Value normalized(Builder& builder, Node& node, const LayerWeights& layer, const 
                   node.positive("eps", kNormalizationEps));
 }
 
+std::vector<std::int32_t> offsets_of(const Node& node, int dims) {
+  std::vector<std::int32_t> offsets;
+  if (!node.json.has("offsets")) return offsets;
+  if (node.json.has("kernel_size")) node.json.refuse("cannot have a kernel_size beside offsets");
+  for (const io::JsonValue& tap : node.json["offsets"].items()) {
+    const Axes steps = per_axis<std::int32_t>(
+        tap, dims, [](const io::JsonValue& step) { return step.integer(-kMaxReach, kMaxReach); });
+    offsets.insert(offsets.end(), steps.begin(), steps.end());
+  }
+  if (offsets.empty()) node.json.refuse("needs at least one tap in its offsets");
+  return offsets;
+}
+
 KernelSpec odd_kernel_of(Node& node) {
   KernelSpec spec = kernel_of(node);
   if (!is_submanifold(spec)) node.json.refuse("needs an odd kernel_size, but has ", spec.size);
@@ -79,7 +92,8 @@ KernelSpec kernel_of(Node& node) {
   const KernelSpec spec{.size = read_axes(node.json, "kernel_size", dims, 1, 1),
                         .stride = read_axes(node.json, "stride", dims, 1, 1),
                         .padding = read_axes(node.json, "padding", dims, -kMaxReach, 0),
-                        .dilation = read_axes(node.json, "dilation", dims, 1, 1)};
+                        .dilation = read_axes(node.json, "dilation", dims, 1, 1),
+                        .offsets = offsets_of(node, dims)};
   return node.checked([&] { return spec.spelled_out(dims); });
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 const std::vector<Operator>& operators() {
   const auto kernel_and = [](std::vector<std::string_view> names) {
-    names.insert(names.end(), {"kernel_size", "stride", "padding", "dilation"});
+    names.insert(names.end(), {"kernel_size", "stride", "padding", "dilation", "offsets"});
     return names;
   };
   static const std::vector<std::string_view> kJoin{"join", "lhs_fill", "rhs_fill"};
@@ -26,6 +26,7 @@ const std::vector<Operator>& operators() {
       {"devoxelize", compile_devoxelize, 2, 2, {"voxel_size", "origin", "interpolation"}},
       {"argmax", compile_argmax, 1, 2},
 
+      {"cells", compile_cells, 1, 1, kernel_and({"to", "lower", "upper", "margin"})},
       {"conv", compile_conv, 1, 2, kernel_and({"weight", "bias", "groups"})},
       {"subm_conv",
        compile_subm_conv,

@@ -122,6 +122,8 @@ Value compile_voxelize(Builder& builder, Node& node);
 Value compile_devoxelize(Builder& builder, Node& node);
 Value compile_argmax(Builder& builder, Node& node);
 
+Value compile_cells(Builder& builder, Node& node);
+
 Value compile_conv(Builder& builder, Node& node);
 Value compile_subm_conv(Builder& builder, Node& node);
 Value compile_conv_transpose(Builder& builder, Node& node);

@@ -1,6 +1,6 @@
 """From a PyTorch module to a model file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from voxlace._tensor import SparseTensor, cells_of
 from voxlace._types import RealAxes, dtype_name
-from voxlace.ops._voxel_features import VoxelFeature, names_in
+from voxlace.ops._voxel_features import VoxelFeature, names_in, voxel_features
+from voxlace.torch import _drop_ins
 from voxlace.torch._conv import Convolution
-from voxlace.torch._graph import Graph
+from voxlace.torch._graph import Graph, by_name, port_like
 from voxlace.torch._pool import Pooling, Upsampling
 from voxlace.torch._trace import input_names, trace
 from voxlace.torch._translate import Translator
@@ -27,7 +27,7 @@ def export(
     fields: Sequence[str] = (),
     classes: Sequence[str] = (),
     scores: bool = False,
-    inputs: Sequence[SparseTensor] | None = None,
+    inputs: Sequence[Any] | None = None,
     dtype: torch.dtype | str = torch.float32,
 ) -> None:
     """Writes what `module` computes in evaluation mode to a model file, with batch norm folded.
@@ -39,6 +39,9 @@ def export(
     Without it, the model takes the sparse tensors that `forward` does. Give examples of them as
     `inputs` if their stride is not 1, or no layer shows their channel count.
 
+    A network of `voxlace.compat` layers is run to see what it does, and the file is checked against
+    it. Its `inputs` are that library's tensors; spconv's give the spatial shape.
+
     With `classes`, the result is int32 labels, beside the scores if `scores` is set. Weights are
     stored as `dtype`. What a model file cannot hold is a ValueError that names it.
     """
@@ -49,31 +52,45 @@ def export(
         raise ValueError(f"[dtype] needs a float type, but is {dtype!r}")
     graph = Graph(classes=names_in(classes, "classes"))
     names = input_names(module)
-    with_dims = (p for p in module.modules() if isinstance(p, Convolution | Pooling | Upsampling))
-    dims = next((part.dims for part in with_dims), 3)
+    is_drop_in = _drop_ins.uses_drop_ins(module, inputs)
+    if inputs is not None and len(inputs) != len(names):
+        raise ValueError(f"[inputs] needs a tensor for each of {names}, but has {len(inputs)}")
+    dims = _drop_ins.dims_of(module, inputs) if is_drop_in else _dims_of(module)
 
+    channels = None
     if voxel_size is not None:
-        if len(names) != 1 or inputs is not None:
+        if len(names) != 1 or (inputs is not None and not is_drop_in):
             raise ValueError(
                 "[export] a model of points needs a module of one input, and no inputs="
             )
         features = ("occupancy",) if features is None else features
         names = [_start_from_points(graph, dims, voxel_size, features, fields)]
+        channels = voxel_features(torch.zeros(1, dims), 1, features)[0].channels if features else 0
+        channels += len(fields)
     elif features is not None or fields:
         raise ValueError("[export] features and fields describe points, so they need a voxel_size")
-    elif inputs is not None and len(inputs) != len(names):
-        raise ValueError(f"[inputs] needs a tensor for each of {names}, but has {len(inputs)}")
     else:
         graph.inputs = {name: {"kind": "sparse", "dims": dims} for name in names}
 
-    placeholders, steps = trace(module, len(names))
-    result = Translator(graph, dict(zip(placeholders, names, strict=True))).translate(steps)
+    if is_drop_in:
+        examples = _drop_ins.examples_for(module, inputs, names, dims, channels)
+        outputs = _drop_ins.translate(graph, module, examples)
+        inputs = [example.tensor for example in examples]
+    else:
+        placeholders, steps = trace(module, len(names))
+        translator = Translator(graph, dict(zip(placeholders, names, strict=True)))
+        outputs = by_name(translator.translate(steps))
     if voxel_size is None:
         for i, (name, port) in enumerate(graph.inputs.items()):
-            port |= _like(inputs[i]) if inputs else {"channels": _channels_read(graph, name)}
-    _add_outputs(graph, result, ["points"] if voxel_size is not None else [], scores)
+            port |= port_like(inputs[i]) if inputs else {"channels": _channels_read(graph, name)}
+    _add_outputs(graph, outputs, ["points"] if voxel_size is not None else [], scores)
     graph.fold_norms()
     graph.save(path, storage)
+
+
+def _dims_of(module: nn.Module) -> int:
+    with_dims = (p for p in module.modules() if isinstance(p, Convolution | Pooling | Upsampling))
+    return next((part.dims for part in with_dims), 3)
 
 
 def _start_from_points(
@@ -94,11 +111,6 @@ def _start_from_points(
     )
 
 
-def _like(example: SparseTensor) -> dict[str, Any]:
-    dims = cells_of(example, "inputs").dims
-    return {"dims": dims, "channels": example.channels, "stride": example.stride}
-
-
 def _channels_read(graph: Graph, name: str) -> int:
     """The channel count that the first layer on this input expects."""
     alike = {name}
@@ -114,13 +126,7 @@ def _channels_read(graph: Graph, name: str) -> int:
     raise ValueError(f"[export] no layer shows how many channels {name!r} has; pass inputs=")
 
 
-def _add_outputs(graph: Graph, result: Any, points: list[str], scores: bool) -> None:
-    if isinstance(result, Mapping):
-        outputs = {str(name): value for name, value in result.items()}
-    elif isinstance(result, tuple | list):
-        outputs = {f"output_{i}": value for i, value in enumerate(result)}
-    else:
-        outputs = {"output": result}
+def _add_outputs(graph: Graph, outputs: dict[str, Any], points: list[str], scores: bool) -> None:
     if not all(isinstance(value, str) for value in outputs.values()):
         raise ValueError("[export] forward must return a tensor, or a flat tuple or dict of them")
     if (graph.classes and len(outputs) != 1) or (scores and not graph.classes):

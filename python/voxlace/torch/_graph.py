@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from voxlace import _core
+from voxlace._tensor import SparseTensor, cells_of
 
 _LINEAR_OPERATORS = ("conv", "subm_conv", "conv_transpose", "linear")
 
@@ -83,6 +85,20 @@ class Graph:
             "classes": self.classes,
         }
         _core.save_model(path, json.dumps(graph, separators=(",", ":")), arrays)
+
+
+def port_like(example: SparseTensor) -> dict[str, Any]:
+    dims = cells_of(example, "inputs").dims
+    return {"kind": "sparse", "dims": dims, "channels": example.channels, "stride": example.stride}
+
+
+def by_name(result: Any) -> dict[str, Any]:
+    """What `forward` returned, under the names of the model's outputs."""
+    if isinstance(result, Mapping):
+        return {str(name): value for name, value in result.items()}
+    if isinstance(result, tuple | list):
+        return {f"output_{i}": value for i, value in enumerate(result)}
+    return {"output": result}
 
 
 def _own(value: Any) -> Any:

@@ -3,6 +3,8 @@
 import inspect
 import operator
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch import fx, nn
@@ -70,20 +72,28 @@ def input_names(module: nn.Module) -> list[str]:
     ]
 
 
-def trace(module: nn.Module, input_count: int) -> tuple[list[fx.Node], list[fx.Node]]:
-    """The inputs, and the steps in evaluation mode, with any "module" or "tensor" in `meta`."""
-    root = _Root(module, input_count)
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which each part is in its own mode again."""
     modes = [(part, part.training) for part in module.modules()]
     module.eval()
     try:
-        nodes = list(_Tracer().trace(root).nodes)
+        yield
+    finally:
+        for part, training in modes:
+            part.training = training
+
+
+def trace(module: nn.Module, input_count: int) -> tuple[list[fx.Node], list[fx.Node]]:
+    """The inputs, and the steps in evaluation mode, with any "module" or "tensor" in `meta`."""
+    root = _Root(module, input_count)
+    try:
+        with evaluating(module):
+            nodes = list(_Tracer().trace(root).nodes)
     except (fx.proxy.TraceError, TypeError, RuntimeError, NameError) as error:
         raise ValueError(
             f"[export] torch.fx cannot follow {type(module).__name__}.forward: {error}"
         ) from error
-    finally:
-        for part, training in modes:
-            part.training = training
     for node in nodes:
         if node.op == "call_module":
             node.meta["module"] = root.get_submodule(str(node.target))

@@ -37,7 +37,7 @@ _BINARY: list[tuple[str, str, list[Callable[..., Any]]]] = [
 ]
 
 
-class _Channel(NamedTuple):
+class Channel(NamedTuple):
     """`feats[:, number]`, which only a comparison may read."""
 
     feats: Value
@@ -80,7 +80,7 @@ class Translator:
         nodes = Nodes(self._graph, name, str(getattr(function, "__name__", function)))
         if nodes.what in ops.__all__ and getattr(ops, nodes.what) is function:
             return translate_call(nodes, function, args, kwargs)
-        return _function(nodes, function, args, dict(kwargs), step in self._dense)
+        return translate_function(nodes, function, args, dict(kwargs), step in self._dense)
 
 
 def _module(nodes: Nodes, module: nn.Module, x: Value, second: Any = None) -> Value:
@@ -135,9 +135,9 @@ def _softmax(nodes: Nodes, x: Value, options: list[Any]) -> Value:
     return nodes.add("softmax", [x])
 
 
-def _function(
+def translate_function(
     nodes: Nodes, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_dense: bool
-) -> Value | _Channel:
+) -> Value | Channel:
     if function is getattr:
         owner: Value = args[0]
         return owner if args[1] == "feats" else nodes.refuse(f" of .{args[1]}")
@@ -153,8 +153,8 @@ def _function(
         return _softmax(nodes, first, rest)
     match function, first, rest:
         case operator.getitem, Value(), [(slice(start=None, stop=None, step=None), int(number))]:
-            return _Channel(first, number)
-        case operator.gt, _Channel(feats, number), [threshold]:
+            return Channel(first, number)
+        case operator.gt, Channel(feats, number), [threshold]:
             return nodes.off_cells("greater", feats, channel=number, threshold=threshold)
     for op, join, functions in _BINARY:
         if function in functions and len(args) == 2 and not kwargs:

@@ -49,6 +49,11 @@ class WindowLayer(SparseModule):
         is_large = math.prod(self.kernel_size) > 32
         self.algo = algo or (ConvAlgo.Native if is_large else ConvAlgo.MaskImplicitGemm)
 
+    @property
+    def _needs_example(self) -> bool:
+        """Whether export must be given a tensor, to learn the spatial shape that this clips to."""
+        return not (self.subm or getattr(self, "conv1x1", False))
+
     def get_max_num_voxels(self) -> Tensor | None:
         return self._buffers.get(VOXEL_COUNT)
 

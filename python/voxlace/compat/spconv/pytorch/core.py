@@ -156,10 +156,9 @@ class SparseConvTensor:
 
     @classmethod
     def _from_voxlace(cls, x: SparseTensor, like: SparseConvTensor | None) -> SparseConvTensor:
+        """Without `like`, the tensor is fit only for layers that ignore its spatial shape."""
         if like is None:
-            raise ValueError(
-                "[export] spconv's layers need a spatial_shape; give a SparseConvTensor as inputs="
-            )
+            like = cls(x.feats, x.coords, [0] * len(x.stride), 1 + int(x.coords[:, 0].max()))
         made = like.replace_feature(x.feats)
         made.indice_dict = {}
         made._coordinates = Coordinates.of(Sites.of_tensor(x), like._coordinates.units)

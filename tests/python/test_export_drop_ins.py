@@ -1,0 +1,194 @@
+"""A network of spconv's layers becomes a model file that computes the same on other inputs."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from spconv_cases import random_tensor, u_net
+from test_export import Net, trained
+from torch import nn
+from torch.nn import functional
+
+import voxlace as vl
+import voxlace.compat.spconv.pytorch as sp
+import voxlace.torch as vt
+
+SHAPE = [9, 10, 12]
+
+
+@pytest.fixture
+def path(tmp_path):
+    torch.manual_seed(0)
+    return tmp_path / "net.safetensors"
+
+
+def residual(x, first, second, norm):
+    """Pointcept and smart-tree rebuild the shortcut from its parts."""
+    shortcut = sp.SparseConvTensor(x.features, x.indices, x.spatial_shape, x.batch_size)
+    y = first(x)
+    y = y.replace_feature(norm(y.features).relu_())
+    y += second(shortcut)
+    return y
+
+
+def heads(x, body, head):
+    feats = body(x).features
+    return {"direction": functional.normalize(head(feats)), "radius": (2 - feats / 3).exp()}
+
+
+def in_place_through_an_alias(x, conv):
+    y = conv(x)
+    copy, view = y.features.clone(), y.features.view(len(y.features), -1)
+    view *= x.features
+    return y.replace_feature(torch.cat([functional.gelu(y.features), copy], dim=1))
+
+
+NETWORKS = {
+    "u_net": lambda: u_net(sp),
+    "clipped": lambda: sp.SparseSequential(
+        sp.SparseConv3d(3, 4, 3, 1, 0),
+        sp.SparseConv3d(4, 4, (3, 1, 2), (2, 1, 2), (0, 0, 1), (1, 1, 2)),
+        nn.LayerNorm(4),
+        nn.Dropout(),
+        sp.SparseConv3d(4, 2, 1, 2),
+    ),
+    "finer_than_the_input": lambda: sp.SparseSequential(
+        sp.SparseConvTranspose3d(3, 4, 3, 2, 1), nn.LeakyReLU(0.2, True), sp.SubMConv3d(4, 4, 3)
+    ),
+    "pooling": lambda: sp.SparseSequential(
+        sp.SparseMaxPool3d(3, 2, 1, indice_key="p"),
+        sp.SparseInverseConv3d(3, 5, 3, "p"),
+        sp.SparseAvgPool3d(2),
+        nn.Softplus(2),
+    ),
+    "classifier": lambda: sp.SparseSequential(
+        sp.SubMConv3d(3, 4, 3), sp.SparseGlobalMaxPool(), nn.Linear(4, 2), nn.Softmax(1)
+    ),
+    "residual": lambda: Net(
+        residual, sp.SparseConv3d(3, 4, 2, 2), sp.SparseConv3d(3, 4, 2, 2), nn.BatchNorm1d(4)
+    ),
+    "union": lambda: Net(
+        lambda x, a, b: sp.functional.sparse_add(a(x), b(x)),
+        sp.SparseConv3d(3, 4, (3, 1, 1), 1, (1, 0, 0)),
+        sp.SparseConv3d(3, 4, (1, 3, 1), 1, (0, 1, 0)),
+    ),
+    "heads": lambda: Net(heads, sp.SubMConv3d(3, 4, 1), nn.Linear(4, 3)),
+    "alias": lambda: Net(in_place_through_an_alias, sp.SubMConv3d(3, 3, 3)),
+}
+
+
+def assert_same(got, wanted):
+    if isinstance(wanted, dict):
+        assert list(got) == list(wanted)
+        for name in wanted:
+            assert_same(got[name], wanted[name])
+    elif isinstance(wanted, sp.SparseConvTensor):
+        assert torch.equal(got.coords, wanted.indices)
+        assert_same(got, wanted.features)
+    else:
+        torch.testing.assert_close(getattr(got, "feats", got), wanted, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_file_computes_what_the_network_does(path, name, device):
+    net = trained(NETWORKS[name]()).to(device)
+    vt.export(net, path, inputs=[random_tensor(sp, SHAPE, 3, device)])
+    x = random_tensor(sp, SHAPE, 3, device, density=0.1)
+    assert_same(vl.load(path)(vl.SparseTensor(x.indices, x.features.detach())), net(x))
+
+
+def test_norms_are_folded_and_the_module_is_left_as_it_was(path):
+    net = u_net(sp).train()
+    before = {name: value.clone() for name, value in net.state_dict().items() if "max" not in name}
+    vt.export(net, path, inputs=[random_tensor(sp, SHAPE, 3, "cpu")])
+    with safe_open(path, "pt") as file:
+        ops = [node["op"] for node in json.loads(file.metadata()["voxlace.graph"])["nodes"]]
+    assert (ops.count("cells"), ops.count("scale_shift")) == (1, 1)
+    assert all(part.training and not part._forward_hooks for part in net.modules())
+    torch.testing.assert_close({name: net.state_dict()[name] for name in before}, before)
+
+
+def test_submanifold_layers_need_no_example_and_can_start_from_points(path):
+    net = sp.SparseSequential(sp.SubMConv3d(4, 8, 3), nn.ReLU(), sp.SubMConv3d(8, 2, 1))
+    vt.export(net, path, voxel_size=0.3, features=["occupancy", "offset"])
+    points = torch.randn(500, 3)
+    x, rows = vl.ops.voxel_features(points, 0.3, ["occupancy", "offset"])
+    wanted = net(sp.SparseConvTensor(x.feats, x.coords, SHAPE, 1)).features[rows]
+    assert_same(vl.load(path)(points), wanted)
+
+
+def shifted(x, conv):
+    x.indices[:, 1] *= 2
+    return conv(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (shifted, r"convolve \(in parts.0\) on coordinates that were edited"),
+        (lambda x, conv: conv(x).dense(), "setitem"),
+        (lambda x, conv: functional.elu(conv(x).features), "elu"),
+        (lambda x, conv: conv(x) if x.features.sum() > 0 else x, "sum"),
+        (lambda x, conv: conv(x).features / len(x.indices), "on other cells, 'output' is not"),
+        (lambda x, conv: conv(x).features * x.indices[:, 1:], "not a tensor of the network"),
+        (lambda x, conv: conv(x).indices, "does not follow from the input"),
+    ],
+)
+def test_what_a_file_cannot_hold_is_refused(path, function, message):
+    with pytest.raises(ValueError, match=message):
+        vt.export(
+            Net(function, sp.SubMConv3d(3, 3, 3)), path, inputs=[random_tensor(sp, SHAPE, 3, "cpu")]
+        )
+    assert not path.exists()
+    assert vl.CoordinateManager._relation.__name__ == "_relation"
+
+
+def test_a_layer_that_clips_needs_the_spatial_shape(path):
+    with pytest.raises(ValueError, match="give a SparseConvTensor as inputs="):
+        vt.export(sp.SparseConv3d(3, 3, 3), path)
+
+
+def model_of(path: Path, **cells):
+    graph = {
+        "inputs": [{"name": "x", "kind": "sparse", "dims": 2, "channels": 1}],
+        "nodes": [{"name": "y", "op": "cells", "inputs": ["x"]} | cells],
+        "outputs": [{"name": "y", "value": "y"}],
+    }
+    save_file({}, path, {"voxlace.version": "1", "voxlace.graph": json.dumps(graph)})
+    return vl.load(path)
+
+
+@pytest.mark.parametrize(
+    ("cells", "wanted"),
+    [
+        ({"to": "parents", "stride": 2}, [-1, 0, 2]),
+        ({"to": "reached", "offsets": [[0, 0], [1, 0]], "lower": -1, "upper": 4}, [-1, 0, 1, 3]),
+        ({"to": "reached", "kernel_size": [2, 1], "stride": [2, 1], "margin": [-1, 0]}, [0]),
+        ({"to": "children", "kernel_size": [2, 1], "stride": [2, 1], "upper": 9}, [2, 3, 8]),
+    ],
+)
+def test_a_cells_node_derives_a_set(path, device, cells, wanted):
+    coords = torch.tensor([[0, -1, 0], [0, 1, 0], [0, 4, 0]], device=device)
+    y = model_of(path, **cells)(vl.SparseTensor(coords, torch.ones(3, 1, device=device)))
+    assert y.coords[:, 1].tolist() == wanted
+    assert not y.feats.any()
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"to": "parents", "upper": 4}, "cannot clip parents"),
+        ({"to": "reached", "lower": 4}, "no upper one"),
+        ({"to": "children", "margin": 0}, "has a margin"),
+        ({"to": "reached", "offsets": []}, "at least one tap"),
+        ({"to": "reached", "offsets": [[0, 0], [0, 0]]}, "twice"),
+        ({"to": "reached", "offsets": [[0, 0, 0]]}, "needs 2 values"),
+        ({"to": "reached", "offsets": [[0, 0]], "kernel_size": 3}, "beside offsets"),
+    ],
+)
+def test_a_bad_cells_node_is_refused(path, cells, message):
+    with pytest.raises(ValueError, match=message):
+        model_of(path, **cells)
