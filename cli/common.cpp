@@ -75,9 +75,20 @@ std::string describe_labels(const Model& model, const Array& labels) {
   return text.str();
 }
 
+std::optional<std::int32_t> ground_label(const Model& model) {
+  const std::vector<std::string>& classes = model.info().classes;
+  const auto found = std::ranges::find(classes, "ground");
+  if (found == classes.end()) return {};
+  return static_cast<std::int32_t>(found - classes.begin());
+}
+
+void say_warnings(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) say("voxlace: warning: " + warning);
+}
+
 io::PointCloud read_cloud(const fs::path& path, const io::ReadOptions& options) {
   io::PointCloud cloud = io::read_points(path, options);
-  for (const std::string& warning : cloud.warnings) say("voxlace: warning: " + warning);
+  say_warnings(cloud.warnings);
   return cloud;
 }
 

@@ -40,6 +40,11 @@ void show_progress(std::size_t done, std::size_t total);
 /// Such as "39.2% other, 60.8% ground", for host labels; empty if the model names no classes.
 [[nodiscard]] std::string describe_labels(const Model& model, const Array& labels);
 
+/// The label of the class "ground", if the model has one.
+[[nodiscard]] std::optional<std::int32_t> ground_label(const Model& model);
+
+void say_warnings(const std::vector<std::string>& warnings);
+
 /// `io::read_points`, with its warnings said.
 [[nodiscard]] io::PointCloud read_cloud(const fs::path& path, const io::ReadOptions& options);
 

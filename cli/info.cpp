@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <complex>
 #include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "common.h"
+#include "voxlace/matrix_io.h"
 
 namespace voxlace::cli {
 namespace {
@@ -15,16 +17,39 @@ Json list_of(const Values& values) {
   return std::vector(values.begin(), values.end());
 }
 
-Json describe_points(const io::PointCloud& cloud) {
-  const io::PointSummary summary = io::summarize(cloud);
+/// In pieces, so that a file of any size can be described.
+Json describe_points(const InfoOptions& options) {
+  constexpr std::int64_t kPiece = 1 << 12;
+  io::PointReader reader(options.file, options.read);
+  io::PointSummary summary;
+  io::PointCloud piece;
+  do {
+    piece = reader.read(kPiece);
+    summary = io::summarize(piece, summary);
+  } while (piece.positions.rows() > 0);
+  say_warnings(reader.warnings());
+
   std::vector<std::string> fields{"x", "y", "z"};
-  for (const io::PointField& field : cloud.fields) fields.push_back(field.name);
+  for (const io::PointField& field : piece.fields) fields.push_back(field.name);
   return {{"kind", "points"},
           {"points", summary.points},
           {"skipped", summary.skipped},
           {"min", summary.points > 0 ? Json(summary.min) : Json()},
           {"max", summary.points > 0 ? Json(summary.max) : Json()},
           {"fields", fields}};
+}
+
+Json describe_matrix(const COO& matrix) {
+  long double sum = 0;
+  const auto add = [&]<class T>() {
+    for (const T value : matrix.values().span<T>()) sum += std::abs(std::complex<double>(value));
+  };
+  visit_among<float, double, std::complex<float>, std::complex<double>>(matrix.dtype(), add);
+  return {{"kind", "matrix"},
+          {"rows", matrix.shape()[0]},
+          {"cols", matrix.shape()[1]},
+          {"nnz", matrix.nnz()},
+          {"sum_abs", static_cast<double>(sum)}};
 }
 
 Json describe_ports(const std::vector<Port>& ports) {
@@ -78,7 +103,9 @@ int info(const InfoOptions& options) {
                         fs::is_directory(options.file, unknown) ||
                         std::ranges::count(Model::built_in(), options.file.string()) > 0;
   const Json description = is_model ? describe_model(Model(options.file).info())
-                                    : describe_points(read_cloud(options.file, options.read));
+                           : io::holds_matrix(options.file)
+                               ? describe_matrix(io::read_matrix(options.file, options.read))
+                               : describe_points(options);
   if (options.json) {
     std::cout << description.dump() << '\n';
     return 0;

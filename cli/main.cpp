@@ -12,6 +12,7 @@ Examples:
   voxlace demo
   voxlace run ground scan.bin -o labelled.ply --png labelled.png
   voxlace run net.safetensors scans/*.ply -o labels/
+  voxlace run ground survey.laz -o classified.laz
   voxlace info scan.ply --json
   voxlace bench --device cpu scan.bin
 
@@ -41,6 +42,18 @@ void add_read_options(CLI::App& command, io::ReadOptions& options) {
                   "Values for each point of a .bin file; by default 4, or 5 for .pcd.bin")
       ->check(CLI::Range(3, static_cast<int>(io::kMaxFields)).description(""))
       ->type_name("N");
+  command
+      .add_option("--fields", options.fields,
+                  "Names for a text file's columns, as in id,y,x,z; _ leaves one out")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("NAMES");
+  command
+      .add_option_function<std::string>(
+          "--decimal",
+          [&](const std::string& mark) { options.decimal = mark == "comma" ? ',' : '.'; },
+          "The decimal mark of a text file that does not show it")
+      ->check(CLI::IsMember({"point", "comma"}));
 }
 
 CLI::Option* add_path(CLI::App& command, const std::string& name, fs::path& path,
@@ -70,12 +83,13 @@ void declare(CLI::App& command, DemoOptions& options) {
 }
 
 void declare(CLI::App& command, RunOptions& options) {
-  command.description("Run a network on point files (.bin, .npy, .ply) or .safetensors inputs");
+  command.description("Run a network on point files or .safetensors inputs");
   add_path(command, "MODEL", options.model, "ground, a model file, or an exported folder")
       ->required();
   add_paths(command, "INPUT", options.inputs, "The files to run it on")->required();
   add_path(command, "-o,--output", options.output,
-           "A .npy, .ply or .safetensors file, or a folder for several inputs")
+           "A point file (.npy holds the result alone), a .safetensors file, or a folder for "
+           "several inputs")
       ->required();
   command
       .add_option("--format", options.format, "The format of the files in a folder; npy by default")
@@ -86,8 +100,9 @@ void declare(CLI::App& command, RunOptions& options) {
 }
 
 void declare(CLI::App& command, InfoOptions& options) {
-  command.description("Describe a point file or a model");
-  add_path(command, "FILE", options.file, "A point file, a model file or folder, or ground")
+  command.description("Describe a point file, a matrix file or a model");
+  add_path(command, "FILE", options.file,
+           "A point or matrix file, a model file or folder, or ground")
       ->required();
   command.add_flag("--json", options.json, "Print JSON");
   add_read_options(command, options.read);

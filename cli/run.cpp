@@ -112,7 +112,8 @@ std::string run_job(const Context& ctx, const Model& model, const RunOptions& op
     io::write_tensors(job.output, {results});
     return std::to_string(results.size()) + " arrays";
   }
-  io::write_result(job.output, cloud, result, is_labels ? "label" : port->name);
+  io::write_result(job.output, cloud, result, is_labels ? "label" : port->name,
+                   is_labels ? ground_label(model) : std::nullopt);
   const std::string shares = is_labels ? describe_labels(model, result) : "";
   return std::to_string(result.rows()) + " points" + (shares.empty() ? "" : ", " + shares);
 }

@@ -37,6 +37,30 @@ if(NOT hwy_FOUND)
   add_library(hwy::hwy_contrib ALIAS hwy_contrib)
 endif()
 
+find_package(ZLIB QUIET)
+if(NOT ZLIB_FOUND)
+  set(ZLIB_BUILD_EXAMPLES OFF CACHE BOOL "")
+  set(SKIP_INSTALL_ALL ON CACHE BOOL "")
+  voxlace_fetch(zlib madler/zlib v1.3.1)
+  add_library(ZLIB::ZLIB ALIAS zlibstatic)
+endif()
+
+# liblzf is two small files. They are compiled in where they can be had, as on Debian, so that the
+# result needs no liblzf.so.
+find_path(LZF_SOURCE_DIR lzf_d.c PATHS /usr/src/liblzf)
+find_path(LZF_INCLUDE_DIR lzf.h PATH_SUFFIXES liblzf)
+find_library(LZF_LIBRARY lzf)
+if(NOT LZF_INCLUDE_DIR OR NOT (LZF_SOURCE_DIR OR LZF_LIBRARY))
+  FetchContent_Declare(lzf URL http://dist.schmorp.de/liblzf/liblzf-3.6.tar.gz
+    URL_HASH SHA256=9c5de01f7b9ccae40c3f619d26a7abec9986c06c36d260c179cedd04b89fb46a)
+  FetchContent_MakeAvailable(lzf)
+  set(LZF_SOURCE_DIR ${lzf_SOURCE_DIR})
+  set(LZF_INCLUDE_DIR ${lzf_SOURCE_DIR})
+endif()
+
+# LASzip is never linked. One that is found now is where LAZ looks last at run time.
+find_library(LASZIP_LIBRARY NAMES laszip liblaszip.so.8 HINTS ${PROJECT_SOURCE_DIR}/.laszip/lib)
+
 find_path(STB_INCLUDE_DIR stb_image_write.h PATH_SUFFIXES stb)
 if(NOT STB_INCLUDE_DIR)
   # stb tags no releases, and a shallow clone cannot reach a commit.

@@ -12,6 +12,23 @@ target_link_libraries(voxlace PRIVATE stb::stb)
 # Results must not depend on which multiplications the compiler chose to fuse.
 target_compile_options(voxlace PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 
+target_link_libraries(voxlace PRIVATE ZLIB::ZLIB ${CMAKE_DL_LIBS})
+if(LZF_SOURCE_DIR)
+  set(lzf_sources ${LZF_SOURCE_DIR}/lzf_c.c ${LZF_SOURCE_DIR}/lzf_d.c)
+  target_sources(voxlace PRIVATE ${lzf_sources})
+  # A cleared hash table makes the same points give the same file.
+  set_source_files_properties(${lzf_sources} PROPERTIES COMPILE_OPTIONS
+                              "-w;-DINIT_HTAB=1;-fno-sanitize=alignment")
+else()
+  target_link_libraries(voxlace PRIVATE ${LZF_LIBRARY})
+endif()
+set_source_files_properties(io/compression.cpp ${lzf_sources} PROPERTIES INCLUDE_DIRECTORIES
+                            ${LZF_INCLUDE_DIR})
+if(LASZIP_LIBRARY)
+  set_source_files_properties(io/points/laszip.cpp PROPERTIES COMPILE_DEFINITIONS
+                              VOXLACE_FOUND_LASZIP="${LASZIP_LIBRARY}")
+endif()
+
 if(VOXLACE_CUDA)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cu)
   target_sources(voxlace PRIVATE ${cuda_sources})

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,16 +17,54 @@
 
 namespace voxlace::io {
 
-/// Bytes in a PLY, NumPy or safetensors header.
+/// Bytes in a file's header, and in all the variable-length records of a LAS file.
 inline constexpr std::int64_t kMaxHeaderBytes = std::int64_t{1} << 24;
+
+/// Bytes in a line of text.
+inline constexpr std::int64_t kMaxLineBytes = std::int64_t{1} << 20;
 
 /// Values for each point of a cloud.
 inline constexpr std::int64_t kMaxFields = std::int64_t{1} << 12;
 
+/// How many times its own size a compressed file may unpack to, once that is beyond 256 MiB.
+inline constexpr std::int64_t kMaxExpansion = 100;
+
 struct PointField {
   std::string name;
-  /// (N,) of any type.
+  /// (N,) of any real type.
   Array values;
+};
+
+/// A variable-length record of a LAS file. The coordinate system is in those of "LASF_Projection".
+struct LasRecord {
+  std::string user;
+  std::uint16_t id = 0;
+  std::string description;
+  std::string data;
+  /// An extended record comes after the points.
+  bool extended = false;
+};
+
+/// What a LAS or LAZ file holds beside its points.
+struct LasHeader {
+  /// The version is 1.`minor_version`.
+  int minor_version = 4;
+  int point_format = 6;
+  /// A coordinate is stored as the integer (x - offset) / scale.
+  std::array<double, 3> scale{};
+  std::array<double, 3> offset{};
+  std::vector<LasRecord> records{};
+  /// The header's bytes from the source id to the creation date, or none.
+  std::string identity{};
+};
+
+/// What a PCD file holds beside its points.
+struct PcdHeader {
+  /// The shape of an organised cloud. It is written only while it matches the number of points.
+  std::int64_t width = 0;
+  std::int64_t height = 1;
+  /// The sensor's position and quaternion. It never moves the points.
+  std::array<double, 7> viewpoint{0, 0, 0, 1, 0, 0, 0};
 };
 
 struct PointCloud {
@@ -35,34 +74,32 @@ struct PointCloud {
   std::vector<PointField> fields{};
   /// What the user should know about how the file was read, one line each.
   std::vector<std::string> warnings{};
+  /// Read from a file of that format, and kept when one is written.
+  std::optional<LasHeader> las{};
+  std::optional<PcdHeader> pcd{};
 
   /// The field of that name, in any case, or null.
   [[nodiscard]] const PointField* find(std::string_view name) const;
 };
 
+/// What settles a reading that the file leaves open.
 struct ReadOptions {
   /// float32 values for each point of a .bin file. Left out, it is 4, or 5 for .pcd.bin; a file
   /// whose values plainly repeat at another width is read at that one, with a warning.
   std::optional<int> columns{};
+  /// Names for the leading columns of a text file, in place of its header's. "_" leaves one out.
+  std::vector<std::string> fields{};
+  /// The decimal mark of a text file, '.' or ','.
+  std::optional<char> decimal{};
 };
 
-/// Reads every point, finite or not, in the file's order. The extension names the format.
-[[nodiscard]] PointCloud read_points(const std::filesystem::path& path,
-                                     const ReadOptions& options = {});
+/// PLY has the first two, and PCD all three.
+enum class Encoding : std::uint8_t { binary, text, compressed };
 
-/// Writes positions and fields. A .npy file is (N, 3) without fields, and else a record array.
-void write_points(const std::filesystem::path& path, const PointCloud& cloud);
-
-/// Writes a network's result for each point: int32 (N,) labels or float (N, C) values. A .npy file
-/// holds the result alone; other formats hold the cloud, with the result as the field `name`.
-void write_result(const std::filesystem::path& path, const PointCloud& cloud, const Array& result,
-                  std::string_view name = "label");
-
-/// The extensions that can be written, such as ".ply".
-[[nodiscard]] std::vector<std::string_view> writable_point_formats();
-
-/// The name's extension, in lower case and with its dot.
-[[nodiscard]] std::string extension_of(const std::filesystem::path& path);
+struct WriteOptions {
+  /// Left out, it is binary where the format has a choice.
+  std::optional<Encoding> encoding{};
+};
 
 struct PointSummary {
   /// Points whose x, y and z are finite, and the others.
@@ -73,7 +110,78 @@ struct PointSummary {
   std::array<double, 3> max{};
 };
 
-[[nodiscard]] PointSummary summarize(const PointCloud& cloud);
+/// The summary of `cloud` together with the pieces before it.
+[[nodiscard]] PointSummary summarize(const PointCloud& cloud, PointSummary before = {});
+
+/// Reads every point, finite or not, in the file's order. The extension names the format.
+[[nodiscard]] PointCloud read_points(const std::filesystem::path& path,
+                                     const ReadOptions& options = {});
+
+/// Writes positions and fields. A .npy file is (N, 3) without fields, and else a record array.
+void write_points(const std::filesystem::path& path, const PointCloud& cloud,
+                  const WriteOptions& options = {});
+
+/// Writes a network's result for each point: int32 (N,) labels or float (N, C) values. A .npy file
+/// holds the result alone; other formats hold the cloud, with the result as the field `name`.
+void write_result(const std::filesystem::path& path, const PointCloud& cloud, const Array& result,
+                  std::string_view name = "label", std::optional<std::int32_t> ground = {});
+
+class File;
+
+/// Reads a point file in pieces, with memory for one piece. Only compressed PCD, and an array in
+/// Fortran order inside an .npz, are held whole.
+class PointReader {
+ public:
+  explicit PointReader(const std::filesystem::path& path, const ReadOptions& options = {});
+  PointReader(const File& file, const ReadOptions& options);
+  PointReader(PointReader&&) noexcept;
+  PointReader& operator=(PointReader&&) noexcept;
+  ~PointReader();
+
+  /// The points in the file, if its header says.
+  [[nodiscard]] std::optional<std::int64_t> count() const;
+
+  /// The next `most` points; fewer, and then none, at the end. All pieces have the same types.
+  [[nodiscard]] PointCloud read(std::int64_t most);
+
+  /// All the points that are left, with the warnings.
+  [[nodiscard]] PointCloud read_rest();
+
+  /// Complete once the end is reached.
+  [[nodiscard]] std::vector<std::string> warnings() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// Writes a point file in pieces: at least one, and all with the same fields and types. Nothing
+/// appears at `path` before `finish`. Only compressed PCD is held whole.
+class PointWriter {
+ public:
+  /// `all` summarises every point to come: headers need the count, and a new LAS file the bounds.
+  PointWriter(const std::filesystem::path& path, const PointSummary& all,
+              const WriteOptions& options = {});
+  PointWriter(PointWriter&&) noexcept;
+  PointWriter& operator=(PointWriter&&) noexcept;
+  ~PointWriter();
+
+  void write(const PointCloud& piece);
+  /// As `io::write_result`. The label `ground` also becomes ASPRS class 2 in a LAS file.
+  void write_result(const PointCloud& piece, const Array& result, std::string_view name = "label",
+                    std::optional<std::int32_t> ground = {});
+  void finish();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// The extensions that can be read and written, such as ".ply".
+[[nodiscard]] std::vector<std::string_view> writable_point_formats();
+
+/// The name's extension, in lower case and with its dot.
+[[nodiscard]] std::string extension_of(const std::filesystem::path& path);
 
 using NamedArrays = std::map<std::string, Array, std::less<>>;
 
@@ -86,8 +194,8 @@ struct TensorFile {
 [[nodiscard]] TensorFile read_tensors(const std::filesystem::path& path);
 void write_tensors(const std::filesystem::path& path, const TensorFile& file);
 
-/// Writes a temporary file and renames it, so that a failure leaves an older file whole. Every
-/// writer above goes through this.
+/// Writes a temporary file and renames it, so that a failure leaves an older file whole. So does
+/// every writer above.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace voxlace::io

@@ -1,16 +1,62 @@
-"""Point files: raw float32 .bin, .npy and PLY."""
+"""Point files and matrix files. A file's extension names its format."""
 
+import re
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass, field
 from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from voxlace import _core
 from voxlace._types import Array
+from voxlace.sparse import COO, SparseMatrix, from_scipy
 
-__all__ = ["PointCloud", "read_points", "write_points"]
+__all__ = [
+    "LasHeader",
+    "LasRecord",
+    "PcdHeader",
+    "PointCloud",
+    "read_matrix",
+    "read_points",
+    "write_matrix",
+    "write_points",
+]
+
+
+class LasRecord(NamedTuple):
+    """A variable-length record. The coordinate system is in those of b"LASF_Projection"."""
+
+    user: bytes
+    id: int
+    description: bytes
+    data: bytes
+    extended: bool = False
+
+
+@dataclass
+class LasHeader:
+    """What a LAS or LAZ file holds beside its points."""
+
+    minor_version: int = 4
+    point_format: int = 6
+    scale: Sequence[float] = (0.001, 0.001, 0.001)
+    """A coordinate is stored as the integer (x - offset) / scale."""
+    offset: Sequence[float] = (0.0, 0.0, 0.0)
+    records: list[LasRecord] = field(default_factory=list)
+    identity: bytes = b""
+    """The header's bytes from the source id to the creation date, or none."""
+
+
+class PcdHeader(NamedTuple):
+    """An organised cloud's shape, and the sensor's position and quaternion."""
+
+    width: int
+    height: int
+    viewpoint: Sequence[float] = (0, 0, 0, 1, 0, 0, 0)
 
 
 @dataclass(eq=False)
@@ -23,28 +69,101 @@ class PointCloud:
     fields: dict[str, Array] = field(default_factory=dict)
     """(N,) each, in the file's order and types."""
 
+    las: LasHeader | None = None
+    pcd: PcdHeader | None = None
+    """Each is read from a file of its format, and kept when one is written."""
 
-def read_points(path: str | PathLike[str], *, columns: int | None = None) -> PointCloud:
-    """Every point of the file, finite or not, as NumPy arrays. The extension names the format.
+
+def read_points(
+    path: str | PathLike[str],
+    *,
+    columns: int | None = None,
+    fields: Sequence[str] | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+) -> PointCloud:
+    """Every point of the file, finite or not, as NumPy arrays.
 
     `columns` is for .bin files. By default it is 4, or 5 for .pcd.bin; a file whose values plainly
-    repeat at another width is read at that one, with a warning.
+    repeat at another width is read at that one, with a warning. `fields` names a text file's
+    leading columns ("_" leaves one out), and `decimal` its decimal mark.
     """
-    numpy = _core.Place.of(np.empty(0), "positions")
-    positions, fields, messages = _core.read_points(numpy, path, columns)
+    names = fields.split(",") if isinstance(fields, str) else list(fields or ())
+    with _flags_as_arguments():
+        positions, values, messages, las, pcd = _core.read_points(
+            _numpy(), path, columns, names, decimal
+        )
     for message in messages:
-        warnings.warn(message.replace("--columns", "columns="), stacklevel=2)
-    return PointCloud(positions, dict(fields))
+        warnings.warn(_with_arguments(message), stacklevel=2)
+    cloud = PointCloud(positions, dict(values), pcd=PcdHeader(*pcd) if pcd else None)
+    if las:
+        cloud.las = LasHeader(*las[:4], [LasRecord(*record) for record in las[4]], las[5])
+    return cloud
 
 
 def write_points(
     path: str | PathLike[str],
     points: PointCloud | Array,
     fields: Mapping[str, Array] | None = None,
+    *,
+    encoding: Literal["binary", "text", "compressed"] | None = None,
 ) -> None:
-    """Writes a cloud or (N, 3) positions to .npy or PLY, with `fields` added or replaced.
+    """Writes a cloud or (N, 3) positions, with `fields` added or replaced.
 
-    The arrays are on the host. A failure leaves an older file whole.
+    The arrays are on the host. PLY and PCD are binary unless `encoding` says otherwise. A failure
+    leaves an older file whole.
     """
     cloud = points if isinstance(points, PointCloud) else PointCloud(points)
-    _core.write_points(path, cloud.positions, list({**cloud.fields, **(fields or {})}.items()))
+    named = list({**cloud.fields, **(fields or {})}.items())
+    las = astuple(cloud.las) if cloud.las else None
+    _core.write_points(path, cloud.positions, named, las, cloud.pcd, encoding)
+
+
+def read_matrix(
+    path: str | PathLike[str], *, decimal: Literal["point", "comma"] | None = None
+) -> COO:
+    """A Matrix Market file (.mtx, .mtx.gz) or SciPy's .npz, in NumPy arrays.
+
+    Symmetry is expanded, duplicates are added, and entries are in row-major order. Integers and
+    patterns become float64.
+    """
+    with _flags_as_arguments():
+        return COO(*_core.read_matrix(_numpy(), path, decimal))
+
+
+def write_matrix(
+    path: str | PathLike[str],
+    matrix: SparseMatrix | Any,
+    *,
+    format: Literal["coordinate", "array", "csr", "csc", "coo", "bsr", "dia"] | None = None,
+    field: Literal["real", "complex", "integer", "pattern"] | None = None,
+    symmetry: Literal["general", "symmetric", "skew-symmetric", "hermitian"] | None = None,
+) -> None:
+    """Writes a matrix of voxlace's or SciPy's, on any device, with duplicates added.
+
+    `field`, `symmetry` and the first two formats are Matrix Market's; a matrix that does not have
+    them is refused. An .npz holds a COO as such and all else as CSR, unless `format` is given.
+    """
+    own = matrix if isinstance(matrix, SparseMatrix) else from_scipy(matrix)
+    if format is None and Path(path).suffix.lower() == ".npz":
+        format = "coo" if isinstance(own, COO) else "csr"
+    coo = own.tocoo()
+    arrays = (coo.rows, coo.cols, coo.values, coo.shape, coo.active_nnz)
+    _core.write_matrix(path, *arrays, format or "", field or "", symmetry or "")
+
+
+def _numpy() -> _core.Place:
+    return _core.Place.of(np.empty(0), "positions")
+
+
+def _with_arguments(message: str) -> str:
+    """The library's messages name the command's flags."""
+    message = re.sub(r"(?<= )--(decimal|fields) (point|comma|id,x,y,z)", r'\1="\2"', message)
+    return re.sub(r"(?<= )--(columns|fields)\b", r"\1=", message)
+
+
+@contextmanager
+def _flags_as_arguments() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(_with_arguments(str(error))) from None

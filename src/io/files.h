@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -24,6 +26,9 @@ struct Source {
   }
 };
 
+/// Throws a FileError with the cause that `errno` gives. `action` is "read" or "written".
+[[noreturn]] void fail_to_be(std::string_view action, std::string_view name);
+
 /// The whole file, which is not empty.
 [[nodiscard]] std::string read_file(const std::filesystem::path& path);
 
@@ -34,6 +39,32 @@ struct Source {
 
 [[nodiscard]] inline std::string_view bytes_of(const Array& packed_array) {
   return {static_cast<const char*>(packed_array.address()), packed_array.bytes()};
+}
+
+/// The values' bytes, one after another with no padding.
+template <class... Values>
+[[nodiscard]] std::string pack(const Values&... values) {
+  std::string bytes;
+  (bytes.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
+  return bytes;
+}
+
+/// The reverse of `pack`. Values for which `bytes` is too short are left as they are.
+template <class... Values>
+void unpack(std::string_view bytes, Values&... values) {
+  const auto take = [&](auto& value) {
+    if (bytes.size() >= sizeof value) std::memcpy(&value, bytes.data(), sizeof value);
+    bytes.remove_prefix(std::min(bytes.size(), sizeof value));
+  };
+  (take(values), ...);
+}
+
+/// The value at `offset`, or zero if `bytes` ends before it does.
+template <class T>
+[[nodiscard]] T value_at(std::string_view bytes, std::size_t offset) {
+  T value{};
+  unpack(bytes.substr(std::min(offset, bytes.size())), value);
+  return value;
 }
 
 }  // namespace voxlace::io

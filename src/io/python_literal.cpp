@@ -9,6 +9,7 @@ namespace voxlace::io {
 namespace {
 
 constexpr int kDeepest = 8;
+constexpr int kMostLiterals = 1 << 17;
 constexpr std::string_view kOpeners = "([{";
 constexpr std::string_view kClosers = ")]}";
 constexpr std::string_view kSeparators = " \t\r\n,:";
@@ -48,8 +49,8 @@ bool skip_separators(std::string_view& rest) {
   return !rest.empty();
 }
 
-bool take_literal(std::string_view& rest, PythonLiteral& literal, int depth) {
-  if (!skip_separators(rest) || depth > kDeepest) return false;
+bool take_literal(std::string_view& rest, PythonLiteral& literal, int depth, int& count) {
+  if (!skip_separators(rest) || depth > kDeepest || ++count > kMostLiterals) return false;
   if (rest.front() == '\'' || rest.front() == '"') return take_string(rest, literal.text);
 
   const std::size_t bracket = kOpeners.find(rest.front());
@@ -62,7 +63,7 @@ bool take_literal(std::string_view& rest, PythonLiteral& literal, int depth) {
   literal.is_sequence = true;
   while (skip_separators(rest)) {
     if (rest.front() == kClosers[bracket]) return take(rest) != '\0';
-    if (!take_literal(rest, literal.items.emplace_back(), depth + 1)) return false;
+    if (!take_literal(rest, literal.items.emplace_back(), depth + 1, count)) return false;
   }
   return false;
 }
@@ -78,7 +79,8 @@ const PythonLiteral* PythonLiteral::find(std::string_view key) const {
 
 std::optional<PythonLiteral> parse_python_literal(std::string_view text) {
   PythonLiteral literal;
-  if (!take_literal(text, literal, 0)) return {};
+  int count = 0;
+  if (!take_literal(text, literal, 0, count)) return {};
   return literal;
 }
 

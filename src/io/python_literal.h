@@ -19,7 +19,7 @@ struct PythonLiteral {
   [[nodiscard]] const PythonLiteral* find(std::string_view key) const;
 };
 
-/// The literal that `text` starts with; nothing if it is malformed or deeply nested.
+/// The literal that `text` starts with; nothing if it is malformed, huge or deeply nested.
 [[nodiscard]] std::optional<PythonLiteral> parse_python_literal(std::string_view text);
 
 /// `text` as a Python string, in quotes.

@@ -12,9 +12,9 @@ namespace {
 
 constexpr std::string_view kMetadata = "__metadata__";
 
-/// In the order of DType.
-constexpr std::string_view kTypeNames[] = {"I8",  "I16", "I32", "I64",  "U8",  "U16",
-                                           "U32", "U64", "F16", "BF16", "F32", "F64"};
+/// In the order of DType. The format has no complex128.
+constexpr std::string_view kTypeNames[] = {"I8",  "I16", "I32",  "I64", "U8",  "U16", "U32",
+                                           "U64", "F16", "BF16", "F32", "F64", "C64"};
 
 struct Entry {
   std::string name;
@@ -121,6 +121,9 @@ std::string format_tensors(const TensorFile& file) {
     if (name == kMetadata || !array.defined() || array.device().is_cuda()) {
       fail<ValueError>("write_tensors", in_quotes(name), " must be an array on the host, and not ",
                        kMetadata);
+    }
+    if (array.dtype() == DType::complex128) {
+      fail<TypeError>("write_tensors", in_quotes(name), " is complex128, which safetensors lacks");
     }
     std::vector<std::string> extents;
     for (const std::int64_t extent : array.shape()) extents.push_back(std::to_string(extent));

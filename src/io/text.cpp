@@ -31,9 +31,6 @@ std::string_view without_plus(std::string_view word) {
   return word.starts_with('+') && !word.starts_with("+-") ? word.substr(1) : word;
 }
 
-bool is_blank(char c) { return c == ' ' || c == '\t'; }
-bool is_line_end(char c) { return c == '\n' || c == '\r'; }
-
 }  // namespace
 
 std::string lowered(std::string_view text) {
@@ -74,10 +71,12 @@ std::string in_quotes(std::string_view text) {
   return '"' + printable(text.substr(0, kLongest)) + (text.size() > kLongest ? "...\"" : "\"");
 }
 
-std::optional<double> parse_real(std::string_view word) {
+std::optional<double> parse_real(std::string_view word, char decimal_mark) {
   word = without_plus(word);
   double value = 0;
-  const auto [end, error] = fast_float::from_chars(word.data(), word.data() + word.size(), value);
+  const auto [end, error] = fast_float::from_chars_advanced(
+      word.data(), word.data() + word.size(), value,
+      fast_float::parse_options(fast_float::chars_format::general, decimal_mark));
   if (error == std::errc::invalid_argument || end != word.data() + word.size()) return {};
   return value;
 }
@@ -90,27 +89,19 @@ std::optional<std::int64_t> parse_integer(std::string_view word) {
   return value;
 }
 
-LineReader::LineReader(std::string_view text)
-    : text_(text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text) {}
+std::string claim_name(std::string name, std::set<std::string>& taken) {
+  if (taken.contains(name)) name += '_' + std::to_string(taken.size());
+  while (!taken.insert(name).second) name += '_';
+  return name;
+}
 
-bool LineReader::next() {
-  words_.clear();
-  while (words_.empty() && position_ < text_.size()) {
-    ++number_;
-    const char* const last = text_.data() + text_.size();
-    const char* cursor = text_.data() + position_;
-    const char* const end = std::find_if(cursor, last, is_line_end);
-    while ((cursor = std::find_if_not(cursor, end, is_blank)) != end) {
-      const char* const word = cursor;
-      cursor = std::find_if(cursor, end, is_blank);
-      words_.emplace_back(word, cursor);
-    }
-    const std::string_view after(end, last);
-    const bool is_crlf = after.starts_with("\r\n") && !ends_in_bare_cr_;
-    ends_in_bare_cr_ = after.starts_with('\r') && !is_crlf;
-    position_ = text_.size() - after.size() + std::min<std::size_t>(after.size(), is_crlf ? 2 : 1);
-  }
-  return !words_.empty();
+std::string as_word(std::string name) {
+  const auto is_unsafe = [](unsigned char c) {
+    return c <= ' ' || c >= 0x7f || std::string_view("\",;|#").find(c) != std::string_view::npos;
+  };
+  std::ranges::replace_if(name, is_unsafe, '_');
+  if (name == "_" || name.find_first_of("=+-@") == 0) name.insert(name.begin(), '_');
+  return name;
 }
 
 }  // namespace voxlace::io

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <charconv>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,37 +23,37 @@ namespace voxlace::io {
 /// A file's or a user's text for a message: printable, shortened and in quotes.
 [[nodiscard]] std::string in_quotes(std::string_view text);
 
-/// The number that is the whole of `word`. Reals include inf and nan, and may start with a plus.
-[[nodiscard]] std::optional<double> parse_real(std::string_view word);
-[[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view word);
+/// Spaces, tabs and other control characters, but not the zero byte.
+[[nodiscard]] inline bool is_blank(char c) { return c > 0 && c <= ' '; }
 
-template <class Range>
-[[nodiscard]] std::string joined(const Range& words) {
-  std::string text;
-  for (const auto& word : words) text.append(text.empty() ? "" : ", ").append(word);
+[[nodiscard]] inline std::string_view trimmed(std::string_view text) {
+  while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_blank(text.back())) text.remove_suffix(1);
   return text;
 }
 
-/// Walks the lines of a text, which end in LF, CRLF or CR, and splits them at blanks.
-class LineReader {
- public:
-  /// Skips a byte-order mark.
-  explicit LineReader(std::string_view text);
+/// The number that is the whole of `word`. Reals include inf and nan, and may start with a plus.
+[[nodiscard]] std::optional<double> parse_real(std::string_view word, char decimal_mark = '.');
+[[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view word);
 
-  /// Moves to the next line that has a word; false if there is none.
-  bool next();
-  [[nodiscard]] const std::vector<std::string_view>& words() const { return words_; }
-  /// Counts from 1.
-  [[nodiscard]] std::int64_t number() const { return number_; }
-  /// The text after this line. Where lines end in a bare CR, an LF after one is part of it.
-  [[nodiscard]] std::string_view rest() const { return text_.substr(position_); }
+/// Appends the fewest digits that read back as `value`.
+template <class Number>
+void append_number(std::string& text, Number value) {
+  char digits[32];
+  text.append(digits, std::to_chars(digits, std::end(digits), value).ptr);
+}
 
- private:
-  std::string_view text_;
-  std::vector<std::string_view> words_;
-  std::size_t position_ = 0;
-  std::int64_t number_ = 0;
-  bool ends_in_bare_cr_ = false;
-};
+/// `name`, numbered if that makes it new to `taken`, which it joins.
+[[nodiscard]] std::string claim_name(std::string name, std::set<std::string>& taken);
+
+/// `name` as one word of ASCII that no header or spreadsheet takes for anything but a name.
+[[nodiscard]] std::string as_word(std::string name);
+
+template <class Range>
+[[nodiscard]] std::string joined(const Range& words, std::string_view between = ", ") {
+  std::string text;
+  for (const auto& word : words) text.append(text.empty() ? "" : between).append(word);
+  return text;
+}
 
 }  // namespace voxlace::io

@@ -39,8 +39,8 @@ io::PointCloud two_points() {
 }
 
 TEST_F(Files, WrittenPointsComeBackExactly) {
-  for (const std::string_view extension : io::writable_point_formats()) {
-    const fs::path file = path("a" + std::string(extension));
+  for (const std::string extension : {".npy", ".npz", ".ply", ".pcd"}) {
+    const fs::path file = path("a" + extension);
     io::write_points(file, two_points());
     const io::PointCloud cloud = io::read_points(file);
     EXPECT_THAT(to_vector<double>(Context(), cloud.positions),
@@ -85,7 +85,7 @@ TEST_F(Files, BadPlyNamesThePlaceAndTheCause) {
   EXPECT_THAT(reading("a.ply", ply("ascii", "0", "property float x\n")), Fails("two fields"));
   EXPECT_THAT(reading("a.ply", ply("ascii", "0", "property real w\n")), Fails("line 7: \"real\""));
   EXPECT_THAT(reading("a.ply", ply("ascii", "-1")), Fails("not a count"));
-  EXPECT_THAT(reading("a.obj", "v 1 2 3"), Fails(".bin, .npy, .ply"));
+  EXPECT_THAT(reading("a.obj", "v 1 2 3"), Fails(".npy, .ply, .pcd, .las"));
 }
 
 TEST_F(Files, CountsAreCheckedBeforeAnythingIsAllocated) {
@@ -97,7 +97,7 @@ TEST_F(Files, CountsAreCheckedBeforeAnythingIsAllocated) {
                                      "property list uchar int corners\n")),
                 Fails("cut off"));
   }
-  const std::string dict = "{'descr':'<f8','fortran_order':True,'shape':(4611686018427387904,4)}";
+  const std::string dict = "{'descr':'<f8','fortran_order':True,'shape':(1000000000,4)}";
   EXPECT_THAT(reading("a.npy", "\x93NUMPY\1\0"s + static_cast<char>(dict.size()) + '\0' + dict),
               Fails("cut off"));
 }
@@ -119,6 +119,15 @@ TEST_F(Files, SafetensorsSizesAndOffsetsAreChecked) {
   EXPECT_THAT(tensors("[2]", "[2,6]"), Fails("cut off"));
   EXPECT_THAT(tensors("[1]", "[4,2]"), Fails("data_offsets[1]"));
   EXPECT_THAT(tensors("[4294967296,4294967296]", "[2,2]"), Fails("shape[1]"));
+}
+
+TEST_F(Files, SafetensorsHoldComplex64AndRefuseComplex128ByName) {
+  const Array values = Context().zeros({2}, DType::complex64);
+  io::write_tensors(path("a"), {{{"c", values}}});
+  EXPECT_EQ(io::read_tensors(path("a")).arrays.at("c").dtype(), DType::complex64);
+  EXPECT_THAT(
+      [&] { io::write_tensors(path("a"), {{{"c", Context().zeros({2}, DType::complex128)}}}); },
+      Fails<TypeError>("complex128"));
 }
 
 TEST_F(Files, WritingFollowsALinkKeepsPermissionsAndLeavesNothingBehind) {

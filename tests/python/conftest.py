@@ -1,6 +1,7 @@
 """Every test that takes `on` runs on each back end, and with `on_torch` on those with gradients."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -46,3 +47,33 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"needs the shared data, which is not in {folder}; set VOXLACE_DATA")
     return folder.resolve()
+
+
+@pytest.fixture
+def command():
+    built = Path(__file__).parents[2] / "build/cli/voxlace"
+    path = Path(os.environ.get("VOXLACE_COMMAND", built)).resolve()
+    if not path.exists():
+        pytest.skip(f"{path} is not built")
+    return path
+
+
+@pytest.fixture
+def voxlace(command, tmp_path, monkeypatch):
+    """Runs the command in an empty folder, and checks its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        done = subprocess.run([command, *map(str, arguments)], capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def laszip(tmp_path_factory):
+    try:
+        vl.io.write_points(tmp_path_factory.mktemp("laszip") / "a.laz", torch.zeros(1, 3))
+    except OSError as error:
+        pytest.skip(str(error))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,25 +12,11 @@ from safetensors.numpy import load_file, save_file
 import voxlace as vl
 
 ROOT = Path(__file__).parents[2]
-COMMAND = Path(os.environ.get("VOXLACE_COMMAND", ROOT / "build/cli/voxlace")).resolve()
 PNG = b"\x89PNG\r\n\x1a\n"
 
-pytestmark = pytest.mark.skipif(not COMMAND.exists(), reason=f"{COMMAND} is not built")
 needs_ground = pytest.mark.skipif(
     not (ROOT / "models/ground.safetensors").exists(), reason="needs the trained ground model"
 )
-
-
-@pytest.fixture
-def voxlace(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True)
-        assert done.returncode == status, done.stderr
-        return done
-
-    return run
 
 
 def save_model(path, graph, weights, version=1):

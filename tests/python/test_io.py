@@ -1,8 +1,7 @@
-"""Point files, against NumPy and against the recorded readings of public files."""
-
-import json
+"""PLY, NumPy and raw point files, against NumPy and plyfile."""
 
 import numpy as np
+import plyfile
 import pytest
 
 import voxlace as vl
@@ -28,20 +27,6 @@ def assert_holds(cloud, table):
         np.testing.assert_array_equal(values, table[name])
 
 
-def test_public_files_give_their_recorded_values(shared_data):
-    folder = shared_data / "files/points"
-    recorded = json.loads((folder / "expected.json").read_text())
-    names = [name for name in recorded if name.endswith((".ply", ".npy"))]
-    assert names
-    for name in names:
-        positions = vl.io.read_points(folder / name).positions.astype(np.float64)
-        finite = positions[np.isfinite(positions).all(1)]
-        assert len(finite) == recorded[name]["points"], name
-        if len(finite):
-            bounds = [recorded[name]["min"], recorded[name]["max"]]
-            np.testing.assert_allclose([finite.min(0), finite.max(0)], bounds, 1e-9, err_msg=name)
-
-
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("coordinate", PLY_TYPES)
 @pytest.mark.parametrize("encoding", ["ascii", "binary_little_endian", "binary_big_endian"])
@@ -50,7 +35,13 @@ def test_ply_in_every_encoding_type_and_line_end(tmp_path, encoding, coordinate,
     table = records(order, coordinate)
     # Ten corners make the first byte of binary data a line feed.
     faces = [np.arange(corners, dtype=order + "i4") for corners in (10, 0, 3)]
-    lines = ["ply", f"format {encoding} 1.0", "element face 3", "\tproperty list uchar int corners"]
+    lines = [
+        "ply",
+        f"format {encoding} 1.0",
+        "Made by hand",
+        "element face 3",
+        "\tproperty list uchar int corners",
+    ]
     lines += [f"element  vertex {len(table)}"]
     lines += [f"property {PLY_TYPES[table[n].dtype.str[1:]]} {n}" for n in table.dtype.names]
     lines += ["end_header"]
@@ -134,6 +125,71 @@ def test_written_ply_has_standard_types_and_one_word_names(tmp_path):
     assert np.frombuffer(body, "<f8,<f8,<f8,<i4,<f8").tolist() == [(4320978.61, 2, 3, 7, 2**40)]
     with pytest.raises(ValueError, match="no PLY type holds"):
         vl.io.write_points(tmp_path / "a.ply", np.zeros((1, 3)), {"t": np.array([2**60 + 1])})
+
+
+@pytest.mark.parametrize("encoding", ["binary", "text"])
+def test_plyfile_reads_what_is_written(tmp_path, encoding):
+    table = records(coordinate="f8")
+    positions = np.stack([table[axis] for axis in "XYZ"], 1) + 4320978.61
+    fields = {"red": table["red"], "t": table["t"].astype("f2")}
+    vl.io.write_points(tmp_path / "a.ply", positions, fields, encoding=encoding)
+    ply = plyfile.PlyData.read(tmp_path / "a.ply")
+    assert ply.text == (encoding == "text")
+    for name, values in zip(
+        ["x", "y", "z", *fields], [*positions.T, *fields.values()], strict=True
+    ):
+        np.testing.assert_array_equal(ply["vertex"][name], values)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz_takes_the_arrays_that_have_a_row_for_each_point(tmp_path, save):
+    points = np.asfortranarray(np.arange(60_000.0).reshape(-1, 3))
+    colour = (points % 251).astype(">u2")
+    save(
+        tmp_path / "a.npz",
+        faces=np.zeros((7, 3)),
+        colour=colour,
+        points=points,
+        ok=points[:, 0] > 9,
+    )
+    with pytest.warns(UserWarning, match='left out: "faces"'):
+        cloud = vl.io.read_points(tmp_path / "a.npz")
+    assert list(cloud.fields) == ["colour_0", "colour_1", "colour_2", "ok"]
+    np.testing.assert_array_equal(cloud.positions, points)
+    np.testing.assert_array_equal(cloud.fields["colour_2"], colour[:, 2])
+
+    save(tmp_path / "a.npz", z=[3, 6], x=[1, 4], y=[2, 5])
+    assert vl.io.read_points(tmp_path / "a.npz").positions.tolist() == [[1, 2, 3], [4, 5, 6]]
+    save(tmp_path / "a.npz", a=points, b=points)
+    with pytest.raises(ValueError, match="needs an array named points"):
+        vl.io.read_points(tmp_path / "a.npz")
+
+
+def test_numpy_reads_a_written_npz_and_damage_to_it_is_seen(tmp_path):
+    points, ring = np.arange(6.0).reshape(2, 3), np.array([7, 9], "u2")
+    vl.io.write_points(tmp_path / "a.npz", points, {"ring": ring, "../points": ring})
+    archive = dict(np.load(tmp_path / "a.npz"))
+    assert list(archive) == ["points", "ring", ".._points"]
+    np.testing.assert_equal([archive["points"], archive["ring"]], [points, ring])
+
+    contents = (tmp_path / "a.npz").read_bytes()
+    (tmp_path / "a.npz").write_bytes(contents.replace(points.tobytes(), (points + 1).tobytes()))
+    with pytest.raises(ValueError, match="checksum"):
+        vl.io.read_points(tmp_path / "a.npz")
+
+
+def test_written_bin_has_the_usual_width_and_refuses_map_coordinates(tmp_path):
+    vl.io.write_points(tmp_path / "a.bin", np.ones((2, 3)))
+    assert np.fromfile(tmp_path / "a.bin", "f4").tolist() == [1, 1, 1, 0] * 2
+    with pytest.raises(ValueError, match="would lose the millimetres"):
+        vl.io.write_points(tmp_path / "a.bin", np.full((2, 3), 4320978.61))
+
+
+def test_a_complex_field_and_a_foreign_encoding_are_refused_by_name(tmp_path):
+    with pytest.raises(TypeError, match="complex64"):
+        vl.io.write_points(tmp_path / "a.ply", np.ones((1, 3)), {"c": np.ones(1, "c8")})
+    with pytest.raises(ValueError, match="no compressed encoding"):
+        vl.io.write_points(tmp_path / "a.ply", np.ones((1, 3)), encoding="compressed")
 
 
 def scan(columns, count=2400):

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "io/files.h"
+#include "io/lines.h"
 
 namespace voxlace::io {
 
@@ -30,7 +30,7 @@ struct PlyHeader {
 };
 
 /// Leaves `lines` on end_header.
-[[nodiscard]] PlyHeader parse_ply_header(const Source& source, LineReader& lines);
+[[nodiscard]] PlyHeader parse_ply_header(LineReader& lines);
 
 /// The name that every reader knows, such as "uchar".
 [[nodiscard]] std::string_view ply_name_of(DType dtype);

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "io/formats.h"
+#include "io/points/formats.h"
 
 namespace voxlace::io {
 namespace {
@@ -18,9 +18,8 @@ constexpr int kWidestGuess = 16;
 class Magnitudes {
  public:
   explicit Magnitudes(std::string_view bytes) {
-    constexpr std::size_t kSample = 1 << 15;
     std::array<std::size_t, 512> numbers{};
-    for (std::size_t i = 0; i < std::min(kSample, bytes.size() / sizeof(float)); ++i) {
+    for (std::size_t i = 0; i < bytes.size() / sizeof(float); ++i) {
       std::uint32_t bits = 0;
       std::memcpy(&bits, &bytes[i * sizeof bits], sizeof bits);
       std::size_t& number = numbers[bits >> 23];
@@ -73,43 +72,56 @@ int evident_width(std::string_view bytes, int usual) {
   return evidence[width] >= kNearly * together ? width : usual;
 }
 
+/// The columns that a file of this name usually has.
+std::vector<std::string> usual_names(const Origin& origin) {
+  std::vector<std::string> names{"x", "y", "z", "intensity"};
+  if (lowered(origin.name).ends_with(".pcd.bin")) names.emplace_back("ring");
+  return names;
+}
+
 }  // namespace
 
-PointCloud parse_raw(const Source& source, const ReadOptions& options) {
-  const bool is_sweep = lowered(source.name).ends_with(".pcd.bin");
-  const int usual = is_sweep ? 5 : 4;
-  const int evident = options.columns ? *options.columns : evident_width(source.bytes, usual);
+std::unique_ptr<Decoder> decode_raw(const File& file, const ReadOptions& options) {
+  constexpr std::uint64_t kSampleBytes = 1 << 17;
+  const std::vector<std::string> names = usual_names(file);
+  const auto usual = static_cast<int>(names.size());
+  const int evident = options.columns
+                          ? *options.columns
+                          : evident_width(file.read(0, std::min(file.size(), kSampleBytes)), usual);
   // A multiple of the usual width may be a sensor's beams taking turns, so it only earns a warning.
   const int width = options.columns || evident % usual != 0 ? evident : usual;
   if (width < 3 || width > kMaxFields) {
-    source.refuse("--columns must be from 3 to ", kMaxFields, ", but is ", width);
+    file.refuse("--columns must be from 3 to ", kMaxFields, ", but is ", width);
   }
 
-  const std::size_t step = static_cast<std::size_t>(width) * sizeof(float);
-  if (source.bytes.size() % step != 0) {
-    source.refuse("its ", source.bytes.size(), " bytes are not whole points of ", width,
-                  " float32 values: the file is cut off, or needs another --columns");
-  }
-  const auto count = static_cast<std::int64_t>(source.bytes.size() / step);
-  check_cloud_size(source, count, width);
-
-  std::vector<Column> columns;
-  columns.reserve(static_cast<std::size_t>(width));
+  RecordLayout layout;
   for (int i = 0; i < width; ++i) {
-    columns.push_back(
-        {column_name(i), DType::float32, static_cast<std::size_t>(i) * sizeof(float)});
+    layout.add(width == usual ? names[i] : column_name(i), DType::float32);
   }
-  if (width == usual) columns[3].name = "intensity";
-  if (width == usual && is_sweep) columns[4].name = "ring";
-  PointCloud cloud = make_cloud(source, read_columns(source.bytes.data(), count, step, columns));
-
+  if (file.size() % layout.size != 0) {
+    file.refuse("its ", file.size(), " bytes are not whole points of ", width,
+                " float32 values: the file is cut off, or needs another --columns");
+  }
+  auto decoder = std::make_unique<TableDecoder>(file.size() / layout.size);
+  decoder->add(Input(file), layout);
   if (!options.columns && evident != usual) {
-    warn(cloud, source,
-         "its values repeat every " + std::to_string(evident) + " columns, not the usual " +
-             std::to_string(usual) + "; read with " + std::to_string(width) +
-             " columns, which --columns confirms or overrides");
+    decoder->contents.warnings.push_back("its values repeat every " + std::to_string(evident) +
+                                         " columns, not the usual " + std::to_string(usual) +
+                                         "; read with " + std::to_string(width) +
+                                         " columns, which --columns confirms or overrides");
   }
-  return cloud;
+  return decoder;
+}
+
+std::unique_ptr<Encoder> encode_raw(const Plan& plan) {
+  const double farthest = std::max(std::ranges::max(plan.all.max), -std::ranges::min(plan.all.min));
+  if (plan.first.positions.dtype() == DType::float64 && farthest >= kFarFromOrigin) {
+    plan.output.refuse("float32 would lose the millimetres of coordinates as large as ", farthest,
+                       "; subtract an origin, or write another format");
+  }
+  RecordLayout layout = plan.layout([](const FieldView&) { return DType::float32; });
+  layout.size = std::max(layout.size, usual_names(plan.output).size() * sizeof(float));
+  return table_encoder(plan.output, std::move(layout));
 }
 
 }  // namespace voxlace::io

@@ -1,8 +1,8 @@
-#include "io/ply_header.h"
+#include "io/points/ply_header.h"
 
 #include <algorithm>
 
-#include "io/records.h"
+#include "io/points/records.h"
 
 namespace voxlace::io {
 namespace {
@@ -22,20 +22,17 @@ constexpr PlyType kTypes[] = {
 
 class HeaderParser {
  public:
-  HeaderParser(const Source& source, LineReader& lines) : source_(source), lines_(lines) {}
+  explicit HeaderParser(LineReader& lines) : source_(lines.rest()), lines_(lines) {}
 
   PlyHeader parse() {
     if (!lines_.next() || keyword(0) != "ply") {
       source_.refuse("not a PLY file: its first line is not \"ply\"");
     }
     while (true) {
-      const bool has_line = lines_.next();
+      const bool has_line = lines_.next_in_header();
       if (has_line && keyword(0) == "end_header") break;
-      if (!has_line || lines_.rest().empty()) {
+      if (!has_line || !lines_.if_cut_off().empty()) {
         source_.refuse("the file is cut off: its header has no end_header");
-      }
-      if (source_.bytes.size() - lines_.rest().size() > kMaxHeaderBytes) {
-        source_.refuse("the header is beyond kMaxHeaderBytes, ", kMaxHeaderBytes);
       }
       parse_line();
     }
@@ -46,7 +43,7 @@ class HeaderParser {
  private:
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
-    source_.refuse("line ", lines_.number(), ": ", parts...);
+    lines_.refuse(": ", parts...);
   }
 
   [[nodiscard]] std::string_view word(std::size_t index) const {
@@ -74,7 +71,8 @@ class HeaderParser {
     if (kind == "format") return parse_format();
     if (kind == "element") return parse_element();
     if (kind == "property") return parse_property();
-    if (kind != "comment" && kind != "obj_info") {
+    // Some writers put a bare remark above the elements, where it can be nothing else.
+    if (kind != "comment" && kind != "obj_info" && !elements_.empty()) {
       refuse(in_quotes(word(0)), " does not belong in a PLY header");
     }
   }
@@ -105,10 +103,10 @@ class HeaderParser {
     } else {
       properties.push_back({name_from(2), type(1)});
     }
-    check_cloud_size(source_, 0, std::ssize(properties));
+    check_field_count(source_, properties.size());
   }
 
-  const Source& source_;
+  const Input& source_;
   LineReader& lines_;
   std::optional<PlyEncoding> encoding_;
   std::vector<PlyElement> elements_;
@@ -116,9 +114,7 @@ class HeaderParser {
 
 }  // namespace
 
-PlyHeader parse_ply_header(const Source& source, LineReader& lines) {
-  return HeaderParser(source, lines).parse();
-}
+PlyHeader parse_ply_header(LineReader& lines) { return HeaderParser(lines).parse(); }
 
 std::string_view ply_name_of(DType dtype) {
   return std::ranges::find(kTypes, dtype, &PlyType::dtype)->name;

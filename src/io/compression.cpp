@@ -1,0 +1,150 @@
+#include "io/compression.h"
+
+#define ZLIB_CONST
+#include <zlib.h>
+
+extern "C" {
+#include <lzf.h>
+}
+
+namespace voxlace::io {
+namespace {
+
+constexpr std::string_view kGzipMagic = "\x1f\x8b";
+
+/// zlib takes the wrapper as a change to the window's size.
+constexpr int kBareWindow = -MAX_WBITS;
+constexpr int kGzipWindow = MAX_WBITS + 16;
+
+std::shared_ptr<z_stream> new_stream(int (*end)(z_stream*)) {
+  return {new z_stream{}, [end](z_stream* stream) {
+            end(stream);
+            delete stream;
+          }};
+}
+
+std::uint64_t most_unpacked(const File& file) {
+  constexpr std::uint64_t kAlwaysAllowed = std::uint64_t{1} << 28;
+  return std::max(kAlwaysAllowed, kMaxExpansion * file.size());
+}
+
+class Inflater {
+ public:
+  Inflater(Input packed, int window) : packed_(std::move(packed)), window_(window) {
+    if (inflateInit2(stream_.get(), window) != Z_OK) throw std::bad_alloc();
+  }
+
+  std::size_t operator()(std::span<char> target) {
+    const auto room = static_cast<uInt>(std::min(target.size(), kBlockBytes));
+    stream_->next_out = reinterpret_cast<Bytef*>(target.data());
+    stream_->avail_out = room;
+    while (stream_->avail_out == room && !has_ended_) step();
+    return room - stream_->avail_out;
+  }
+
+ private:
+  void step() {
+    const std::string_view bytes = packed_.peek(1);
+    stream_->next_in = reinterpret_cast<const Bytef*>(bytes.data());
+    stream_->avail_in = static_cast<uInt>(bytes.size());
+    const int status = inflate(stream_.get(), Z_NO_FLUSH);
+    packed_.skip(bytes.size() - stream_->avail_in);
+    if (status == Z_BUF_ERROR) packed_.refuse("the file is cut off in its compressed data");
+    if (status == Z_STREAM_END) {
+      // Gzip files that are joined make one.
+      has_ended_ = window_ != kGzipWindow || !packed_.peek(2).starts_with(kGzipMagic);
+      inflateReset(stream_.get());
+    } else if (status != Z_OK) {
+      packed_.refuse("the compressed data is damaged: ",
+                     stream_->msg != nullptr ? stream_->msg : zError(status));
+    }
+  }
+
+  Input packed_;
+  int window_;
+  std::shared_ptr<z_stream> stream_ = new_stream(inflateEnd);
+  bool has_ended_ = false;
+};
+
+}  // namespace
+
+void check_expansion(const File& file, std::uint64_t unpacked_bytes) {
+  if (unpacked_bytes > most_unpacked(file)) {
+    file.refuse("its ", file.size(), " bytes unpack to ", unpacked_bytes,
+                " or more, which is beyond kMaxExpansion, ", kMaxExpansion, " times");
+  }
+}
+
+Input gunzipped(const File& file) {
+  Input input(file);
+  if (!input.peek(2).starts_with(kGzipMagic)) return input;
+  // The last word gives the size, unless the file is cut off; so the bytes are counted as well.
+  const std::uint64_t most = kBestDeflateRatio * file.size();
+  const auto stated =
+      file.size() < 4 ? 0 : value_at<std::uint32_t>(file.read(file.size() - 4, 4), 0);
+  if (stated <= most) check_expansion(file, stated);
+  return {file.name, std::min(most, most_unpacked(file)),
+          [file, inflater = Inflater(std::move(input), kGzipWindow),
+           total = std::uint64_t{0}](std::span<char> target) mutable {
+            const std::size_t count = inflater(target);
+            check_expansion(file, total += count);
+            return count;
+          }};
+}
+
+Input::Pull inflating(Input packed) { return Inflater(std::move(packed), kBareWindow); }
+
+std::uint32_t crc32_of(std::string_view bytes, std::uint32_t before) {
+  if (bytes.empty()) return before;
+  return crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+Deflater::Deflater(Output& output, Wrapper wrapper)
+    : output_(output), stream_(new_stream(deflateEnd)) {
+  // On numbers, higher levels take several times as long to save a tenth.
+  if (deflateInit2(stream_.get(), Z_BEST_SPEED, Z_DEFLATED,
+                   wrapper == Wrapper::gzip ? kGzipWindow : kBareWindow, MAX_MEM_LEVEL,
+                   Z_DEFAULT_STRATEGY) != Z_OK) {
+    throw std::bad_alloc();
+  }
+}
+
+void Deflater::run(int flush) {
+  std::string block(kBlockBytes, '\0');
+  do {
+    stream_->next_out = reinterpret_cast<Bytef*>(block.data());
+    stream_->avail_out = kBlockBytes;
+    deflate(stream_.get(), flush);
+    output_.append({block.data(), kBlockBytes - stream_->avail_out});
+  } while (stream_->avail_out == 0);
+}
+
+void Deflater::append(std::string_view bytes) {
+  for (std::size_t done = 0; done < bytes.size(); done += kBlockBytes) {
+    stream_->next_in = reinterpret_cast<const Bytef*>(&bytes[done]);
+    stream_->avail_in = static_cast<uInt>(std::min(bytes.size() - done, kBlockBytes));
+    run(Z_NO_FLUSH);
+  }
+}
+
+void Deflater::finish() { run(Z_FINISH); }
+
+std::string lzf_unpacked(const Origin& origin, std::string_view packed, std::uint32_t size) {
+  constexpr std::uint64_t kBestRatio = 88;
+  const bool can_hold = size <= kBestRatio * packed.size();
+  std::string bytes(can_hold ? size : 0, '\0');
+  if (!can_hold ||
+      (size > 0 && lzf_decompress(packed.data(), packed.size(), bytes.data(), size) != size)) {
+    origin.refuse("the compressed data is damaged: it does not unpack to ", size, " bytes");
+  }
+  return bytes;
+}
+
+std::string lzf_packed(std::string_view bytes) {
+  // Bytes that do not repeat grow by one in 32.
+  std::string packed(bytes.size() + bytes.size() / 16 + 16, '\0');
+  packed.resize(lzf_compress(bytes.data(), bytes.size(), packed.data(), packed.size()));
+  return packed;
+}
+
+}  // namespace voxlace::io

@@ -1,0 +1,92 @@
+#include "io/output.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+
+namespace voxlace::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr mode_t kReadAndWrite = 0666;
+
+/// Linux gives a nameless file its name through this folder.
+constexpr const char* kDescriptors = "/proc/self/fd/";
+
+int open_nameless([[maybe_unused]] const fs::path& folder) {
+#ifdef O_TMPFILE
+  if (access(kDescriptors, X_OK) == 0) {
+    return open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC,
+                kReadAndWrite);
+  }
+#endif
+  return -1;
+}
+
+}  // namespace
+
+Output::Output(const fs::path& path) : Origin{path.string()} {
+  std::error_code error;
+  const fs::file_status older = fs::status(path, error);
+  if (fs::exists(older) && !fs::is_regular_file(older)) {
+    fail<FileError>(printable(name), "cannot be written: it is not a regular file");
+  }
+  // A link keeps pointing at the result.
+  target_ = fs::exists(older) ? fs::canonical(path, error) : path;
+
+  descriptor_ = open_nameless(target_.parent_path());
+  const auto create = [&](const char* temporary) {
+    descriptor_ = open(temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kReadAndWrite);
+    return descriptor_ >= 0;
+  };
+  if (descriptor_ < 0 && !name_temporary(create)) fail_to_be("written", name);
+  if (fs::exists(older)) fchmod(descriptor_, static_cast<mode_t>(older.permissions()));
+}
+
+Output::~Output() {
+  close(descriptor_);
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+bool Output::name_temporary(const std::function<bool(const char*)>& create) {
+  static std::atomic<std::uint64_t> count = 0;
+  while (true) {
+    const fs::path path = target_.parent_path() / (".voxlace-" + std::to_string(getpid()) + "-" +
+                                                   std::to_string(count++) + ".tmp");
+    if (create(path.c_str())) {
+      temporary_ = path;
+      return true;
+    }
+    if (errno != EEXIST) return false;
+  }
+}
+
+void Output::write_at(std::uint64_t offset, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_to_be("written", name);
+    bytes.remove_prefix(count);
+    offset += count;
+  }
+  size_ = std::max(size_, offset);
+}
+
+void Output::commit() {
+  const std::string nameless = kDescriptors + std::to_string(descriptor_);
+  const auto link = [&](const char* temporary) {
+    return linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, temporary, AT_SYMLINK_FOLLOW) == 0;
+  };
+  if (fsync(descriptor_) != 0 || (temporary_.empty() && !name_temporary(link)) ||
+      std::rename(temporary_.c_str(), target_.c_str()) != 0) {
+    fail_to_be("written", name);
+  }
+  temporary_.clear();
+}
+
+}  // namespace voxlace::io

@@ -1,0 +1,107 @@
+#include "io/points/cloud.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "io/text.h"
+#include "io/values.h"
+#include "voxlace/context.h"
+
+namespace voxlace::io {
+namespace {
+
+/// A field that already has the name is kept as "input_" + name.
+void add_field(PointCloud& cloud, const std::string& name, Array values) {
+  const auto older = std::ranges::find(cloud.fields, name, &PointField::name);
+  if (older != cloud.fields.end()) {
+    std::string unused = name;
+    while (cloud.find(unused) != nullptr) unused.insert(0, "input_");
+    older->name = unused;
+  }
+  cloud.fields.push_back({name, std::move(values)});
+}
+
+}  // namespace
+
+const PointField* PointCloud::find(std::string_view name) const {
+  auto found = std::ranges::find(fields, name, &PointField::name);
+  if (found == fields.end()) {
+    found = std::ranges::find(fields, lowered(name),
+                              [](const PointField& field) { return lowered(field.name); });
+  }
+  return found == fields.end() ? nullptr : &*found;
+}
+
+void check_cloud(const PointCloud& cloud, std::string_view where) {
+  const Array& positions = cloud.positions;
+  if (positions.rank() != 2 || positions.cols() != 3 || positions.device().is_cuda()) {
+    fail<ValueError>(where, "positions must be (N, 3) on the host, but are ", positions.shape(),
+                     " on ", positions.device());
+  }
+  if (positions.dtype() != DType::float32 && positions.dtype() != DType::float64) {
+    fail<TypeError>(where, "positions must be float32 or float64, but are ", positions.dtype());
+  }
+  std::set<std::string_view> names{"", "x", "y", "z", "X", "Y", "Z"};
+  for (const auto& [name, values] : cloud.fields) {
+    if (values.shape() != Shape{positions.rows()} || values.device().is_cuda()) {
+      fail<ValueError>(where, "field ", in_quotes(name), " must be ", Shape{positions.rows()},
+                       " on the host, but is ", values.shape(), " on ", values.device());
+    }
+    if (is_complex(values.dtype())) {
+      fail<TypeError>(where, "field ", in_quotes(name), " must be real, but is ", values.dtype());
+    }
+    if (!names.insert(name).second) {
+      fail<ValueError>(where, "a field needs a name of its own, other than x, y and z, but one is ",
+                       in_quotes(name));
+    }
+  }
+}
+
+PointCloud with_result(PointCloud cloud, const Array& result, std::string_view name) {
+  if (result.rank() == 1) add_field(cloud, std::string(name), result);
+  for (std::int64_t c = 0; result.rank() == 2 && c < result.cols(); ++c) {
+    add_field(cloud, std::string(name) + '_' + std::to_string(c),
+              packed(Context(), result.slice(1, c, c + 1)).reshaped({result.rows()}));
+  }
+  return cloud;
+}
+
+void classify_ground(PointCloud& cloud, const Array& labels, std::int32_t ground) {
+  constexpr std::uint8_t kUnclassified = 1;
+  constexpr std::uint8_t kGround = 2;
+  const std::string name = "classification";
+  std::vector<double> older(labels.rows());
+  if (const PointField* const field = cloud.find(name)) load_values(strided(field->values), older);
+
+  const std::vector<std::int32_t> found = to_vector<std::int32_t>(Context(), labels);
+  const Array classes = Context().empty({labels.rows()}, DType::uint8);
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    const bool stays = older[i] > kGround && older[i] <= 255;
+    classes.data<std::uint8_t>()[i] = found[i] == ground ? kGround
+                                      : stays            ? static_cast<std::uint8_t>(older[i])
+                                                         : kUnclassified;
+  }
+  add_field(cloud, name, classes);
+}
+
+PointSummary summarize(const PointCloud& cloud, PointSummary before) {
+  check_cloud(cloud, "summarize");
+  const Array positions = packed(Context(), cloud.positions);
+  PointSummary summary = before;
+  visit_among<float, double>(positions.dtype(), [&]<class T>() {
+    for (std::int64_t row = 0; row < positions.rows(); ++row) {
+      const T* const point = positions.data<T>() + 3 * row;
+      if (!std::all_of(point, point + 3, [](T value) { return std::isfinite(value); })) continue;
+      const bool first = summary.points++ == 0;
+      for (std::size_t axis = 0; axis < 3; ++axis) {
+        if (first || point[axis] < summary.min[axis]) summary.min[axis] = point[axis];
+        if (first || point[axis] > summary.max[axis]) summary.max[axis] = point[axis];
+      }
+    }
+  });
+  summary.skipped += positions.rows() - (summary.points - before.points);
+  return summary;
+}
+
+}  // namespace voxlace::io

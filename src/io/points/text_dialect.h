@@ -1,0 +1,27 @@
+#pragma once
+
+#include "io/cells.h"
+#include "io/input.h"
+
+namespace voxlace::io {
+
+/// How a text file of points is laid out. Its name says nothing of that, so its first lines must.
+struct TextDialect {
+  char separator = kBlanks;
+  NumberStyle numbers{};
+  /// Of each column; empty for one that is left out.
+  std::vector<std::string> names{};
+  /// Lines before this one are titles, comments and the header.
+  std::int64_t first_line = 1;
+  /// The header's line, which files that were joined repeat.
+  std::string header{};
+  std::vector<std::string> warnings{};
+};
+
+/// Throws if the file is ambiguous and `options` do not settle it.
+[[nodiscard]] TextDialect find_dialect(const File& file, const ReadOptions& options);
+
+/// The count that opens a scan in a PTS file, if that is what the cells are.
+[[nodiscard]] std::optional<std::int64_t> lone_count(std::span<const std::string_view> cells);
+
+}  // namespace voxlace::io

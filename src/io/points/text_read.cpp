@@ -1,0 +1,128 @@
+#include <limits>
+
+#include "io/lines.h"
+#include "io/points/formats.h"
+#include "io/points/text_dialect.h"
+#include "io/points/text_names.h"
+
+namespace voxlace::io {
+namespace {
+
+/// Every column is float64, since a later line may need it.
+class TextDecoder final : public Decoder {
+ public:
+  TextDecoder(const File& file, const ReadOptions& options)
+      : dialect_(find_dialect(file, options)),
+        lines_(Input(file)),
+        is_pts_(extension_of(file.name) == ".pts") {
+    contents.warnings = dialect_.warnings;
+    for (std::size_t i = 0; i < dialect_.names.size(); ++i) {
+      if (dialect_.names[i].empty()) continue;
+      contents.fields.push_back({dialect_.names[i], DType::float64});
+      places_.push_back(i);
+    }
+  }
+
+  std::int64_t read(std::span<const Strided> targets, std::int64_t rows) override {
+    std::int64_t row = 0;
+    for (; row < rows && next_row(); ++row, ++points_) {
+      for (std::size_t i = 0; i < places_.size(); ++i) {
+        const double value = number_in(places_[i]);
+        std::memcpy(targets[i].from(row).data, &value, sizeof value);
+      }
+    }
+    return row;
+  }
+
+  void finish() override {
+    if (declared_ && points_ < *declared_) {
+      lines_.rest().refuse("the file is cut off: it declares ", *declared_, " points, but has ",
+                           points_);
+    }
+    if (declared_ && points_ > *declared_) {
+      contents.warnings.push_back("it declares " + std::to_string(*declared_) +
+                                  " points, but has " + std::to_string(points_) +
+                                  "; all were read");
+    }
+  }
+
+ private:
+  bool next_row() {
+    while (lines_.next()) {
+      if (is_comment(lines_.line()) || lines_.line() == dialect_.header) continue;
+      const bool is_title = lines_.number() < dialect_.first_line;
+      if (!split_cells(lines_.line(), dialect_.separator, cells_) && !is_title)
+        split_joined_lines();
+      if (take_count() || is_title || std::ranges::all_of(cells_, &std::string_view::empty))
+        continue;
+
+      const std::size_t width = dialect_.names.size();
+      while (cells_.size() > width && cells_.back().empty()) cells_.pop_back();
+      if (cells_.size() == width) return true;
+      lines_.refuse(" has ", cells_.size(), cells_.size() == 1 ? " value" : " values",
+                    ", but the file has ", width, " columns",
+                    cells_.size() < width ? lines_.if_cut_off() : "");
+    }
+    return false;
+  }
+
+  /// A quoted cell may hold line ends.
+  void split_joined_lines() {
+    constexpr int kMostLines = 64;
+    const std::int64_t first = lines_.number();
+    joined_ = lines_.line();
+    for (int count = 1; count < kMostLines && joined_.size() < kMaxLineBytes && lines_.next();
+         ++count) {
+      if (split_cells(joined_.append(" ").append(lines_.line()), dialect_.separator, cells_))
+        return;
+    }
+    lines_.rest().refuse("line ", first, " opens a quote that is not closed");
+  }
+
+  /// In a PTS file a count opens each scan.
+  bool take_count() {
+    const std::optional<std::int64_t> count = is_pts_ ? lone_count(cells_) : std::nullopt;
+    if (!count) return false;
+    check_point_count(lines_.rest(), *count);
+    declared_ = declared_.value_or(0) + *count;
+    check_point_count(lines_.rest(), *declared_);
+    return true;
+  }
+
+  double number_in(std::size_t column) {
+    const std::string_view cell = cells_[column];
+    if (const auto value = parse_number(cell, dialect_.numbers)) return *value;
+    if (!is_missing(cell)) note_bad_cell(dialect_.names[column], cell);
+    return std::numeric_limits<double>::quiet_NaN();
+  }
+
+  void note_bad_cell(const std::string& name, std::string_view cell) {
+    const std::string_view hint = decimal_hint(cell, dialect_.numbers);
+    const auto fault = [&] {
+      return ": " + in_quotes(name) + " is " + in_quotes(cell) + ", which is not a number";
+    };
+    if (axis_named(name) || !hint.empty()) lines_.refuse(fault(), hint);
+    if (!has_bad_cells_.insert(name).second) return;
+    contents.warnings.push_back("line " + std::to_string(lines_.number()) + fault() +
+                                "; such values are NaN");
+  }
+
+  TextDialect dialect_;
+  LineReader lines_;
+  bool is_pts_;
+  /// The column of each field.
+  std::vector<std::size_t> places_;
+  std::vector<std::string_view> cells_;
+  std::string joined_;
+  std::set<std::string> has_bad_cells_;
+  std::int64_t points_ = 0;
+  std::optional<std::int64_t> declared_;
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> decode_text(const File& file, const ReadOptions& options) {
+  return std::make_unique<TextDecoder>(file, options);
+}
+
+}  // namespace voxlace::io

@@ -1,0 +1,26 @@
+#include "io/points/formats.h"
+#include "io/points/text_names.h"
+
+namespace voxlace::io {
+
+std::unique_ptr<Encoder> encode_text(const Plan& plan) {
+  RecordLayout layout =
+      plan.layout([](const FieldView& f) { return accumulator_of(f.values.dtype); });
+  std::vector<std::string> names(layout.columns.size());
+  std::ranges::transform(layout.columns, names.begin(), &Column::name);
+
+  const std::string extension = extension_of(plan.output.name);
+  const char separator = extension == ".csv" ? ',' : extension == ".tsv" ? '\t' : ' ';
+  const std::string header = joined(names, {&separator, 1}) + '\n';
+  if (extension == ".pts") plan.output.append(std::to_string(plan.count()) + '\n');
+  // Files of blanks have no header by custom, so theirs is a comment, and only where it is needed.
+  const bool is_plain = extension == ".pts" ? names == pts_names(names.size()) : names.size() == 3;
+  if (separator != ' ') {
+    plan.output.append(header);
+  } else if (!is_plain || plan.count() == 0) {
+    plan.output.append("# " + header);
+  }
+  return table_encoder(plan.output, std::move(layout), separator);
+}
+
+}  // namespace voxlace::io

@@ -1,0 +1,131 @@
+#include "io/npy.h"
+#include "io/points/cloud.h"
+#include "io/points/formats.h"
+#include "voxlace/context.h"
+
+namespace voxlace::io {
+namespace {
+
+std::vector<FieldView> views_of(const PointCloud& cloud) {
+  std::vector<FieldView> fields;
+  fields.reserve(3 + cloud.fields.size());
+  for (int axis = 0; axis < 3; ++axis) {
+    fields.push_back({column_name(axis), strided(cloud.positions, axis)});
+  }
+  for (const auto& [name, values] : cloud.fields) fields.push_back({name, strided(values)});
+  return fields;
+}
+
+Encoding encoding_for(const Origin& origin, const PointFormat& format,
+                      const WriteOptions& options) {
+  constexpr std::string_view kNames[] = {"binary", "text", "compressed"};
+  const Encoding encoding = options.encoding.value_or(format.first_encoding);
+  if (encoding < format.first_encoding || encoding > format.last_encoding) {
+    origin.refuse("a ", format.extension, " file has no ", kNames[static_cast<int>(encoding)],
+                  " encoding");
+  }
+  return encoding;
+}
+
+}  // namespace
+
+struct PointWriter::State {
+  State(const std::filesystem::path& path, const PointSummary& summary, const WriteOptions& options)
+      : format(point_format_of({path.string()})),
+        encoding(encoding_for({path.string()}, format, options)),
+        output(path),
+        all(summary) {}
+
+  [[nodiscard]] std::int64_t count() const { return all.points + all.skipped; }
+
+  /// Counts a piece whose names and types `kind` spells out, and says whether it is the first.
+  bool admit(std::int64_t rows, const std::string& kind) {
+    const bool is_first = first_kind.empty();
+    if (is_first) first_kind = kind;
+    if (kind != first_kind) output.refuse("a piece's fields differ from the first piece's");
+    if ((done += rows) > count())
+      output.refuse("there are more than the ", count(), " points announced");
+    return is_first;
+  }
+
+  const PointFormat& format;
+  Encoding encoding;
+  Output output;
+  PointSummary all;
+  std::unique_ptr<Encoder> encoder;
+  std::string first_kind;
+  std::int64_t done = 0;
+};
+
+PointWriter::PointWriter(const std::filesystem::path& path, const PointSummary& all,
+                         const WriteOptions& options)
+    : state_(std::make_unique<State>(path, all, options)) {}
+PointWriter::PointWriter(PointWriter&&) noexcept = default;
+PointWriter& PointWriter::operator=(PointWriter&&) noexcept = default;
+PointWriter::~PointWriter() = default;
+
+void PointWriter::write(const PointCloud& piece) {
+  check_cloud(piece, "write_points");
+  State& state = *state_;
+  const std::vector<FieldView> fields = views_of(piece);
+  check_field_count(state.output, fields.size());
+  std::string kind;
+  for (const auto& [name, values] : fields) kind += name + '\0' + pack(values.dtype);
+  if (state.admit(piece.positions.rows(), kind)) {
+    state.encoder = state.format.encode({state.output, state.all, state.encoding, piece, fields});
+  }
+  if (!state.encoder) state.output.refuse("an earlier piece could not be written");
+  state.encoder->write(fields, piece.positions.rows());
+}
+
+void PointWriter::write_result(const PointCloud& piece, const Array& result, std::string_view name,
+                               std::optional<std::int32_t> ground) {
+  check_cloud(piece, "write_result");
+  const std::int64_t rows = piece.positions.rows();
+  if (result.rank() < 1 || result.rank() > 2 || result.rows() != rows) {
+    fail<ValueError>("write_result", "the result needs a row for each of ", rows,
+                     " points, but has shape ", result.shape());
+  }
+  State& state = *state_;
+  if (state.format.result != ResultForm::alone) {
+    PointCloud extended = with_result(piece, result, name);
+    if (state.format.result == ResultForm::field_and_class && ground && result.rank() == 1) {
+      classify_ground(extended, result, *ground);
+    }
+    return write(extended);
+  }
+  const Array values = packed(Context(), result, npy_storable(result.dtype()));
+  Shape shape = values.shape();
+  shape[0] = state.count();
+  const std::string header = format_npy_header(npy_description(values.dtype()), shape);
+  if (state.admit(rows, header)) state.output.append(header);
+  state.output.append(bytes_of(values));
+}
+
+void PointWriter::finish() {
+  State& state = *state_;
+  if (state.first_kind.empty()) state.output.refuse("no piece was written, not even an empty one");
+  if (state.done != state.count()) {
+    state.output.refuse(state.count(), " points were announced, but ", state.done, " written");
+  }
+  if (state.encoder) state.encoder->finish();
+  state.output.commit();
+}
+
+void write_points(const std::filesystem::path& path, const PointCloud& cloud,
+                  const WriteOptions& options) {
+  check_cloud(cloud, "write_points");
+  PointWriter writer(path, summarize(cloud), options);
+  writer.write(cloud);
+  writer.finish();
+}
+
+void write_result(const std::filesystem::path& path, const PointCloud& cloud, const Array& result,
+                  std::string_view name, std::optional<std::int32_t> ground) {
+  check_cloud(cloud, "write_result");
+  PointWriter writer(path, summarize(cloud));
+  writer.write_result(cloud, result, name, ground);
+  writer.finish();
+}
+
+}  // namespace voxlace::io

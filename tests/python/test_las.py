@@ -1,0 +1,153 @@
+"""LAS and LAZ, against laspy in both directions."""
+
+import os
+import struct
+import subprocess
+
+import laspy
+import numpy as np
+import pytest
+from laspy.vlrs.vlrlist import VLRList
+
+import voxlace as vl
+
+WKT = b'PROJCS["WGS 84 / UTM zone 17N"]\0'
+
+
+@pytest.fixture(params=[".las", ".laz"])
+def path(request, tmp_path):
+    if request.param == ".laz":
+        request.getfixturevalue("laszip")
+    return tmp_path / f"a{request.param}"
+
+
+def survey(point_format=3, version="1.2", count=300):
+    """Random bits in every field, with extra bytes and a coordinate system."""
+    header = laspy.LasHeader(point_format=point_format, version=version)
+    header.scales, header.offsets, header.file_source_id = [0.01, 0.02, 0.001], [5e5, 4e6, -7], 77
+    header.add_extra_dims(
+        [
+            laspy.ExtraBytesParams("gain", "i2", "in dB", scales=[0.25], offsets=[3]),
+            laspy.ExtraBytesParams("normal", "3f4"),
+            laspy.ExtraBytesParams("id", "u8"),
+        ]
+    )
+    header.vlrs.append(laspy.VLR("LASF_Projection", 2112, "", WKT))
+    las = laspy.LasData(header, laspy.ScaleAwarePointRecord.zeros(count, header=header))
+    random = np.random.default_rng(point_format)
+    for name in las.points.array.dtype.names:
+        column = las.points.array[name]
+        column[:] = random.integers(0, 256 if column.itemsize == 1 else 30_000, column.shape)
+    if point_format >= 9:
+        las.scanner_channel[:] = 1  # LASzip and lazrs disagree on waveforms across channels
+    if version == "1.4":
+        las.evlrs = VLRList([laspy.VLR("someone", 9, "notes", b"x" * 70_000)])
+    return las
+
+
+@pytest.mark.parametrize(
+    ("point_format", "version"),
+    [(0, "1.1"), (1, "1.2"), (2, "1.2"), (3, "1.4"), (4, "1.3"), (5, "1.3")]
+    + [(point_format, "1.4") for point_format in range(6, 11)],
+)
+def test_every_point_format_is_read_and_written_back_bit_for_bit(path, point_format, version):
+    las = survey(point_format, version)
+    las.write(path)
+    cloud = vl.io.read_points(path)
+    np.testing.assert_array_equal(cloud.positions, las.xyz)
+    for name in [*list(las.point_format.standard_dimension_names)[3:], "gain", "id"]:
+        np.testing.assert_array_equal(cloud.fields[name], np.asarray(las[name]), name)
+    np.testing.assert_array_equal(cloud.fields["normal_2"], las["normal"][:, 2])
+
+    vl.io.write_points(path, cloud)
+    back = laspy.read(path)
+    assert back.header.are_points_compressed == (path.suffix == ".laz")
+    assert back.points.array.tobytes() == las.points.array.tobytes()
+    assert back.point_format == las.point_format
+    for name in ("version", "file_source_id", "scales", "offsets"):
+        np.testing.assert_equal(getattr(back.header, name), getattr(las.header, name), name)
+    np.testing.assert_equal([back.header.mins, back.header.maxs], [las.xyz.min(0), las.xyz.max(0)])
+    counts = np.bincount(las.return_number, minlength=6)[1:6]
+    np.testing.assert_array_equal(back.header.number_of_points_by_return[:5], counts)
+    assert back.vlrs.get("WktCoordinateSystemVlr")[0].string == WKT[:-1].decode()
+    assert [len(record.record_data) for record in back.evlrs or []] == [70_000] * (version == "1.4")
+
+
+def test_chunks_of_laz_come_in_order(tmp_path, laszip):
+    las = survey(count=160_001)
+    las.write(tmp_path / "a.laz")
+    np.testing.assert_array_equal(vl.io.read_points(tmp_path / "a.laz").positions, las.xyz)
+
+
+def test_a_new_file_holds_any_cloud(path):
+    positions = np.array([[289814.152, 4320978.61, 170.76], [np.nan, 0, 0], [289914, 4321978, 171]])
+    fields = {name: np.array([1.0, 2, 3]) for name in ("Red", "green", "blue", "GpsTime")}
+    fields |= {"intensity": np.array([0.5, 0, 1], "f4"), "a" * 40: np.array([-1, 0, 1], "i1")}
+    vl.io.write_points(path, positions, fields)
+    las = laspy.read(path)
+    np.testing.assert_allclose(las.xyz[[0, 2]], positions[[0, 2]], rtol=0, atol=1e-6)
+    assert list(las.withheld) == [0, 1, 0] and list(las.return_number) == [1, 1, 1]
+    assert las.red.tolist() == las.gps_time.tolist() == [1, 2, 3]
+    assert las["intensity_float32"].tolist() == [0.5, 0, 1] and las["a" * 32].tolist() == [-1, 0, 1]
+
+    vl.io.write_points(path, np.zeros((0, 3)))
+    assert len(laspy.read(path)) == len(vl.io.read_points(path).positions) == 0
+
+
+def test_what_the_kept_header_cannot_hold_is_refused(path):
+    survey().write(path)
+    cloud = vl.io.read_points(path)
+    with pytest.raises(ValueError, match=r'"classification" holds 64.*5 bits'):
+        vl.io.write_points(path, cloud, {"classification": np.full(300, 64)})
+    cloud.positions += 1e9
+    with pytest.raises(ValueError, match=r'"x" holds.*scale and an offset'):
+        vl.io.write_points(path, cloud)
+    cloud.las.offset = cloud.positions[0].tolist()
+    vl.io.write_points(path, cloud)
+    np.testing.assert_allclose(laspy.read(path).xyz, cloud.positions, rtol=0, atol=1e-6)
+
+
+def test_run_classifies_ground_and_loses_nothing(voxlace, path):
+    las = survey(count=2500)
+    cells = np.indices((50, 50)).reshape(2, -1)
+    las.x, las.y = 5e5 + cells[0] / 5, 4e6 + cells[1] / 5
+    las.z = np.where(cells[0] == 25, 1 + cells[1] % 7 / 4, 0)
+    las.write(path)
+    voxlace("run", "ground", path, "-o", f"out{path.suffix}")
+    out, older = laspy.read(f"out{path.suffix}"), np.array(las.classification)
+    assert set(out["label"]) == {0, 1}
+    expected = np.where(out["label"] == 1, 2, np.where(older > 2, older, 1))
+    np.testing.assert_array_equal(out.classification, expected)
+    np.testing.assert_array_equal(out["input_classification"], older)
+    for name in set(las.point_format.dimension_names) - {"classification"}:
+        np.testing.assert_array_equal(out[name], las[name], name)
+    assert out.vlrs.get("WktCoordinateSystemVlr")
+
+
+@pytest.mark.parametrize(
+    ("offset", "value", "cause"),
+    [
+        (0, b"LASX", "not a LAS file"),
+        (24, b"\2", "LAS 2.2 is not supported"),
+        (105, b"\x10\0", "needs 34 bytes"),
+        (107, struct.pack("<I", 400), "cut off|fewer points"),
+        (107, struct.pack("<I", 10**9), "cut off"),
+        (131, struct.pack("<d", 0), "x has scale 0"),
+    ],
+)
+def test_a_bad_header_is_refused(path, offset, value, cause):
+    survey().write(path)
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(value)
+    with pytest.raises(ValueError, match=cause):
+        vl.io.read_points(path)
+
+
+def test_without_laszip_the_message_says_what_to_install(command, tmp_path):
+    survey().write(tmp_path / "a.laz")
+    environment = os.environ | {"VOXLACE_LASZIP": str(tmp_path / "absent.so")}
+    done = subprocess.run(
+        [command, "info", tmp_path / "a.laz"], env=environment, capture_output=True
+    )
+    assert done.returncode == 1 and b"install conda-forge's laszip" in done.stderr

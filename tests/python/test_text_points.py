@@ -1,0 +1,133 @@
+"""Text files of points, as people and spreadsheets save them."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+import voxlace as vl
+
+POINTS = [[289814.15, 4320978.61, -170.5], [289814.64, 4320978.84, 2]]
+ROWS = "289814.15,4320978.61,-170.5,7\n289814.64,4320978.84,2,9\n"
+CLEAN = "x,y,z,intensity\n" + ROWS
+BLANKS = ROWS.replace(",", " ")
+
+VARIANTS = {
+    "no header": ROWS,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "bare CR": CLEAN.replace("\n", "\r"),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "upper case": CLEAN.upper().rstrip(),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "decimal commas among blanks": BLANKS.replace(".", ","),
+    "quoted decimal commas": '"289814,15","4320978,61","-170,5",7\n"289814,64","4320978,84",2,9',
+    "grouped": "289.814,15;4.320.978,61;\u2212170,5;7\n289 814,64;4'320'978,84;2;9",
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "blank lines and rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n"),
+    "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "title": "Survey of 12 March 2024,,,\n2024,3,12\n\n" + CLEAN,
+    "title without header": "Site seven\n" + BLANKS,
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "units": "X (m) Y (m) Z (m) Intensity\nm m m -\n" + BLANKS,
+    "comments": "# note\n" * 400 + BLANKS.replace("\n", " # note\n"),
+    "tabs and spaces": BLANKS.replace(" ", " \t", 4),
+    "count": "2\n" + BLANKS,
+    "joined files": CLEAN.replace(",7\n", ",7\nx,y,z,intensity\n"),
+    "another order": "i,z,y,x\n7,-170.5,4320978.61,289814.15\n9,2,4320978.84,289814.64\n",
+    "order in a comment": "//Y,X,Z,I\n4320978.61 289814.15 -170.5 7\n4320978.84 289814.64 2 9\n",
+    "survey names": "N|Easting|Elev|i\n4320978.61|289814.15|-170.5|7\n4320978.84|289814.64|2|9",
+}
+
+
+def read(tmp_path, contents, name="a.txt", **options):
+    (tmp_path / name).write_bytes(contents.encode() if isinstance(contents, str) else contents)
+    return vl.io.read_points(tmp_path / name, **options)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_variant_reads_like_the_clean_file(tmp_path, variant):
+    cloud = read(tmp_path, VARIANTS[variant], "A.CSV")
+    assert cloud.positions.tolist() == POINTS
+    assert [values.tolist() for values in cloud.fields.values()] == [[7, 9]]
+
+
+def test_text_columns_are_left_out_and_holes_are_nan(tmp_path):
+    contents = 'name,x,y,z,i\nA,,,,1\n"b, ""c""\nd",1,2,3,\ne,4,5,6,NA\nf,7,8,9,2\n'
+    with pytest.warns(UserWarning, match='left out: "name"'):
+        cloud = read(tmp_path, contents)
+    np.testing.assert_array_equal(cloud.positions[:, 0], [np.nan, 1, 4, 7])
+    np.testing.assert_array_equal(cloud.fields["i"], [1, np.nan, np.nan, 2])
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause", "flags", "first"),
+    [
+        (
+            "1,250\t2,500\t3,750\n",
+            "decimal comma or group",
+            ["--decimal", "comma"],
+            [1.25, 2.5, 3.75],
+        ),
+        ("1,250\t2,500\t3,750\n", "--decimal point", ["--decimal", "point"], [1250, 2500, 3750]),
+        (
+            "1;1;1\n" * 300 + "0,5;1;1\n",
+            "line 301.*--decimal comma",
+            ["--decimal=comma"],
+            [0.5, 1, 1],
+        ),
+        ("id,b,a,c\n9,2,1,3\n", "does not name x, y and z", ["--fields", "_,y,x,z"], [1, 2, 3]),
+        ("x,y,z\n9,1,2,3\n", "names 3 columns.*--fields", ["--fields", "id,x,y,z"], [1, 2, 3]),
+    ],
+    ids=range(5),
+)
+def test_an_ambiguous_file_names_the_flag_that_settles_it(
+    voxlace, tmp_path, contents, cause, flags, first
+):
+    (tmp_path / "a.txt").write_text(contents)
+    assert re.search(cause, voxlace("info", "a.txt", status=1).stderr)
+    assert json.loads(voxlace("info", *flags, "a.txt", "--json").stdout)["min"] == first
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "cause"),
+    [
+        ("a.csv", CLEAN + "1,2", "line 4 has 2 values.*cut off"),
+        ("a.csv", CLEAN + "1,two,3,4\n", 'line 4: "y" is "two"'),
+        ("a.csv", CLEAN + '1,2,3,"4\n', "line 4 opens a quote"),
+        ("a.xyz", "1 2 3x 4\n" + BLANKS, 'line 1: "z" is "3x"'),
+        ("a.xyz", "1 2\n3 4\n", "three numbers"),
+        ("a.xyz", "\0\1\2", "not text"),
+        ("a.pts", "3\n" + BLANKS, "declares 3 points, but has 2"),
+    ],
+    ids=range(7),
+)
+def test_bad_text_names_the_line_and_the_cause(tmp_path, name, contents, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(tmp_path, contents, name)
+
+
+def test_pts_holds_several_scans(tmp_path):
+    cloud = read(tmp_path, f"2\n{BLANKS}2\n{BLANKS}", "a.pts")
+    assert cloud.positions.tolist() == 2 * POINTS and list(cloud.fields) == ["intensity"]
+
+
+def test_a_column_that_counts_the_rows_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="counts the rows"):
+        read(tmp_path, "".join(f"{i},1.5,2.5,3.5\n" for i in range(9)))
+
+
+@pytest.mark.parametrize("count", [0, 50])
+@pytest.mark.parametrize("extension", [".csv", ".tsv", ".xyz", ".txt", ".pts"])
+def test_written_text_keeps_every_digit_and_names_stay_names(tmp_path, extension, count):
+    table = np.random.default_rng(0).normal(size=(count, 4)) * 1e6
+    path = tmp_path / f"a{extension}"
+    vl.io.write_points(path, table[:, :3], {"=a,b\n": table[:, 3]})
+    cloud = vl.io.read_points(path)
+    np.testing.assert_array_equal(np.column_stack([cloud.positions, cloud.fields["_=a_b_"]]), table)
+    if count:
+        delimiter = "," if extension == ".csv" else None
+        np.testing.assert_array_equal(np.loadtxt(path, delimiter=delimiter, skiprows=1), table)
