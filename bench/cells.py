@@ -14,7 +14,13 @@ SUITES = {
     "untuned": "Forward, on inputs that were not tuned for",
     "growth": "Growth: a relation and a layer",
     "neighbors": "Neighbours, index included",
+    "spmv": "Sparse matrix times vector, float32",
+    "spmm": "Sparse matrix times dense matrix, float32",
+    "transpose": "Transposing new values on a known pattern, float32",
 }
+# These have workloads of their own, and are always in float32.
+SPARSE_SUITES = ("spmv", "spmm", "transpose")
+ALGEBRA_SUITES = SPARSE_SUITES
 SCENES = ("kitti", "kitti4", "nuscenes", "room", "shell")
 
 
@@ -33,8 +39,10 @@ class Cell:
     radius: int = 0
 
     def __str__(self) -> str:
-        if self.suite in ("relation", "inference", "training"):
+        if self.suite in ("relation", "inference", "training", "spmv", "transpose"):
             return self.workload
+        if self.suite == "spmm":
+            return f"{self.workload}, {self.in_channels} columns"
         if self.suite == "neighbors":
             return f"{self.workload}, " + (
                 f"radius {self.radius}" if self.radius else f"k = {self.k}"
@@ -83,6 +91,15 @@ def cells_of(
         case "neighbors":
             names = workloads or ("kitti", "nuscenes", "room")
             return [Cell(suite, scene, radius=radius) for radius in (0, 4) for scene in names]
+        case "spmv" | "transpose":
+            return [Cell(suite, matrix) for matrix in ("stencil7", "stencil27", "power-law")]
+        case "spmm":
+            widths = {"stencil7": 64, "stencil27": 64, "power-law": 64, "tenth-full": 256}
+            return [
+                Cell(suite, matrix, columns)
+                for matrix, own in widths.items()
+                for columns in channels or [own]
+            ]
         case "untuned":
             scenes = ("kitti-coarse", "room-fine", "kitti-shuffled")
             layers = (

@@ -11,15 +11,20 @@ from functools import partial
 import torch
 
 from bench import timing
-from bench.cells import Cell
+from bench.cells import ALGEBRA_SUITES, SPARSE_SUITES, Cell
 from bench.libraries.base import Library
 from bench.neighbors import NeighborTask
 from bench.results import Entry, Row
+from bench.sparse import SparseTask
 from bench.tasks import Task, Trial
 from bench.tuning import Tuning
 
-LAYER_SUITES = ("forward", "backward", "pooling", "untuned")
+LAYER_SUITES = ("forward", "backward", "pooling", "untuned", *ALGEBRA_SUITES)
 MEMORY_SUITES = ("inference", "training", "growth")
+TASKS: dict[str, type[Task]] = {
+    "neighbors": NeighborTask,
+    **dict.fromkeys(SPARSE_SUITES, SparseTask),
+}
 
 
 @contextlib.contextmanager
@@ -42,8 +47,7 @@ class Runner:
     tuning: Tuning = dataclasses.field(default_factory=Tuning)
 
     def task(self, cell: Cell) -> Task:
-        kind = NeighborTask if cell.suite == "neighbors" else Task
-        return kind(cell, self.device, self.dtype)
+        return TASKS.get(cell.suite, Task)(cell, self.device, self.dtype)
 
     def entrants(self, cell: Cell) -> list[Library]:
         entrants = [library for library in self.libraries if cell.suite in library.suites]
@@ -81,7 +85,9 @@ class Runner:
         self.time_eagerly(cell, passed)
         row.crowded = timing.seconds_kept_waiting() - waited > (time.monotonic() - start) / 5
         if self.device.type == "cuda" and cell.suite != "host":
-            passed = [(entry, trial) for entry, trial in passed if not entry.failure]
+            passed = [
+                (entry, trial) for entry, trial in passed if not (entry.failure or trial.on_host)
+            ]
             replayed = cell.suite in LAYER_SUITES and self.time_replays(task, passed)
             row.method = "graph" if replayed else "profiler"
         return row
@@ -95,7 +101,7 @@ class Runner:
 
         def sample(entry: Entry, trial: Trial) -> float:
             with reporting_to(entry):
-                return clock(trial.run)
+                return clock(trial.run, calls=1) if trial.on_host else clock(trial.run)
             return math.inf
 
         times = timing.medians([partial(sample, *pair) for pair in passed], self.seconds)

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
-from bench.cells import SUITES
+from bench.cells import ALGEBRA_SUITES, SUITES
 from bench.results import Results, Row
 
 METRICS = {"device": "device time", "eager": "wall clock", "memory": "peak memory"}
@@ -36,7 +36,7 @@ def measured(row: Row, metric: str, column: str, scale: float) -> str:
 
 def has_floor(results: Results, row: Row) -> bool:
     """If not, it is a convolution on the CPU, which is measured against FMA peak."""
-    return results.device == "cuda" or row.cell.suite == "pooling"
+    return results.device == "cuda" or row.cell.suite in ("pooling", *ALGEBRA_SUITES)
 
 
 def share(results: Results, row: Row, metric: str) -> str:

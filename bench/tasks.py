@@ -25,6 +25,8 @@ class Trial:
     run: Callable[[], Any]
     # From what `run` returned to arrays whose layout is the same for every library.
     results: Callable[[Any], Sequence[Tensor]] = lambda output: [output]
+    # It runs on the CPU whatever the device, so it has no device time.
+    on_host: bool = False
 
 
 def count_edges(sites: Sites, size: int) -> int:

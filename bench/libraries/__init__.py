@@ -6,7 +6,7 @@ from bench.libraries.base import Library
 
 PEERS = {
     "cpu": ("pytorch", "spconv", "scipy"),
-    "cuda": ("pytorch", "flexgemm", "spconv_triton", "scipy"),
+    "cuda": ("pytorch", "flexgemm", "spconv_triton", "scipy", "cusparse"),
 }
 
 

@@ -3,11 +3,13 @@
 import abc
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from torch import Tensor, nn
 
-from bench.cells import SUITES, Cell
+from bench.cells import ALGEBRA_SUITES, SUITES, Cell
+from bench.matrices import Matrix
+from bench.timing import Run
 
 # Features and a weight to features, over a relation that is already built.
 Convolution = Callable[[Tensor, Tensor], Tensor]
@@ -46,7 +48,7 @@ class Library(abc.ABC):
     name: str
     version: str
     variant = ""
-    suites: Collection[str] = SUITES.keys() - {"pooling", "neighbors"}
+    suites: Collection[str] = SUITES.keys() - {"pooling", "neighbors", *ALGEBRA_SUITES}
     # It runs on the CPU whatever the device.
     on_host = False
     # Its relation is a neighbour table, without the sorting that its faster variants need.
@@ -65,6 +67,12 @@ class Library(abc.ABC):
         return self.submanifold(sites, 3, training=False)
 
     def neighbor_search(self, sites: Sites, cell: Cell) -> NeighborSearch:
+        raise NotImplementedError
+
+    def sparse_product(self, matrix: Matrix, x: Tensor) -> Run:
+        raise NotImplementedError
+
+    def transposed_values(self, matrix: Matrix) -> Run:
         raise NotImplementedError
 
     def import_weight(self, weight: Tensor) -> Tensor:
@@ -91,3 +99,10 @@ class Library(abc.ABC):
 
     def __str__(self) -> str:
         return f"{self.name}:{self.variant}" if self.variant else self.name
+
+
+class AlgebraOnly(Library):
+    def refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError(f"{self.name} has no sparse convolution")
+
+    submanifold = strided = layers = tensor = refuse

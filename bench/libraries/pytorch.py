@@ -10,6 +10,8 @@ from torch import Tensor
 from bench.cells import SUITES
 from bench.libraries.base import Convolution, Library, Sites, Strided
 from bench.libraries.peer import Peer
+from bench.matrices import Matrix
+from bench.timing import Run
 
 # For each tap, its input rows and its output rows; None where it joins every row to itself.
 Pairs = list[tuple[Tensor, Tensor] | None]
@@ -88,6 +90,13 @@ class PyTorch(Peer):
 
     def submanifold(self, sites: Sites, size: int, training: bool) -> Convolution:
         return partial(Convolve.apply, submanifold_pairs(sites, size), len(sites.coords))
+
+    def sparse_product(self, matrix: Matrix, x: Tensor) -> Run:
+        return partial(torch.matmul, matrix.as_torch(), x)
+
+    def transposed_values(self, matrix: Matrix) -> Run:
+        """A bare gather, with the permutation worked out beforehand."""
+        return partial(matrix.values.index_select, 0, matrix.cols.argsort(stable=True).int())
 
     def strided(self, sites: Sites, training: bool) -> Strided:
         coarse, pairs = strided_pairs(sites)

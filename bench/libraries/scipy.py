@@ -1,20 +1,23 @@
-"""SciPy's k-d tree, one for each batch item. It runs on the CPU whatever the device."""
+"""SciPy's CSR, and its k-d tree for each batch item. They run on the CPU whatever the device."""
 
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import scipy
 import torch
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 from torch import Tensor
 
 from bench.cells import Cell
-from bench.libraries.base import Library, NeighborSearch, Sites
+from bench.libraries.base import AlgebraOnly, Library, NeighborSearch, Sites
+from bench.matrices import Matrix
+from bench.timing import Run
 
 
 @dataclass(kw_only=True)
-class SciPy(Library):
+class SciPy(AlgebraOnly):
     name = "scipy"
     version = scipy.__version__
     suites = ("neighbors",)
@@ -57,14 +60,24 @@ class SciPy(Library):
             return np.concatenate([found.T, found.T[::-1], [own, own]], axis=1)
         return np.stack([own.repeat([len(row) for row in found]), np.concatenate(found)])
 
-    def refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise NotImplementedError("SciPy has no sparse convolution")
 
-    submanifold = strided = layers = tensor = refuse
+class SciPySparse(AlgebraOnly):
+    name = "scipy"
+    version = scipy.__version__
+    variant = "csr"
+    suites = ("spmv", "spmm")
+    on_host = True
+
+    def sparse_product(self, matrix: Matrix, x: Tensor) -> Run:
+        arrays = (matrix.values, matrix.cols, matrix.indptr, x)
+        values, cols, indptr, operand = (array.cpu().numpy() for array in arrays)
+        csr = csr_array((values, cols, indptr), (matrix.size, matrix.size))
+        return lambda: csr @ operand
 
 
 def variants() -> list[Library]:
     return [
         SciPy(variant="median", balanced=True, leaf_size=16),
         SciPy(variant="midpoint", balanced=False, leaf_size=32, pairs=True),
+        SciPySparse(),
     ]

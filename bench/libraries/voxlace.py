@@ -13,6 +13,12 @@ import voxlace as vl
 import voxlace.torch
 from bench.cells import SUITES, Cell
 from bench.libraries.base import Convolution, Library, NeighborSearch, Sites, Strided
+from bench.matrices import Matrix
+from bench.timing import Run
+
+
+def _as_csr(matrix: Matrix) -> vl.sparse.CSR:
+    return vl.sparse.CSR(matrix.indptr, matrix.cols, matrix.values, (matrix.size, matrix.size))
 
 
 class Voxlace(Library):
@@ -37,6 +43,13 @@ class Voxlace(Library):
         if cell.radius:
             run = partial(vl.ops.build_radius_relation, sites.coords, radius=cell.radius)
         return NeighborSearch(run, lambda relation: relation.edges[:2])
+
+    def sparse_product(self, matrix: Matrix, x: Tensor) -> Run:
+        return partial(vl.sparse.matmul, _as_csr(matrix), x)
+
+    def transposed_values(self, matrix: Matrix) -> Run:
+        known = _as_csr(matrix)
+        return lambda: known.with_values(matrix.values).T.values
 
     def layers(self) -> ModuleType:
         return voxlace.torch

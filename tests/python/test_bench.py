@@ -14,7 +14,7 @@ import voxlace as vl
 torch = pytest.importorskip("torch")
 
 from bench import chart, libraries, minkunet, tables, workloads  # noqa: E402
-from bench.cells import SCENES, SUITES, Cell  # noqa: E402
+from bench.cells import ALGEBRA_SUITES, SCENES, SPARSE_SUITES, SUITES, Cell  # noqa: E402
 from bench.libraries.base import Sites  # noqa: E402
 from bench.libraries.pytorch import PyTorch  # noqa: E402
 from bench.results import Entry, Results, Row  # noqa: E402
@@ -111,7 +111,7 @@ def test_a_wrong_or_broken_peer_is_reported_and_not_timed():
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize(
     "cell",
-    [Cell(suite, "small-shell") for suite in SUITES]
+    [Cell(suite, "small-shell") for suite in SUITES if suite not in ALGEBRA_SUITES]
     + [Cell("untuned", "tiny-shell", 48, 96, size) for size in (2, 5)],
     ids=lambda cell: f"{cell.suite}-{cell.size}",
 )
@@ -172,3 +172,22 @@ def test_neighbours_are_checked_for_each_library(radius):
     wrong, *right = runner.measure(Cell("neighbors", "tiny-shell", radius=radius)).entries
     assert "wrong result" in wrong.failure
     assert [entry.failure for entry in right] == [None] * 3
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("suite", SPARSE_SUITES)
+def test_sparse_suites_are_checked_for_each_library(suite, device):
+    class Backwards(PyTorch):
+        def sparse_product(self, matrix, x):
+            return super().sparse_product(matrix, x.flip(0))
+
+        def transposed_values(self, matrix):
+            return matrix.values.clone
+
+    names = ["voxlace", "pytorch", "scipy"] + ["cusparse"] * (device == "cuda")
+    entrants = [Backwards(), *(each for name in names for each in libraries.load(name))]
+    runner = Runner(entrants, torch.device(device), torch.float32, seconds=0)
+    row = runner.measure(Cell(suite, "small-stencil"))
+    wrong, *right = row.entries
+    assert row.edges == (3 * 8 - 2) ** 3 and "wrong result" in wrong.failure
+    assert {entry.failure for entry in right} == {None}

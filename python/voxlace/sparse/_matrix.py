@@ -222,9 +222,10 @@ class SparseMatrix:
         if not adapter_of(values, "values").is_traced(values) and not self._pattern.is_traced:
             _core.sparse_check_values(indices, values)
         elif is_exact(values) or values.ndim > 2 or values.shape[-1:] != indices.cols.shape[-1:]:
+            given = f"{dtype_name(values.dtype)} of shape {tuple(values.shape)}"
             raise ValueError(
                 f"[{self.format.upper()}] values must be floats or complex numbers, one for each "
-                f"of {self.nnz} indices, not {dtype_name(values.dtype)} of shape {tuple(values.shape)}"
+                f"of {self.nnz} indices, not {given}"
             )
         return values
 
