@@ -43,7 +43,7 @@ def power_law(size: int, device: torch.device) -> Entries:
     rng = np.random.default_rng(0)
     lengths = np.minimum(5.5 * (1 - rng.random(size)) ** (-2 / 3), size).astype(np.int64)
     keys = np.arange(size).repeat(lengths) * size + rng.integers(size, size=lengths.sum())
-    distinct = torch.from_numpy(keys).to(device).unique()
+    distinct = torch.unique(torch.from_numpy(keys).to(device))
     return distinct // size, distinct % size, size
 
 

@@ -92,7 +92,14 @@ def test_a_pattern_first_used_in_inference_mode_serves_training(on):
     assert flat(v.grad) == [9, 0, 2]
 
 
-def test_a_numpy_matrix_passes_gradients_to_a_tensor():
+def test_a_numpy_matrix_passes_gradients_to_a_tensor(device):
     v = torch.tensor([1.0, 10, 100], requires_grad=True)
-    (faults_matrix(Target("numpy")) @ v).sum().backward()
+    A = faults_matrix(Target("numpy"))
+    (A @ v).sum().backward()
     assert flat(v.grad) == [9, 0, 2]
+    moved = A.with_values(torch.tensor(A.values)).to(device)
+    assert moved.rows.device.type == device and flat([1, 10] @ moved.with_values([1] * 4)) == [
+        21,
+        0,
+        1,
+    ]

@@ -146,6 +146,17 @@ def test_long_rows_are_split_and_summed_again(on, dtype):
         assert_near(sddmm(A, X, Y).values, (exact(X) @ exact(Y).T)[rows, expected.indices])
 
 
+def test_kernels_take_the_int64_indices_of_a_vast_matrix(on):
+    expected = skewed("float64")
+    A = placed(on, expected)
+    wide = [on.array(indices, "int64") for indices in (expected.indptr, expected.indices)]
+    pattern = (*wide, None, None, *A.shape)
+    for k in 1, 4:
+        X, Y = (normal(on, np.random.default_rng(1), (size, k)) for size in A.shape)
+        assert_near(vl._core.sparse_multiply(A.values, Y, pattern, None), expected @ exact(Y))
+        assert_near(vl._core.sparse_sample(X, Y, pattern, None), exact(sddmm(A, X, Y).values))
+
+
 def test_bits_do_not_depend_on_the_number_of_threads():
     A, x = sparse.from_scipy(skewed("float32")), np.random.default_rng(1).random((300, 20), "f")
     before, results = vl.get_num_threads(), []

@@ -36,6 +36,11 @@ def listed_indices(indices: Any) -> Any:
     return np.asarray(indices, np.int64) if is_empty_list else indices
 
 
+def listed_numbers(values: Any) -> Any:
+    """A list stays one, so that `alike` places it, but its integers become floats."""
+    return (np.asarray(values) * 1.0).tolist() if isinstance(values, list | tuple) else values
+
+
 def is_exact(array: Array) -> bool:
     """Whether it holds integers or truth values."""
     return str(dtype_name(array.dtype)).startswith(("int", "uint", "bool"))

@@ -15,7 +15,7 @@ from voxlace._primitives import sparse_values as primitives
 from voxlace._primitives.sparse_patterns import Format, Indices
 from voxlace._types import Array, dtype_name
 from voxlace.sparse import _products, _scipy
-from voxlace.sparse._arrays import alike, is_exact, listed_indices, with_dtype
+from voxlace.sparse._arrays import alike, is_exact, listed_indices, listed_numbers, with_dtype
 from voxlace.sparse._pattern import Pattern, TransposeInfo
 
 
@@ -34,10 +34,8 @@ class SparseMatrix:
     _values: Array
 
     def _build(self, shape: Sequence[int], check: bool, values: Array, **indices: Array) -> None:
-        if isinstance(values, list | tuple):
-            values = np.asarray(values) * 1.0
         given = {name: listed_indices(array) for name, array in indices.items()}
-        values, rows, cols, active_nnz = [*alike(values=values, **given), None][:4]
+        values, rows, cols, active_nnz = [*alike(values=listed_numbers(values), **given), None][:4]
         arrays = Indices(rows, cols, active_nnz, None, self.format, *_as_shape(shape))
         self._pattern = Pattern.validated(arrays, check)
         self._values = self._fitting(values)
@@ -57,7 +55,7 @@ class SparseMatrix:
         NaN counts. `nnz` pads them, and with `check=False` nothing then waits for the device.
         A CSR's items must have one pattern; a COO's get their own.
         """
-        (dense,) = alike(M=np.asarray(M) * 1.0 if isinstance(M, list | tuple) else M)
+        (dense,) = alike(M=listed_numbers(M))
         pattern = Pattern.of_nonzeros(dense, cls.format, nnz, str(dtype_name(index_dtype)), check)
         return cls._of(pattern, primitives.values_at(None, dense, *pattern.compressed()))
 
@@ -129,9 +127,10 @@ class SparseMatrix:
 
     def with_values(self, values: Array) -> Self:
         """Keeps the pattern and all that is cached on it."""
-        if isinstance(values, list | tuple):
-            values = np.asarray(values) * 1.0
-        return self._of(self._pattern, self._fitting(alike(values=values, like=self._values)[0]))
+        if type(values) is type(self._values):
+            return self._of(self._pattern, self._fitting(values))
+        values, _ = alike(values=listed_numbers(values), like=self._pattern.indices.rows)
+        return self._of(self._pattern.beside(values), self._fitting(values))
 
     def astype(self, dtype: object) -> Self:
         return self.with_values(with_dtype(self._values, dtype))
@@ -195,9 +194,10 @@ class SparseMatrix:
         return NotImplemented if isinstance(x, SparseMatrix) else _products.matmul(self, x)
 
     def __rmatmul__(self, x: Array) -> Array:
-        x = alike(x=x, like=self._values)[0]
-        if x.ndim < 2:
+        if np.ndim(x) < 2:
             return _products.matmul(self, x, transpose=True)
+        if isinstance(x, list | tuple):
+            x, _ = alike(x=x, like=self._values)
         return _products.matmul(self, x.swapaxes(-1, -2), transpose=True).swapaxes(-1, -2)
 
     def __mul__(self, scalar: Any) -> Self:

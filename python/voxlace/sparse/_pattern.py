@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from voxlace import _core
 from voxlace._adapters import adapter_of
+from voxlace._adapters.numpy import ADAPTER as NUMPY
 from voxlace._primitives import sparse_patterns as primitives
 from voxlace._primitives.sparse_patterns import Compressed, Format, Indices
 from voxlace._primitives.sparse_products import Directions
@@ -190,12 +191,26 @@ class Pattern:
 
         return self.derive(make)
 
-    def to(self, device: Any) -> Pattern:
-        move, arrays = adapter_of(self.indices.rows).to_device, self.indices[:4]
-        moved = [None if array is None else move(array, device) for array in arrays]
-        if moved[0] is arrays[0]:
+    def beside(self, array: Array) -> Pattern:
+        """A pattern of NumPy arrays as that of `array`'s framework. Any other stays as it is."""
+        adapter = adapter_of(array)
+        if adapter is NUMPY or adapter_of(self.indices.rows) is not NUMPY:
             return self
-        return Pattern(Indices._make((*moved, *self.indices[4:])), self.rows_ascend)
+
+        def make() -> Pattern:
+            with adapter.untraced():
+                return self._converted(lambda each: adapter.beside(array, each, "indices"))
+
+        return self.derive(make, type(adapter).__name__)
+
+    def to(self, device: Any) -> Pattern:
+        move = adapter_of(self.indices.rows).to_device
+        moved = self._converted(lambda array: move(array, device))
+        return self if moved.indices.rows is self.indices.rows else moved
+
+    def _converted(self, convert: Callable[[Array], Array]) -> Pattern:
+        arrays = [None if array is None else convert(array) for array in self.indices[:4]]
+        return Pattern(Indices._make((*arrays, *self.indices[4:])), self.rows_ascend)
 
     def _in_own_dtype(self, array: Array) -> Array:
         return with_dtype(array, self.indices.cols.dtype)

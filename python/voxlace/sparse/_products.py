@@ -28,6 +28,7 @@ def matmul(
     if type(x) is not type(values) or x.dtype != values.dtype:
         is_list = isinstance(x, list | tuple)
         values, x = alike(values=values, x=x)
+        pattern = pattern.beside(values)
         if is_exact(x) or (is_list and dtype_name(x.dtype) == "float64"):
             x = with_dtype(x, values.dtype)
     directions = pattern.directions(bool(transpose), x)
@@ -41,6 +42,7 @@ def sddmm(A: Matrix, X: Array, Y: Array, *, compute_dtype: object = None) -> Mat
     """
     pattern = _pattern_of(A, "sddmm")
     X, Y, _ = alike(X=X, Y=Y, like=pattern.indices.rows)
+    pattern = pattern.beside(X)
     directions = pattern.directions(False, Y)
     return A._of(pattern, sample(None, X, Y, *directions.arguments(dtype_name(compute_dtype))))
 
