@@ -10,9 +10,9 @@
 namespace voxlace::test {
 namespace {
 
+using ::testing::DoubleNear;
 using ::testing::Each;
 using ::testing::ElementsAre;
-using ::testing::FloatEq;
 using ::testing::IsNan;
 using Ints = std::vector<std::int32_t>;
 using Floats = std::vector<float>;
@@ -109,7 +109,7 @@ TEST_P(EveryBackend, SparseAttentionAveragesWhatTheMaskAllows) {
   EXPECT_THAT(floats(mask.values()), Each(1));
   const CSR scores = sddmm(ctx(), mask, column({5, 1}), column({0, std::log(3.0F)}));
   EXPECT_THAT(floats(matmul(ctx(), softmax(ctx(), scores), array(Floats{4, 8}))),
-              ElementsAre(FloatEq(4), FloatEq(7)));
+              ElementsAre(DoubleNear(4, 1e-6), DoubleNear(7, 1e-6)));
 }
 
 TEST_P(EveryBackend, SparseTransposeDoesNotConjugate) {
