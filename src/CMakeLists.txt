@@ -11,6 +11,8 @@ voxlace_embed_models(voxlace)
 target_link_libraries(voxlace PRIVATE stb::stb)
 # Results must not depend on which multiplications the compiler chose to fuse.
 target_compile_options(voxlace PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+# For `omp simd` alone: no OpenMP runtime is linked.
+set_source_files_properties(backends/cpu/microkernels.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 
 target_link_libraries(voxlace PRIVATE ZLIB::ZLIB ${CMAKE_DL_LIBS})
 if(LZF_SOURCE_DIR)

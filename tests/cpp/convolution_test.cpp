@@ -213,8 +213,8 @@ TEST(CpuBackend, EqualsTheReferenceWithEveryInstructionSetOfThisProcessor) {
   for (std::int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
     hwy::SetSupportedTargetsForTest(targets);
     SCOPED_TRACE(describe(Device::cpu()));
-    for (const DType dtype : {DType::float32, DType::float64}) {
-      for (const int channels : {1, 11, 24, 40, 70})
+    for (const DType dtype : kFloatTypes) {
+      for (const int channels : {1, 11, 24, 40, 70, 270})
         expect_like_reference(Context(), random, c, 19, channels, dtype);
     }
   }

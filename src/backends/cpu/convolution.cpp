@@ -9,81 +9,77 @@
 namespace voxlace::cpu {
 namespace {
 
-/// Writes one row of a (depth, columns) matrix into its panels, with zeros in the padding.
+/// Writes a tap's (C_in, C_out) weights into panels of `depth` by `width` words, with zeros in the
+/// padding. `word_at(k, column)` is asked for the `words` by `columns` that are real.
 template <class Real, class Source>
-void write_panel_row(const PanelFormat& format, Real* panels, std::int64_t depth,
-                     std::int64_t columns, std::int64_t row, const Source& value_at) {
-  const std::int64_t padded = round_up(columns, format.lanes);
-  for (std::int64_t first = 0; first < padded; first += format.panel_width) {
-    const std::int64_t width = std::min(format.panel_width, padded - first);
-    const std::int64_t real = std::min(width, columns - first);
-    Real* target = panels + first * depth + row * width;
-    for (std::int64_t i = 0; i < real; ++i) target[i] = value_at(first + i);
-    for (std::int64_t i = real; i < width; ++i) target[i] = 0;
+void write_panels(const PanelFormat& format, Real* panels, std::int64_t depth, std::int64_t width,
+                  std::int64_t words, std::int64_t columns, const Source& word_at) {
+  for (std::int64_t first = 0; first < width; first += format.panel_width) {
+    const std::int64_t stride = std::min(format.panel_width, width - first);
+    for (std::int64_t k = 0; k < depth; ++k, panels += stride) {
+      const std::int64_t real = k < words ? std::min(stride, columns - first) : 0;
+      for (std::int64_t i = 0; i < real; ++i) panels[i] = word_at(k, first + i);
+      for (std::int64_t i = real; i < stride; ++i) panels[i] = 0;
+    }
   }
 }
 
+/// From weights of the type of the sums, or for words of two values from bfloat16.
 template <class Real>
-Array pack_panels(const Context& ctx, const Array& weight) {
-  const PanelFormat format = microkernels<Real>().format;
-  const std::int64_t depth = weight.shape()[1];
+Array pack_panels(const Context& ctx, const PanelFormat& format, const Array& weight) {
+  const std::int64_t channels = weight.shape()[1];
   const std::int64_t columns = weight.shape()[2];
+  const std::int64_t words = ceil_div(channels, format.word_values);
+  const std::int64_t depth = round_up(words, format.depth_step);
   const std::int64_t width = round_up(columns, format.lanes);
   const Shape steps = weight.strides();
-  Array panels = ctx.empty({weight.rows(), depth, width}, weight.dtype());
-  parallel_for(
-      weight.rows(), ceil_div(32768, depth * width), [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t tap = begin; tap < end; ++tap) {
-          for (std::int64_t k = 0; k < depth; ++k) {
-            const Real* row = weight.data<Real>() + tap * steps[0] + k * steps[1];
-            write_panel_row(
-                format, panels.data<Real>() + tap * depth * width, depth, columns, k,
-                [row, step = steps[2]](std::int64_t column) { return row[column * step]; });
-          }
-        }
-      });
+  Array panels = ctx.empty({weight.rows(), depth, width}, dtype_of<Real>());
+  const auto pack_tap = [&](std::int64_t tap) {
+    const auto write = [&](const auto& word_at) {
+      write_panels(format, panels.data<Real>() + tap * depth * width, depth, width, words, columns,
+                   word_at);
+    };
+    const auto reader = [&]<class T>(const T* first) {
+      return [first = first + tap * steps[0], down = steps[1], across = steps[2]](
+                 std::int64_t k, std::int64_t column) { return first[k * down + column * across]; };
+    };
+    if (format.word_values == 1) return write(reader(weight.data<Real>()));
+    write([value_at = reader(weight.data<BFloat16>()), channels](std::int64_t k,
+                                                                 std::int64_t column) {
+      const std::uint32_t second = 2 * k + 1 < channels ? value_at(2 * k + 1, column).bits : 0;
+      return same_bits<float>(second << 16 | value_at(2 * k, column).bits);
+    });
+  };
+  parallel_for(weight.rows(), ceil_div(32768, depth * width),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t tap = begin; tap < end; ++tap) pack_tap(tap);
+               });
   return panels;
 }
 
-/// Runs `kernel` on `out`, or on a wider array that is then rounded into it.
-template <class Kernel>
-void into(const Context& ctx, const Array& out, const Kernel& kernel) {
-  if (!is_half(out.dtype())) return kernel(out);
-  const Array wide = ctx.empty(out.shape(), DType::float32);
-  kernel(wide);
-  copy_into(ctx, wide, out);
-}
-
-Array widened(const Context& ctx, const Array& array) {
-  return packed(ctx, array, accumulator_of(array.dtype()));
-}
-
-/// Half types are widened on the way in and rounded once on the way out.
 struct Convolution final : ConvolutionKernels {
   void pack(const Context& ctx, const Array& weight, const Array& bias,
             PackedWeight& out) const override {
-    const Array values = is_half(out.dtype) ? widened(ctx, packed(ctx, weight, out.dtype)) : weight;
-    visit_among<float, double>(values.dtype(),
-                               [&]<class Real>() { out.values = pack_panels<Real>(ctx, values); });
+    best_target().visit(out.dtype, [&]<class Real>(const Microkernels<Real>& kernels) {
+      Array values = weight.dtype() == out.dtype ? weight : packed(ctx, weight, out.dtype);
+      if (is_half(out.dtype) && kernels.format.word_values == 1)
+        values = packed(ctx, values, DType::float32);
+      out.values = pack_panels<Real>(ctx, kernels.format, values);
+    });
     if (!bias.defined()) return;
-    out.bias = ctx.zeros({out.values.shape()[2]}, values.dtype());
+    out.bias = ctx.zeros({out.values.shape()[2]}, out.values.dtype());
     copy_into(ctx, bias, out.bias.slice(0, 0, out.out_channels));
   }
 
   void forward(const Context& ctx, const KernelRelation& relation, const Array& feats,
                const PackedWeight& weight, const Epilogue& epilogue,
                const Array& out) const override {
-    into(ctx, out, [&](const Array& wide) {
-      cpu::forward(ctx, relation, widened(ctx, feats), weight,
-                   {widened(ctx, epilogue.residual), epilogue.relu}, wide);
-    });
+    cpu::forward(ctx, relation, feats, weight, epilogue, out);
   }
 
   void weight_grad(const Context& ctx, const KernelRelation& relation, const Array& feats,
                    const Array& grad, const Array& out) const override {
-    into(ctx, out, [&](const Array& wide) {
-      cpu::weight_grad(ctx, relation, widened(ctx, feats), widened(ctx, grad), wide);
-    });
+    cpu::weight_grad(ctx, relation, feats, grad, out);
   }
 };
 

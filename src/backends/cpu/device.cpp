@@ -22,7 +22,7 @@ std::byte* bytes_of(const Array& array) { return static_cast<std::byte*>(array.a
 
 struct Host final : DeviceKernels {
   [[nodiscard]] std::string describe(Device /*device*/) const override {
-    return "CPU with " + std::string(instruction_set());
+    return "CPU with " + std::string(best_target().name);
   }
 
   [[nodiscard]] std::shared_ptr<Allocator> make_pool(Device /*device*/) const override {
@@ -45,7 +45,7 @@ struct Host final : DeviceKernels {
 
   [[nodiscard]] double saturate_multipliers(const Context& /*ctx*/, DType dtype) const override {
     const auto saturate =
-        dtype == DType::float64 ? microkernels<double>().saturate : microkernels<float>().saturate;
+        best_target().visit(dtype, [](const auto& kernels) { return kernels.saturate; });
     std::atomic<double> operations = 0;
     const int threads = get_num_threads();
     parallel_tasks(std::int64_t{64} * threads, threads,

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <vector>
 
@@ -23,15 +24,16 @@ template <class Real>
 struct Layer {
   host::Edges edges;
   Microkernels<Real> kernels;
+  /// (rows, depth) words.
   const Real* feats;
   const Real* weights;
+  /// Words from one tap's weights to the next.
+  std::int64_t tap_size;
   const Real* bias;
-  const Real* residual;
-  bool relu;
-  Real* out;
-  std::int64_t in_channels;
-  std::int64_t out_channels;
-  /// `out_channels` in whole vectors.
+  Epilogue epilogue;
+  Array out;
+  std::int64_t depth;
+  /// Output channels, in whole vectors.
   std::int64_t width;
 };
 
@@ -43,8 +45,8 @@ class alignas(64) Tile {
       : layer_(layer),
         sums_(sums),
         spare_(sums + rows * layer.width),
-        ahead_(round_up(ceil_div(kFetchBytes, layer.in_channels * std::int64_t{sizeof(Real)}),
-                        kTileRows)) {}
+        ahead_(round_up(ceil_div(kFetchBytes, layer.depth * std::int64_t{sizeof(Real)}),
+                        layer.kernels.block_rows / 3)) {}
 
   void run(std::int64_t begin, std::int64_t end) {
     const std::int64_t present = std::clamp(layer_.edges.out_present, begin, end);
@@ -54,10 +56,10 @@ class alignas(64) Tile {
       multiply();
       store(begin, present);
     }
-    for (std::int64_t position = present; position < end; ++position) {
-      std::fill_n(layer_.out + layer_.edges.out_rows[position] * layer_.out_channels,
-                  layer_.out_channels, Real{0});
-    }
+    const auto row_bytes = layer_.out.cols() * size_of(layer_.out.dtype());
+    auto* out = static_cast<std::byte*>(layer_.out.address());
+    for (std::int64_t position = present; position < end; ++position)
+      std::memset(out + layer_.edges.out_rows[position] * row_bytes, 0, row_bytes);
   }
 
  private:
@@ -65,7 +67,7 @@ class alignas(64) Tile {
   void list_products(std::int64_t begin, std::int64_t end) {
     const std::int32_t* in_rows = layer_.edges.in_rows;
     const Real* feats = layer_.feats;
-    const std::int64_t depth = layer_.in_channels;
+    const std::int64_t depth = layer_.depth;
     const std::int64_t width = layer_.width;
     std::int64_t count = 0;
     tap_ends_.clear();
@@ -117,17 +119,18 @@ class alignas(64) Tile {
     for (const std::int64_t last : tap_ends_) {
       if (last > first) {
         layer_.kernels.multiply_add({left_.data() + first, targets_.data() + first, last - first, 1,
-                                     weights, layer_.in_channels, layer_.width, ahead_});
+                                     weights, layer_.depth, layer_.width, ahead_});
       }
       first = last;
-      weights += layer_.in_channels * layer_.width;
+      weights += layer_.tap_size;
     }
   }
 
   void store(std::int64_t begin, std::int64_t end) const {
-    const Real floor = layer_.relu ? Real{0} : -std::numeric_limits<Real>::infinity();
+    const Real floor = layer_.epilogue.relu ? Real{0} : -std::numeric_limits<Real>::infinity();
     layer_.kernels.store_rows({sums_, layer_.width, layer_.edges.out_rows + begin, end - begin,
-                               layer_.residual, floor, layer_.out, layer_.out_channels});
+                               layer_.epilogue.residual.address(), floor, layer_.out.address(),
+                               layer_.out.cols()});
   }
 
   const Layer<Real>& layer_;
@@ -160,17 +163,28 @@ void run_layer(const Context& ctx, const Layer<Real>& layer, std::int64_t rows) 
   });
 }
 
+/// `feats` in whole words, which for half types may take a copy.
+Array as_words(const Context& ctx, const Array& feats, std::int64_t word_values) {
+  if (word_values == 1) return packed(ctx, feats, accumulator_of(feats.dtype()));
+  if (feats.cols() % 2 == 0 && reinterpret_cast<std::uintptr_t>(feats.address()) % 4 == 0)
+    return feats;
+  Array even = ctx.zeros({feats.rows(), round_up(feats.cols(), 2)}, feats.dtype());
+  copy_into(ctx, feats, even.slice(1, 0, feats.cols()));
+  return even;
+}
+
 }  // namespace
 
 void forward(const Context& ctx, const KernelRelation& relation, const Array& feats,
              const PackedWeight& weight, const Epilogue& epilogue, const Array& out) {
-  visit_among<float, double>(feats.dtype(), [&]<class Real>() {
-    run_layer<Real>(ctx,
-                    {host::Edges(relation), microkernels<Real>(), feats.data<Real>(),
-                     weight.values.data<Real>(), weight.bias.data<Real>(),
-                     epilogue.residual.data<Real>(), epilogue.relu, out.data<Real>(),
-                     weight.in_channels, weight.out_channels, weight.values.shape()[2]},
-                    out.rows());
+  best_target().visit(feats.dtype(), [&]<class Real>(const Microkernels<Real>& kernels) {
+    const Array words = as_words(ctx, feats, kernels.format.word_values);
+    run_layer<Real>(
+        ctx,
+        {host::Edges(relation), kernels, static_cast<const Real*>(words.address()),
+         weight.values.data<Real>(), weight.values.strides()[0], weight.bias.data<Real>(), epilogue,
+         out, words.cols() / kernels.format.word_values, weight.values.shape()[2]},
+        out.rows());
   });
 }
 

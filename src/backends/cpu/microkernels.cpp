@@ -1,9 +1,10 @@
 #include "backends/cpu/microkernels.h"
 
 #include <algorithm>
-#include <tuple>
 
+#include "backends/cpu/amx.h"
 #include "backends/cpu/instruction_sets.h"
+#include "core/arithmetic.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/microkernels.cpp"
 #include <hwy/foreach_target.h>  // Includes this file again for each instruction set.
@@ -24,9 +25,30 @@ constexpr std::int64_t kLanes = hn::MaxLanes(hn::ScalableTag<Real>());
 template <class Real>
 constexpr std::int64_t kLine = 64 / sizeof(Real);
 
+/// Words of one value.
+struct Singles {
+  static constexpr std::int64_t kValues = 1;
+
+  template <class Vector>
+  static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
+    return hn::MulAdd(a, b, sum);
+  }
+};
+
+/// Words of two bfloat16 values, for AVX-512 alone.
+struct Doublets {
+  static constexpr std::int64_t kValues = 2;
+
+  template <class Vector>
+  static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+};
+
 /// One register tile. Every element is one chain of multiply-adds in the order of k, so its bits do
 /// not depend on the tile that it falls in.
-template <int Rows, int Vectors, bool IsContiguous, class Real>
+template <int Rows, int Vectors, bool IsContiguous, class Words, class Real>
 HWY_INLINE void multiply_tile(const Real* const* left, Real* const* sums, std::int64_t left_step,
                               const Real* HWY_RESTRICT panel, std::int64_t depth,
                               std::int64_t column) {
@@ -50,7 +72,8 @@ HWY_INLINE void multiply_tile(const Real* const* left, Real* const* sums, std::i
     for (int r = 0; r < Rows; ++r) {
       const auto value = hn::Set(tag, rows[r][at]);
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) tile[r][v] = hn::MulAdd(value, right[v], tile[r][v]);
+      for (int v = 0; v < Vectors; ++v)
+        tile[r][v] = Words::multiply_add(value, right[v], tile[r][v]);
     }
   }
 #pragma GCC unroll 8
@@ -62,19 +85,19 @@ HWY_INLINE void multiply_tile(const Real* const* left, Real* const* sums, std::i
 }
 
 /// The last panel, of `vectors` <= `Vectors` vectors.
-template <int Rows, int Vectors, bool IsContiguous, class Real>
+template <int Rows, int Vectors, bool IsContiguous, class Words, class Real>
 HWY_INLINE void multiply_narrow(const RowProducts<Real>& p, std::int64_t row, std::int64_t column) {
   if constexpr (Vectors > 0) {
     if (p.width - column == Vectors * kLanes<Real>) {
-      multiply_tile<Rows, Vectors, IsContiguous>(p.left + row, p.sums + row, p.left_step,
-                                                 p.right + column * p.depth, p.depth, column);
+      multiply_tile<Rows, Vectors, IsContiguous, Words>(
+          p.left + row, p.sums + row, p.left_step, p.right + column * p.depth, p.depth, column);
     } else {
-      multiply_narrow<Rows, Vectors - 1, IsContiguous>(p, row, column);
+      multiply_narrow<Rows, Vectors - 1, IsContiguous, Words>(p, row, column);
     }
   }
 }
 
-template <int Rows, bool IsContiguous, class Real>
+template <int Rows, bool IsContiguous, class Words, class Real>
 HWY_INLINE void multiply_rows(const RowProducts<Real>& p, std::int64_t row) {
   constexpr std::int64_t kPanelWidth = kTileVectors * kLanes<Real>;
   // Fetches are spread over the panels, so that they do not queue up behind each other.
@@ -89,117 +112,132 @@ HWY_INLINE void multiply_rows(const RowProducts<Real>& p, std::int64_t row) {
   for (; column + kPanelWidth <= p.width; column += kPanelWidth) {
     fetch_until(column + 2 * kPanelWidth > p.width ? p.depth
                                                    : std::min(p.depth, column + kPanelWidth));
-    multiply_tile<Rows, kTileVectors, IsContiguous>(p.left + row, p.sums + row, p.left_step,
-                                                    p.right + column * p.depth, p.depth, column);
+    multiply_tile<Rows, kTileVectors, IsContiguous, Words>(
+        p.left + row, p.sums + row, p.left_step, p.right + column * p.depth, p.depth, column);
   }
   fetch_until(p.depth);
-  multiply_narrow<Rows, kTileVectors - 1, IsContiguous>(p, row, column);
+  multiply_narrow<Rows, kTileVectors - 1, IsContiguous, Words>(p, row, column);
 }
 
-template <bool IsContiguous, class Real>
+template <bool IsContiguous, class Words, class Real>
 HWY_NOINLINE void multiply_all(const RowProducts<Real> p) {
   std::int64_t row = 0;
   for (; row + kTileRows <= p.count; row += kTileRows)
-    multiply_rows<kTileRows, IsContiguous>(p, row);
-  if (row < p.count) multiply_rows<kTileRows / 2, IsContiguous>(p, row);
+    multiply_rows<kTileRows, IsContiguous, Words>(p, row);
+  if (row < p.count) multiply_rows<kTileRows / 2, IsContiguous, Words>(p, row);
 }
 
-template <class Real>
+template <class Words, class Real>
 void multiply_add(const RowProducts<Real>& products) {
   if (products.left_step == 1) {
-    multiply_all<true>(products);
+    multiply_all<true, Words>(products);
   } else {
-    multiply_all<false>(products);
+    multiply_all<false, Words>(products);
   }
 }
 
-/// How many rows ahead scattered rows of this width are fetched.
-template <class Real>
-std::int64_t rows_ahead(std::int64_t channels) {
-  return std::clamp<std::int64_t>(24 * kLine<Real> / channels, 3, 24);
+template <class T>
+HWY_INLINE void fetch_row(const T* row, std::int64_t channels) {
+  for (std::int64_t c = 0; c < channels; c += kLine<T>) __builtin_prefetch(row + c);
 }
 
-template <int ForWriting = 0, class Real>
-HWY_INLINE void fetch_row(const Real* row, std::int64_t channels) {
-  for (std::int64_t c = 0; c < channels; c += kLine<Real>) __builtin_prefetch(row + c, ForWriting);
+/// Calls `step(c)` over [0, count), in runs that the compiler makes vectors of, conversions
+/// included.
+template <class Step>
+HWY_INLINE void for_each_channel(std::int64_t count, const Step& step) {
+  constexpr std::int64_t kRun = 16;
+  std::int64_t first = 0;
+  for (; first + kRun <= count; first += kRun) {
+#pragma omp simd
+    for (std::int64_t c = 0; c < kRun; ++c) step(first + c);
+  }
+  for (std::int64_t c = 0; c < count % kRun; ++c) step(first + c);
 }
 
-/// Calls `step(tag, c)` over [0, count): whole vectors, then single values.
-template <class Real, class Step>
-HWY_INLINE void for_each_vector(std::int64_t count, const Step& step) {
-  std::int64_t c = 0;
-  for (; c + kLanes<Real> <= count; c += kLanes<Real>) step(hn::ScalableTag<Real>(), c);
-  for (; c < count; ++c) step(hn::CappedTag<Real, 1>(), c);
-}
-
-template <class Real>
+template <class T, class Real>
 void store_rows(const RowStores<Real>& stores) {
   const RowStores<Real> p = stores;
-  const std::int64_t ahead = rows_ahead<Real>(p.channels);
+  const auto* residual = static_cast<const T*>(p.residual);
+  const std::int64_t ahead = std::clamp<std::int64_t>(24 * kLine<T> / p.channels, 3, 24);
+  const auto finished = [&](Real sum)
+                            HWY_ATTR { return rounded<T>(sum < p.floor ? p.floor : sum); };
   for (std::int64_t i = 0; i < p.count; ++i) {
     const std::int64_t upcoming = p.rows[std::min(i + ahead, p.count - 1)] * p.channels;
-    fetch_row<1>(p.out + upcoming, p.channels);
-    if (p.residual != nullptr) fetch_row(p.residual + upcoming, p.channels);
-    const std::int64_t first = p.rows[i] * p.channels;
-    for_each_vector<Real>(p.channels, [&](auto tag, std::int64_t c) HWY_ATTR {
-      auto value = hn::LoadU(tag, p.sums + i * p.width + c);
-      if (p.residual != nullptr) value = hn::Add(value, hn::LoadU(tag, p.residual + first + c));
-      const auto floor = hn::Set(tag, p.floor);
-      hn::StoreU(hn::IfThenElse(hn::Lt(value, floor), floor, value), tag, p.out + first + c);
+    fetch_row(static_cast<T*>(p.out) + upcoming, p.channels);
+    const Real* HWY_RESTRICT sums = p.sums + i * p.width;
+    T* HWY_RESTRICT out = static_cast<T*>(p.out) + p.rows[i] * p.channels;
+    if (residual == nullptr) {
+      for_each_channel(p.channels, [&](std::int64_t c) HWY_ATTR { out[c] = finished(sums[c]); });
+      continue;
+    }
+    fetch_row(residual + upcoming, p.channels);
+    const T* HWY_RESTRICT added = residual + p.rows[i] * p.channels;
+    for_each_channel(p.channels, [&](std::int64_t c) HWY_ATTR {
+      out[c] = finished(sums[c] + static_cast<Real>(added[c]));
     });
   }
 }
 
-template <class Real>
+template <class T, class Words, class Real>
 void gather_rows(const RowGathers<Real>& gathers) {
   const RowGathers<Real> p = gathers;
-  const std::int64_t ahead = rows_ahead<Real>(p.channels);
-  for (std::int64_t k = 0; k < p.depth; ++k) {
-    fetch_row(p.source + p.order[p.positions[std::min(k + ahead, p.known - 1)]] * p.channels,
-              p.channels);
-    const Real* row = p.source + p.order[p.positions[k]] * p.channels;
-    for (std::int64_t first = 0; first < p.channels; first += p.panel_width) {
-      Real* target = p.panels + first * p.depth + k * std::min(p.panel_width, p.width - first);
-      for_each_vector<Real>(std::min(p.panel_width, p.channels - first),
-                            [&](auto tag, std::int64_t c) HWY_ATTR {
-                              hn::StoreU(hn::LoadU(tag, row + first + c), tag, target + c);
-                            });
+  for (std::int64_t first = 0; first < p.channels; first += p.panel_width) {
+    const std::int64_t stride = std::min(p.panel_width, p.width - first);
+    const std::int64_t count = std::min(p.panel_width, p.channels - first);
+    for (std::int64_t k = 0; k < p.depth; ++k) {
+      Real* HWY_RESTRICT words = p.panels + first * p.depth + k * stride;
+      const T* HWY_RESTRICT row = static_cast<const T*>(p.rows[k * Words::kValues]) + first;
+      if constexpr (Words::kValues == 1) {
+        for_each_channel(count,
+                         [&](std::int64_t c) HWY_ATTR { words[c] = static_cast<Real>(row[c]); });
+      } else {
+        const T* HWY_RESTRICT next = static_cast<const T*>(p.rows[2 * k + 1]) + first;
+        for_each_channel(count, [&](std::int64_t c) HWY_ATTR {
+          words[c] = same_bits<Real>(std::uint32_t{next[c].bits} << 16 | row[c].bits);
+        });
+      }
     }
   }
 }
 
-template <class Real>
+template <class Words, class Real>
 double saturate(std::int64_t rounds) {
-  constexpr int kChains = 12;
+  constexpr int kChains = 14;
   const hn::ScalableTag<Real> tag;
   volatile Real opaque = 0.75;
   const auto factor = hn::Set(tag, opaque);
   hn::Vec<decltype(tag)> chains[kChains];
   for (auto& chain : chains) chain = hn::Set(tag, opaque);
   for (std::int64_t round = 0; round < rounds; ++round) {
-#pragma GCC unroll 12
-    for (auto& chain : chains) chain = hn::MulAdd(chain, factor, factor);
+#pragma GCC unroll 14
+    for (auto& chain : chains) chain = Words::multiply_add(factor, factor, chain);
   }
   for (const auto& chain : chains) opaque = hn::GetLane(chain);
-  return 2.0 * kChains * static_cast<double>(kLanes<Real> * rounds);
+  return 2.0 * kChains * Words::kValues * static_cast<double>(kLanes<Real> * rounds);
 }
 
-template <class Real>
+template <class T, class Words = Singles, class Real = Accumulator<T>>
 Microkernels<Real> table() {
-  return {{kLanes<Real>, kTileVectors * kLanes<Real>},
-          multiply_add<Real>,
-          store_rows<Real>,
-          gather_rows<Real>,
-          saturate<Real>};
+  return {{kLanes<Real>, kTileVectors * kLanes<Real>, Words::kValues},
+          kTileRows,
+          multiply_add<Words, Real>,
+          store_rows<T, Real>,
+          gather_rows<T, Words, Real>,
+          saturate<Words, Real>};
 }
 
 }  // namespace
 
-void describe_target(Microkernels<float>* single, Microkernels<double>* twice,
-                     std::string_view* name) {
-  *single = table<float>();
-  *twice = table<double>();
-  *name = HWY_TARGET <= HWY_AVX3 && HWY_ARCH_X86 ? "AVX-512" : hwy::TargetName(HWY_TARGET);
+void describe_target(Target* target) {
+  *target = {table<Float16>(), table<BFloat16>(), table<float>(), table<double>(),
+             hwy::TargetName(HWY_TARGET)};
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  target->name = "AVX-512";
+  if (has_avx512_bf16()) {
+    target->bfloat16 = table<BFloat16, Doublets>();
+    target->name = use_amx(target->bfloat16) ? "AVX-512 and AMX" : "AVX-512 and BF16";
+  }
+#endif
 }
 
 }  // namespace voxlace::cpu::HWY_NAMESPACE
@@ -211,25 +249,13 @@ namespace {
 
 HWY_EXPORT(describe_target);
 
-struct Target {
-  std::tuple<Microkernels<float>, Microkernels<double>> kernels;
-  std::string_view name;
-
-  Target() {
-    HWY_DYNAMIC_DISPATCH(describe_target)(&std::get<0>(kernels), &std::get<1>(kernels), &name);
-  }
-};
-
 }  // namespace
 
-template <class Real>
-Microkernels<Real> microkernels() {
-  return std::get<Microkernels<Real>>(Target().kernels);
+Target best_target() {
+  Target target{};
+  HWY_DYNAMIC_DISPATCH(describe_target)(&target);
+  return target;
 }
-template Microkernels<float> microkernels();
-template Microkernels<double> microkernels();
-
-std::string_view instruction_set() { return Target().name; }
 
 }  // namespace voxlace::cpu
 #endif

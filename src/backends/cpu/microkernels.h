@@ -1,9 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
+
+#include "voxlace/dtype.h"
 
 // The only SIMD code of the convolutions, compiled once for each instruction set.
+//
+// `Real` is the type of the sums. Operands come in words of the same size: one value each or, where
+// the processor multiplies bfloat16, two that are adjacent in depth.
 
 namespace voxlace::cpu {
 
@@ -15,6 +19,10 @@ inline constexpr int kTileRows = 6;
 struct PanelFormat {
   std::int64_t lanes;
   std::int64_t panel_width;
+  /// Values in a word.
+  std::int64_t word_values = 1;
+  /// A panel's rows are padded with zeros to a multiple of this.
+  std::int64_t depth_step = 1;
 };
 
 /// sums[r][n] += the sum over k, in order, of left[r][k * left_step] * right[k][n].
@@ -41,24 +49,21 @@ struct RowStores {
   std::int64_t width;
   const std::int32_t* rows;
   std::int64_t count;
-  /// May be null.
-  const Real* residual;
+  /// May be null. It has the features' type, like `out`.
+  const void* residual;
   Real floor;
-  Real* out;
+  void* out;
   std::int64_t channels;
 };
 
-/// Copies source[order[positions[k]]] to row k of panels that are `panel_width` wide, or as wide
-/// as is left of `width`. Padding is left as it is.
+/// Copies rows of features into the words of panels that are `panel_width` wide, or as wide as is
+/// left of `width`, and `depth` long. Padding is left as it is.
 template <class Real>
 struct RowGathers {
-  const Real* source;
+  /// One for each value of a word, for each of the panels' rows.
+  const void* const* rows;
   std::int64_t channels;
-  const std::int32_t* order;
-  const std::int32_t* positions;
   std::int64_t depth;
-  /// `positions` has this many entries; those past `depth` are fetched ahead.
-  std::int64_t known;
   Real* panels;
   std::int64_t panel_width;
   std::int64_t width;
@@ -67,6 +72,8 @@ struct RowGathers {
 template <class Real>
 struct Microkernels {
   PanelFormat format;
+  /// Rows that `multiply_add` takes together.
+  std::int64_t block_rows;
   void (*multiply_add)(const RowProducts<Real>& products);
   void (*store_rows)(const RowStores<Real>& stores);
   void (*gather_rows)(const RowGathers<Real>& gathers);
@@ -74,10 +81,25 @@ struct Microkernels {
   double (*saturate)(std::int64_t rounds);
 };
 
-/// For the best instruction set that this processor has.
-template <class Real>
-[[nodiscard]] Microkernels<Real> microkernels();
+/// An instruction set's kernels for each type of features.
+struct Target {
+  Microkernels<float> float16;
+  Microkernels<float> bfloat16;
+  Microkernels<float> float32;
+  Microkernels<double> float64;
+  const char* name;
 
-[[nodiscard]] std::string_view instruction_set();
+  /// Calls `visitor(kernels)`.
+  template <class Visitor>
+  auto visit(DType dtype, const Visitor& visitor) const {
+    if (dtype == DType::float64) return visitor(float64);
+    return visitor(dtype == DType::float32   ? float32
+                   : dtype == DType::float16 ? float16
+                                             : bfloat16);
+  }
+};
+
+/// The best that this processor has.
+[[nodiscard]] Target best_target();
 
 }  // namespace voxlace::cpu
