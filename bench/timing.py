@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+import voxlace as vl
+
 Run = Callable[[], Any]
 ROUNDS = 3
 
@@ -129,6 +131,7 @@ def peak_memory(run: Run, device: torch.device) -> int | None:
         before = torch.cuda.memory_allocated()
         run()
         return torch.cuda.max_memory_allocated() - before
+    vl.release_idle_memory()
     try:
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark

@@ -1,5 +1,6 @@
 #include "arguments.h"
 #include "arrays.h"
+#include "voxlace/memory.h"
 
 namespace voxlace::python {
 namespace {
@@ -18,6 +19,8 @@ void bind(nb::module_& module) {
       },
       "count"_a.none(), nb::sig("def set_num_threads(count: int) -> None"),
       "Sets the CPU threads per operator. Results do not depend on it.");
+  module.def("release_idle_memory", release_idle_memory, WithoutGil(),
+             "Returns to the system the host memory that is kept for later results.");
   module.def(
       "exchange_backend",
       [](nb::handle name) -> std::string_view {

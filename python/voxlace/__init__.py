@@ -8,6 +8,7 @@ from voxlace._core import (
     cuda_is_available,
     get_num_threads,
     measure_ceilings,
+    release_idle_memory,
     set_num_threads,
 )
 from voxlace._kernel import KernelSpec, kernel_offsets
@@ -51,6 +52,7 @@ __all__ = [
     "measure_ceilings",
     "ops",
     "quantize_weight",
+    "release_idle_memory",
     "set_num_threads",
     "simulation",
     "sparse",

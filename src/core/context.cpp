@@ -51,7 +51,8 @@ Array Allocator::allocate_result(const Context& ctx, const Shape& shape, DType d
 
 Context::Context(Device device, void* stream, std::shared_ptr<Allocator> allocator)
     : device_(device), stream_(stream), allocator_(std::move(allocator)) {
-  if (!allocator_) allocator_ = device.is_cuda() ? make_pool_allocator(device) : heap_allocator();
+  if (!allocator_)
+    allocator_ = device.is_cuda() ? make_pool_allocator(device) : default_host_allocator();
 }
 
 Context Context::reference() {

@@ -1,5 +1,6 @@
 #include "core/memory.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -8,6 +9,8 @@
 #include <map>
 #include <mutex>
 #include <utility>
+
+#include "voxlace/memory.h"
 
 namespace voxlace {
 namespace {
@@ -34,8 +37,16 @@ struct Heap final : Allocator {
 /// the pool holds three times the most that it ever lent, so changing sizes cannot pile them up.
 class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
  public:
-  Pool(std::shared_ptr<Allocator> source, std::size_t smallest_pooled)
-      : source_(std::move(source)), smallest_pooled_(smallest_pooled) {}
+  Pool(std::shared_ptr<Allocator> source, std::size_t smallest_pooled,
+       std::size_t most_idle = SIZE_MAX)
+      : source_(std::move(source)), smallest_pooled_(smallest_pooled), most_idle_(most_idle) {}
+
+  [[nodiscard]] std::mutex& mutex() { return mutex_; }
+
+  void drop_idle() {
+    const std::scoped_lock lock(mutex_);
+    shrink_to(0);
+  }
 
   std::shared_ptr<void> allocate(const Context& ctx, std::size_t bytes) override {
     if (bytes < smallest_pooled_) return source_->allocate(ctx, bytes);
@@ -72,6 +83,8 @@ class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
       const std::scoped_lock lock(pool->mutex_);
       pool->lent_bytes_ -= block.key().bytes;
       pool->idle_.insert(std::move(block));
+      if (pool->held_bytes_ - pool->lent_bytes_ > pool->most_idle_)
+        pool->shrink_to(pool->lent_bytes_ + pool->most_idle_);
     }
   };
 
@@ -105,6 +118,7 @@ class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
 
   std::shared_ptr<Allocator> source_;
   std::size_t smallest_pooled_;
+  std::size_t most_idle_;
   std::mutex mutex_;
   Blocks idle_;
   std::size_t held_bytes_ = 0;
@@ -112,7 +126,61 @@ class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
   std::size_t peak_lent_bytes_ = 0;
 };
 
+/// The system takes a third of a narrow layer's time to clear fresh pages, so large blocks come
+/// from a pool. Only its loans keep it: when the last of them ends, so does the idle memory.
+class Recycler final : public Allocator {
+ public:
+  /// Never destroyed, as a block may be asked for while the process ends.
+  static const std::shared_ptr<Recycler>& instance() {
+    static const auto* const recycler = [] {
+      auto* made = new std::shared_ptr(std::make_shared<Recycler>());
+      pthread_atfork([] { instance()->hold(); }, [] { instance()->let_go(); },
+                     [] { instance()->let_go(); });
+      return made;
+    }();
+    return *recycler;
+  }
+
+  std::shared_ptr<void> allocate(const Context& ctx, std::size_t bytes) override {
+    if (bytes < kSmallest || bytes > kMostIdle) return heap_->allocate(ctx, bytes);
+    return pool()->allocate(ctx, bytes);
+  }
+
+  std::shared_ptr<Pool> pool() {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<Pool> alive = pool_.lock();
+    if (!alive) pool_ = alive = std::make_shared<Pool>(heap_, kSmallest, kMostIdle);
+    return alive;
+  }
+
+ private:
+  static constexpr std::size_t kSmallest = std::size_t{256} << 10;
+  static constexpr std::size_t kMostIdle = std::size_t{256} << 20;
+
+  /// A forked child must not inherit a lock from a thread that it does not have.
+  void hold() {
+    mutex_.lock();
+    held_ = pool_.lock();
+    if (held_) held_->mutex().lock();
+  }
+
+  void let_go() {
+    if (held_) held_->mutex().unlock();
+    held_ = nullptr;
+    mutex_.unlock();
+  }
+
+  std::shared_ptr<Allocator> heap_ = heap_allocator();
+  std::mutex mutex_;
+  std::weak_ptr<Pool> pool_;
+  std::shared_ptr<Pool> held_;
+};
+
 }  // namespace
+
+std::shared_ptr<Allocator> default_host_allocator() { return Recycler::instance(); }
+
+void release_idle_memory() { Recycler::instance()->pool()->drop_idle(); }
 
 std::shared_ptr<Allocator> heap_allocator() {
   static const auto heap = std::make_shared<Heap>();
