@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "backends/portable/batched.h"
 #include "backends/portable/sparse/entries.h"
 #include "core/arithmetic.h"
 #include "core/complex.h"
@@ -10,17 +11,6 @@
 // Products as their definitions read, for every type: one sum for each value of the result.
 
 namespace voxlace::portable {
-
-/// An operand with a leading batch axis.
-template <class T>
-struct Batched {
-  const T* data;
-  std::int64_t step;
-
-  explicit Batched(const Array& array) : data(array.data<T>()), step(array.strides()[0]) {}
-
-  VOXLACE_HD const T* operator[](std::int64_t item) const { return data + item * step; }
-};
 
 template <class Sum, class T>
 VOXLACE_HD Sum product_of(T left, T right) {

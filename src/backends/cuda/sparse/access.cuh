@@ -1,0 +1,57 @@
+#pragma once
+
+#include "backends/cuda/ptx.cuh"
+#include "backends/cuda/runtime.cuh"
+#include "backends/portable/batched.h"
+
+// Reading values of any type, from memory and from other lanes.
+
+namespace voxlace::cuda {
+
+using portable::Batched;
+
+/// A built-in type of the size of `T`.
+template <class T>
+using BitsOf = std::conditional_t<
+    sizeof(T) == 2, unsigned short,
+    std::conditional_t<sizeof(T) == 4, unsigned, std::conditional_t<sizeof(T) == 8, uint2, uint4>>>;
+
+/// `*address`, which must be aligned to its size, or else `absent`. It compiles to one predicated
+/// load, so that several can be in flight.
+template <class T>
+__device__ T load_if(const T* address, bool is_present, T absent) {
+  auto bits = same_bits<BitsOf<T>>(absent);
+  __builtin_assume(__isGlobal(address));
+  if (is_present) bits = *reinterpret_cast<const BitsOf<T>*>(address);
+  return same_bits<T>(bits);
+}
+
+/// The same for a value that is not read again, and so should push no other out of the caches.
+template <class T>
+__device__ T load_once(const T* address, bool is_present, T absent) {
+  auto bits = same_bits<BitsOf<T>>(absent);
+  if (is_present) bits = __ldcs(reinterpret_cast<const BitsOf<T>*>(address));
+  return same_bits<T>(bits);
+}
+
+/// Another lane's `value`, of any type, among `width` adjacent lanes. The whole warp calls it.
+template <class T>
+__device__ T from_lane(T value, int lane, int width = kWarp) {
+  struct Bits {
+    std::uint32_t at[sizeof(T) / 4];
+  };
+  auto bits = same_bits<Bits>(value);
+#pragma unroll
+  for (std::uint32_t& word : bits.at) word = __shfl_sync(kAllLanes, word, lane, width);
+  return same_bits<T>(bits);
+}
+
+/// The sum over `width` adjacent lanes, in each of them. The whole warp calls it.
+template <class Sum>
+__device__ Sum sum_of_lanes(Sum value, int width) {
+  for (int step = width / 2; step > 0; step /= 2)
+    value += from_lane(value, static_cast<int>(threadIdx.x) ^ step);
+  return value;
+}
+
+}  // namespace voxlace::cuda
