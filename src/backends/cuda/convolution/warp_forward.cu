@@ -7,19 +7,19 @@
 namespace voxlace::cuda {
 namespace {
 
-/// A step multiplies `Groups` x 16 rows by one `Slab` of one tap's input channels.
-template <class T, int Slab, int Columns, int Groups, int Ahead>
+/// A step multiplies 16 rows by one `Slab` of one tap's input channels.
+template <class T, int Slab, int Columns, int Ahead>
 struct WarpTile {
   using Element = T;
   static constexpr int kWarps = 4;
-  static constexpr int kRows = Groups * kGroupRows;
+  static constexpr int kRows = kGroupRows;
   static constexpr int kColumns = Columns;
   /// A lane holds this many adjacent channels of a row, and the matching weights of a column.
   static constexpr int kLaneChannels = Slab / 4;
   using Operand = Words<kLaneChannels / 2>;
 
   struct Inputs {
-    Operand rows[Groups][2];
+    Operand rows[2];
   };
 
   /// Walks the steps: slabs within taps.
@@ -37,14 +37,14 @@ struct WarpTile {
   TileTaps<kRows>& taps;
   int column;
   int lane = threadIdx.x % kWarp;
-  float sums[Groups][Columns / 8][4] = {};
+  float sums[Columns / 8][4] = {};
 
   __device__ void load(const Cursor& step, Inputs& inputs) const {
     const int channel = step.channel + lane % 4 * kLaneChannels;
 #pragma unroll
-    for (int i = 0; i < 2 * Groups; ++i) {
+    for (int i = 0; i < 2; ++i) {
       const std::int32_t row = taps.neighbors[step.slot][8 * i + lane / 4];
-      Operand& target = inputs.rows[i / 2][i % 2];
+      Operand& target = inputs.rows[i];
       target = {};
       if (row >= 0 && channel < layer.in_channels) {
         const T* source = layer.feats + std::int64_t{row} * layer.in_channels + channel;
@@ -62,13 +62,9 @@ struct WarpTile {
       const Operand weights = reinterpret_cast<const Operand*>(slab)[product * kWarp + lane];
 #pragma unroll
       for (int k = 0; k < Slab / 8; k += 2) {
-#pragma unroll
-        for (int group = 0; group < Groups; ++group) {
-          const auto& [upper, lower] = inputs.rows[group];
-          mma<T>(sums[group][product],
-                 {{upper.at[k], lower.at[k], upper.at[k + 1], lower.at[k + 1]}}, weights.at[k],
-                 weights.at[k + 1]);
-        }
+        const auto& [upper, lower] = inputs.rows;
+        mma<T>(sums[product], {{upper.at[k], lower.at[k], upper.at[k + 1], lower.at[k + 1]}},
+               weights.at[k], weights.at[k + 1]);
       }
     }
   }
@@ -100,16 +96,12 @@ template <class Tile>
 __global__ void __launch_bounds__(Tile::kWarps* kWarp)
     convolve_by_warps(const __grid_constant__ Layer<typename Tile::Element> layer) {
   __shared__ TileTaps<Tile::kRows> taps[Tile::kWarps];
-  constexpr int kGroups = Tile::kRows / kGroupRows;
   const TilePlace place(layer.format.columns, Tile::kWarps * Tile::kRows, Tile::kColumns);
   const int warp = threadIdx.x / kWarp;
   const int position = place.position + warp * Tile::kRows;
   await_earlier_kernels();
 
-  int2 codes[kGroups];
-#pragma unroll
-  for (int group = 0; group < kGroups; ++group)
-    codes[group] = layer.codes_at(position + group * kGroupRows);
+  const int2 codes = layer.codes_at(position);
   Tile tile{layer, taps[warp], place.column};
   for (int word = 0; word < layer.tiles.words(); ++word) {
     __syncwarp();
@@ -117,9 +109,7 @@ __global__ void __launch_bounds__(Tile::kWarps* kWarp)
     __syncwarp();
     tile.accumulate(slots);
   }
-#pragma unroll
-  for (int group = 0; group < kGroups; ++group)
-    layer.store_products(codes[group], place.column, tile.sums[group]);
+  layer.store_products(codes, place.column, tile.sums);
 }
 
 }  // namespace
@@ -128,7 +118,7 @@ template <class T>
 void warp_forward(const Context& ctx, const Layer<T>& layer) {
   visit_value<16, 32>(layer.format.slab, [&]<int Slab>() {
     visit_value<16, 32, 64>(layer.format.tile_columns, [&]<int Columns>() {
-      using Tile = WarpTile<T, Slab, Columns, 1, 4>;
+      using Tile = WarpTile<T, Slab, Columns, 4>;
       launch<convolve_by_warps<Tile>>(
           ctx, {tile_count(layer, Tile::kWarps * Tile::kRows, Columns), Tile::kWarps * kWarp},
           layer);
