@@ -78,7 +78,7 @@ class Runner:
                 with reporting_to(entry):
                     trial = task.trial(library)
                     entry.error = task.check(trial.results(trial.run()))
-                    if cell.suite in MEMORY_SUITES:
+                    if cell.suite in MEMORY_SUITES and library.shows_memory:
                         entry.memory = timing.peak_memory(trial.run, self.device)
                     passed.append((entry, trial))
         start, waited = time.monotonic(), timing.seconds_kept_waiting()

@@ -69,14 +69,21 @@ class Packed(Voxlace):
 class Exported(Voxlace):
     variant = "exported"
     suites = ("inference",)
+    replay = False
 
     def frame(self, network: nn.Module) -> Callable[[Sites, Tensor], Tensor]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "network.safetensors"
             voxlace.torch.export(network, path)
-            model = vl.load(path, dtype=next(network.parameters()).dtype)
+            model = vl.load(path, dtype=next(network.parameters()).dtype, replay=self.replay)
         return lambda sites, feats: model(self.tensor(sites, feats)).feats
 
 
+class Replayed(Exported):
+    variant = "replayed"
+    replay = True
+    shows_memory = False
+
+
 def variants() -> list[Library]:
-    return [Voxlace(), Packed(), Exported()]
+    return [Voxlace(), Packed(), Exported(), Replayed()]

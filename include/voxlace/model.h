@@ -70,6 +70,10 @@ struct ModelOptions {
   /// The float type of the features between layers and in the results, however the weights are
   /// stored. Half types use a GPU's tensor cores.
   DType dtype = DType::float32;
+  /// Pads each frame to the sizes of earlier ones, so that a GPU runs it as one CUDA graph. Results
+  /// are the same; a run then waits for them, and threads take turns. Models with steps that must
+  /// wait for the device are refused.
+  bool replay = false;
 };
 
 /// A trained network. Copies share everything, and several threads may run one at once.

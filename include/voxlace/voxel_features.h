@@ -25,9 +25,11 @@ enum class VoxelFeature : std::uint8_t {
 [[nodiscard]] std::int64_t channels_of(std::span<const VoxelFeature> features, int dims);
 
 /// The voxels of `quantize_points` with float32 channels: `features` in their order, then the mean
-/// of float (N, C) `point_feats` if they are given. Waits for the device.
+/// of float (N, C) `point_feats` if they are given. Waits for the device, unless the voxels are
+/// padded to a `capacity`.
 [[nodiscard]] Voxels voxel_features(const Context& ctx, const Points& points, const VoxelGrid& grid,
                                     std::span<const VoxelFeature> features,
-                                    const Array& point_feats = {});
+                                    const Array& point_feats = {},
+                                    std::optional<std::int64_t> capacity = std::nullopt);
 
 }  // namespace voxlace

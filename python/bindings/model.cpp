@@ -71,8 +71,9 @@ struct LoadedModel {
   }
 };
 
-LoadedModel load(const std::filesystem::path& source, nb::handle dtype, std::optional<int> gpu) {
-  const ModelOptions options{to_float_dtype(dtype, "dtype")};
+LoadedModel load(const std::filesystem::path& source, nb::handle dtype, std::optional<int> gpu,
+                 bool replay) {
+  const ModelOptions options{to_float_dtype(dtype, "dtype"), replay};
   const nb::gil_scoped_release released;
   return {Model(source, options), gpu ? std::optional(Context(Device::cuda(*gpu))) : std::nullopt};
 }
@@ -157,7 +158,7 @@ void bind(nb::module_& module) {
         return std::vector(self.voxel_size.begin(), self.voxel_size.end());
       });
   nb::class_<LoadedModel>(module, "Model")
-      .def_static("load", load, "source"_a, "dtype"_a.none(), "gpu"_a.none())
+      .def_static("load", load, "source"_a, "dtype"_a.none(), "gpu"_a.none(), "replay"_a)
       .def("info", [](const LoadedModel& self) { return self.model.info(); })
       .def("run", run, "place"_a, "inputs"_a, "batch_indices"_a.none());
   module.def("save_model", save, "path"_a, "graph"_a, "weights"_a);

@@ -71,7 +71,9 @@ class Model:
         return [*args, *(named[name] for name in rest)]
 
 
-def load(source: str | PathLike[str], *, dtype: Any = "float32", device: Any = None) -> Model:
+def load(
+    source: str | PathLike[str], *, dtype: Any = "float32", device: Any = None, replay: bool = False
+) -> Model:
     """Loads a model file, the built-in "ground", or a folder from mlx-lattice or torch-lattice.
 
     Loading runs no code from the files.
@@ -79,12 +81,15 @@ def load(source: str | PathLike[str], *, dtype: Any = "float32", device: Any = N
     `dtype` is the type of the features, however the weights are stored; half types use a GPU's
     tensor cores. A model runs where its inputs are, but with `device="cuda"`, inputs on
     the host are taken to that GPU and the results brought back.
+
+    With `replay`, frames are padded to the sizes of earlier ones, so that a GPU runs each as one
+    CUDA graph. The results are the same.
     """
     place = re.fullmatch(r"cpu|(cuda)(?::(\d{1,4}))?", "cpu" if device is None else str(device))
     if place is None:
         raise ValueError(f"[device] needs 'cpu', 'cuda' or 'cuda:N', but is {device!r}")
     gpu = int(place[2] or 0) if place[1] else None
-    return Model(_core.Model.load(source, dtype_name(dtype), gpu))
+    return Model(_core.Model.load(source, dtype_name(dtype), gpu, bool(replay)))
 
 
 def _names(ports: tuple[_core.Port, ...]) -> str:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -32,6 +33,13 @@ struct DeviceKernels : Kernels {
   virtual void fill_bytes(const Context& ctx, const Array& array, int byte) const = 0;
   /// Copies bytes. Either side may be on the host, and is free for use on return.
   virtual void transfer(const Context& ctx, const Array& source, const Array& target) const = 0;
+  using Work = std::function<void(const Context&)>;
+  /// What does `work` again at each call, and has not done it yet. A GPU calls `work` once, here,
+  /// and replays its launches: it must not wait, and `memory` must keep what it lends.
+  [[nodiscard]] virtual Work record(Device /*device*/, const std::shared_ptr<Allocator>& /*memory*/,
+                                    const Work& work) const {
+    return work;
+  }
   /// Keeps the multipliers busy for some milliseconds; returns the operations done.
   [[nodiscard]] virtual double saturate_multipliers(const Context& ctx, DType dtype) const = 0;
 };

@@ -60,7 +60,8 @@ Link Builder::emit_with_new_cells(BuildRelation build, const Cells& input, const
   const Link link{new_slot(), {new_slot(), output_stride}};
   program.steps.push_back(
       {StepKind::relation, {input.slot}, {link.relation, link.output.slot}, [=](Frame& frame) {
-         KernelRelation relation = build(frame.ctx, frame.get<CoordinateSet>(input.slot), spec, {});
+         KernelRelation relation = build(frame.ctx, frame.get<CoordinateSet>(input.slot), spec,
+                                         {.capacity = frame.capacity(link.output.slot)});
          frame.slots[link.output.slot] = relation.output();
          frame.slots[link.relation] = std::move(relation);
        }});

@@ -153,6 +153,7 @@ Value compile_linear(Builder& builder, Node& node) {
     input.row_relation = builder.emit(StepKind::relation, {feats}, [=](const Frame& frame) {
       return relate_rows(frame.ctx, frame.get<Array>(feats).rows());
     });
+    builder.program.steps.back().is_replayable = false;
   }
   const Value result = convolution(builder, node, layer, {input.row_relation, {}});
   return {PortKind::array, result.channels, {}, result.data, input.per_point, input.row_relation};

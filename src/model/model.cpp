@@ -6,6 +6,7 @@
 #include "backends/backend.h"
 #include "model/model_file.h"
 #include "model/ports.h"
+#include "model/replay.h"
 
 namespace voxlace {
 namespace {
@@ -15,7 +16,8 @@ namespace {
 struct Resident {
   Resident(const Context& caller, const model::Program& program, DType dtype)
       : ctx(caller.is_reference() ? Context::reference() : Context(caller.device())),
-        pool(make_pool_allocator(caller.device())) {
+        pool(make_pool_allocator(caller.device())),
+        replayer(program, weights, dtype) {
     const auto place = [&](const Array& array) {
       return to_device(ctx, packed(Context(), array, accumulator_of(dtype)));
     };
@@ -35,6 +37,7 @@ struct Resident {
   Context ctx;
   std::shared_ptr<Allocator> pool;
   model::DeviceWeights weights;
+  model::Replayer replayer;
 };
 
 io::NamedArrays own_copy(const io::NamedArrays& weights) {
@@ -66,12 +69,14 @@ struct Model::State {
   State(model::ModelFile model_file, std::string_view where, const ModelOptions& options)
       : file(std::move(model_file)),
         program(model::compile(file, file.graph_path.empty() ? where : file.graph_path)),
-        dtype(options.dtype) {
+        dtype(options.dtype),
+        replays(options.replay) {
     if (!is_float(dtype)) fail<TypeError>("model", "dtype must be a float type, but is ", dtype);
+    if (replays) model::check_replayable(program);
     program.info.format_version = file.version;
   }
 
-  const Resident& resident_on(const Context& ctx) {
+  Resident& resident_on(const Context& ctx) {
     const std::tuple key(ctx.device().type, ctx.device().index, ctx.is_reference());
     const std::lock_guard lock(mutex);
     return residents.try_emplace(key, ctx, program, dtype).first->second;
@@ -80,6 +85,7 @@ struct Model::State {
   model::ModelFile file;
   model::Program program;
   DType dtype;
+  bool replays;
   std::mutex mutex;
   std::map<std::tuple<DeviceType, int, bool>, Resident> residents;
 };
@@ -110,15 +116,16 @@ DType Model::dtype() const { return state_->dtype; }
 
 ModelValues Model::run(const Context& ctx, const ModelValues& inputs) const {
   const model::Program& program = state_->program;
-  const Resident& resident = state_->resident_on(ctx);
+  Resident& resident = state_->resident_on(ctx);
   const Context pooled = ctx.with_default_allocator(resident.pool);
   model::Frame frame{pooled, resident.weights, state_->dtype, {}};
   frame.slots.resize(program.slot_count);
 
   model::bind_inputs(program, inputs, frame);
-  for (const model::Step& step : program.steps) {
-    step.run(frame);
-    for (const model::Slot slot : step.drops) frame.slots[slot] = std::monostate();
+  if (state_->replays) {
+    resident.replayer.run(frame);
+  } else {
+    program.run(frame, [](model::Slot) {});
   }
   return model::collect_outputs(program, inputs, frame);
 }

@@ -71,6 +71,7 @@ Value compile_points(Builder& builder, Node& node) {
         if (active_rows != kNoSlot) points.active_rows = frame.get<Array>(active_rows);
         return points;
       });
+  builder.program.steps.back().is_replayable = !is_array && active_rows == kNoSlot;
   return {PortKind::points, given.channels, {}, result};
 }
 
@@ -100,15 +101,17 @@ Value compile_voxelize(Builder& builder, Node& node) {
   const Slot inverse = builder.new_slot();
   builder.program.steps.push_back(
       {StepKind::cells, {points, given}, {feats, cells, inverse}, [=](Frame& frame) {
+         const VoxelizeOptions padded{options.reduction, options.stride, frame.capacity(cells)};
          const Voxels voxels =
              features.empty()
-                 ? voxelize(frame.ctx, frame.get<Points>(points), frame.array(given), grid, options)
+                 ? voxelize(frame.ctx, frame.get<Points>(points), frame.array(given), grid, padded)
                  : voxel_features(frame.ctx, frame.get<Points>(points), grid, features,
-                                  frame.array(given));
+                                  frame.array(given), padded.capacity);
          frame.slots[feats] = packed(frame.ctx, voxels.tensor.feats(), frame.dtype);
          frame.slots[cells] = voxels.tensor.set();
          frame.slots[inverse] = voxels.inverse;
        }});
+  builder.program.steps.back().is_replayable = true;
   builder.voxel_of_point[{points, cells}] = inverse;
   builder.program.info.voxel_size = grid.voxel_size;
   return {PortKind::sparse, channels, {cells, options.stride}, feats};

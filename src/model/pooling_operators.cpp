@@ -58,6 +58,7 @@ Value compile_global_pool(Builder& builder, Node& node) {
     return global_pool(frame.ctx, frame.get<CoordinateSet>(cells), frame.get<Array>(feats), mode,
                        batch_size);
   });
+  builder.program.steps.back().is_replayable = false;
   return {PortKind::array, node.inputs[0].channels, {}, result};
 }
 

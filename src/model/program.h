@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -24,16 +26,25 @@ struct DeviceWeights {
   std::vector<Array> constants;
 };
 
+/// The rows to which the set or input in a slot is padded.
+using Capacities = std::map<Slot, std::int64_t>;
+
+using Slots = std::vector<
+    std::variant<std::monostate, Array, Points, CoordinateSet, KernelRelation, JoinedSets>>;
+
 /// The state of one run.
 struct Frame {
   const Context& ctx;
   const DeviceWeights& weights;
   /// Of the features.
   DType dtype;
-  std::vector<
-      std::variant<std::monostate, Array, Points, CoordinateSet, KernelRelation, JoinedSets>>
-      slots;
+  Slots slots;
+  /// Null unless the run is padded, and so never waits.
+  const Capacities* capacities = nullptr;
 
+  [[nodiscard]] std::optional<std::int64_t> capacity(Slot slot) const {
+    return capacities == nullptr ? std::nullopt : std::optional(capacities->at(slot));
+  }
   template <class T>
   [[nodiscard]] const T& get(Slot slot) const {
     return std::get<T>(slots[slot]);
@@ -63,6 +74,8 @@ struct Step {
   std::function<void(Frame&)> run;
   /// The slots that no later step reads.
   std::vector<Slot> drops{};
+  /// Whether it can run padded, without waiting for the device.
+  bool is_replayable = kind != StepKind::cells;
 };
 
 /// Where a port's value lies in a frame.
@@ -89,6 +102,23 @@ struct Program {
   std::vector<LayerWeights> layers;
   std::vector<Array> constants;
   int slot_count = 0;
+
+  [[nodiscard]] std::vector<Slot> input_slots() const {
+    std::vector<Slot> slots;
+    for (const Binding& input : inputs) slots.insert(slots.end(), {input.data, input.cells});
+    std::erase(slots, kNoSlot);
+    return slots;
+  }
+
+  /// Runs the steps on a frame whose inputs are bound. `inspect(slot)` follows each write.
+  template <class Inspect>
+  void run(Frame& frame, const Inspect& inspect) const {
+    for (const Step& step : steps) {
+      step.run(frame);
+      for (const Slot slot : step.writes) inspect(slot);
+      for (const Slot slot : step.drops) frame.slots[slot] = std::monostate();
+    }
+  }
 };
 
 /// Checks the file's graph against its weights. Errors name `where`.

@@ -60,8 +60,9 @@ std::int64_t channels_of(std::span<const VoxelFeature> features, int dims) {
 }
 
 Voxels voxel_features(const Context& ctx, const Points& points, const VoxelGrid& grid,
-                      std::span<const VoxelFeature> features, const Array& point_feats) {
-  const auto [set, inverse] = quantize_points(ctx, points, grid);
+                      std::span<const VoxelFeature> features, const Array& point_feats,
+                      std::optional<std::int64_t> capacity) {
+  const auto [set, inverse] = quantize_points(ctx, points, grid, {.capacity = capacity});
   const RowMap voxel_of{inverse, set.rows()};
   const int dims = set.dims();
   if (point_feats.defined()) check_point_feats(point_feats, inverse.rows());
@@ -69,7 +70,6 @@ Voxels voxel_features(const Context& ctx, const Points& points, const VoxelGrid&
   const std::int64_t channels = channels_of(features, dims) + given;
   if (channels == 0) fail<ValueError>("voxel_features", "needs features or feats, but has neither");
 
-  // An upload waits for the stream, which has little in it at this point.
   const Array signs = to_device(ctx, Array::borrow(kSigns + kMaxDims - dims, {2 * dims}));
   const auto wants = [&](VoxelFeature f) { return std::ranges::count(features, f) > 0; };
   const bool wants_extremes = wants(VoxelFeature::offset_min) || wants(VoxelFeature::offset_max);

@@ -75,6 +75,51 @@ TEST_P(EveryBackend, ModelLabelsPointsFromTheHostOrTheDevice) {
   EXPECT_THAT(ints(model(ctx(), Points{Array::borrow(points.data(), {0, 2})})), ElementsAre());
 }
 
+TEST_P(EveryBackend, ReplayedFramesOfAnySizeGiveTheBitsOfPlainRuns) {
+  const std::string two_outputs =
+      replaced(kUNet, R"({"name": "y")", R"({"name": "z", "value": "down"}, {"name": "y")");
+  const Model plain = Model::from_graph(two_outputs, weights());
+  const Model replayed = Model::from_graph(two_outputs, weights(), {.replay = true});
+  std::mt19937 random(3);
+  // The sparse fourth frame fits the input's room, but has too many parents.
+  for (const auto& [count, extent] :
+       {std::pair{3000, 12}, {2900, 12}, {0, 2}, {2000, 90}, {9000, 30}, {5, 3}}) {
+    const CoordinateSet set(ctx(), coords(random_cells(random, 3, count, extent)));
+    const SparseTensor x(set,
+                         to_device(ctx(), random_array(random, {set.rows(), 1}, DType::float32)));
+    const ModelValues expected = plain.run(ctx(), {{"x", x}});
+    for (const auto& [name, value] : replayed.run(ctx(), {{"x", x}})) {
+      const auto& actual = std::get<SparseTensor>(value);
+      const auto& wanted = std::get<SparseTensor>(expected.at(name));
+      EXPECT_EQ(floats(actual.feats()), floats(wanted.feats())) << count;
+      EXPECT_EQ(rows_of(actual.set()), rows_of(wanted.set()));
+      EXPECT_EQ(actual.set() == set, name == "y");
+    }
+  }
+}
+
+TEST_P(EveryBackend, ReplayTakesPointsOfAnyFormAndNamesBadOnes) {
+  const Model model = Model::from_graph(kLabeller, weights(), {.replay = true});
+  const Array points = array<double>({0, 1.9, 1, 0.3, NAN, 0, -1, -1.5}, {4, 2});
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_THAT(ints(model(ctx(), Points{points})), ElementsAre(1, 1, -1, 0));
+    EXPECT_THAT(ints(model(ctx(), Points{points.slice(0, 1, 3)})), ElementsAre(0, -1));
+    EXPECT_THAT([&] { return model(ctx(), Points{array<double>({0, 0, 1e30, 0}, {2, 2})}); },
+                Fails("point 1"));
+    EXPECT_THAT(ints(model(ctx(), Points{points, {}, array<int>({1})})),
+                ElementsAre(1, -1, -1, -1));
+    EXPECT_THAT(ints(model(ctx(), Points{points, array<int>({0, 1, 0, 0})})),
+                ElementsAre(1, 0, -1, 0));
+  }
+}
+
+TEST(Model, RefusesToReplayStepsThatWait) {
+  const std::string joining = replaced(replaced(kUNet, R"(["down", "x"])", R"(["down"])"),
+                                       R"(["x", "up"])", R"(["x", "up"], "join": "outer")");
+  EXPECT_THAT([&] { return Model::from_graph(joining, weights(), {.replay = true}); },
+              Fails("cannot be replayed"));
+}
+
 TEST_P(EveryBackend, VoxelFeaturesComeInTheOrderAsked) {
   using enum VoxelFeature;
   const Points points{array<float>({0.25, 0.75, -0.25, 3, 0.75, 0.5, INFINITY, 0}, {4, 2})};

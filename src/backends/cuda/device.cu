@@ -1,5 +1,7 @@
 #include "backends/cuda/for_each.cuh"
 #include "backends/cuda/kernels.h"
+#include "backends/cuda/mailbox.cuh"
+#include "backends/cuda/recording.cuh"
 #include "backends/cuda/runtime.cuh"
 #include "backends/cuda/wgmma.cuh"
 #include "core/memory.h"
@@ -119,9 +121,15 @@ struct Gpu final : DeviceKernels {
   void transfer(const Context& ctx, const Array& source, const Array& target) const override {
     if (source.size() == 0) return;
     const DeviceScope scope(ctx.device());
+    if (source.device() != target.device() && send_by_mail(ctx, source, target)) return;
     check(cudaMemcpyAsync(target.address(), source.address(), source.bytes(), cudaMemcpyDefault,
                           stream_of(ctx)));
     if (source.device() != target.device()) check(cudaStreamSynchronize(stream_of(ctx)));
+  }
+
+  Work record(Device device, const std::shared_ptr<Allocator>& memory,
+              const Work& work) const override {
+    return record_graph(device, memory, work);
   }
 
   double saturate_multipliers(const Context& ctx, DType dtype) const override {
