@@ -80,6 +80,7 @@ def test_bad_operands_are_named(on):
         (TypeError, "names no element type", lambda: matmul(A, [1, 2, 3], compute_dtype="half")),
         (ValueError, r"Y must have shape \(3, 1\)", lambda: sddmm(A, *[on.column([1, 2])] * 2)),
         (TypeError, "must be a CSR or a COO", lambda: matmul(A.todense(), [1, 2, 3])),
+        (TypeError, r"\[x\] needs an array", lambda: A @ None),
         (TypeError, "unsupported operand", lambda: A @ A.T),
     ]:
         with pytest.raises(error, match=message):

@@ -10,16 +10,16 @@ from voxlace._types import Array, dtype_name
 
 
 def alike(**arguments: Any) -> list[Array]:
-    """Lists and NumPy arrays join the first other kind of array, on its device. None stays."""
+    """Lists and NumPy arrays join the first other kind of array, and lists its device too."""
     arrays = [np.asarray(x) if isinstance(x, list | tuple) else x for x in arguments.values()]
-    named = [(name, x) for name, x in zip(arguments, arrays, strict=True) if x is not None]
+    named = list(zip(arguments, arrays, strict=True))
     leaders = [x for name, x in named if adapter_of(x, name) is not NUMPY]
     if not leaders:
         return arrays
     leader, adapter = leaders[0], adapter_of(leaders[0])
 
     def joined(name: str, array: Array) -> Array:
-        if array is None or adapter_of(array) is adapter:
+        if adapter_of(array) is adapter:
             return array
         array = adapter.beside(leader, array, name)
         is_list = isinstance(arguments[name], list | tuple)
@@ -27,7 +27,7 @@ def alike(**arguments: Any) -> list[Array]:
             return adapter.to_device(array, leader.device)
         return array
 
-    return [joined(name, x) for name, x in zip(arguments, arrays, strict=True)]
+    return [joined(name, x) for name, x in named]
 
 
 def listed_indices(indices: Any) -> Any:

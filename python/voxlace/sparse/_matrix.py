@@ -300,7 +300,8 @@ class COO(SparseMatrix):
             active_nnz = [active_nnz] * (len(rows) if np.ndim(rows) == 2 else 1)
         elif active_nnz is not None and getattr(active_nnz, "ndim", None) == 0:
             active_nnz = active_nnz.reshape(1)
-        self._build(shape, check, values, rows=rows, cols=cols, active_nnz=active_nnz)
+        counts = {} if active_nnz is None else {"active_nnz": active_nnz}
+        self._build(shape, check, values, rows=rows, cols=cols, **counts)
 
     @property
     def rows(self) -> Array:

@@ -17,33 +17,54 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <class Real>
 constexpr int kLanes = hn::MaxLanes(hn::ScalableTag<Real>());
 
+template <class Real>
+constexpr std::int64_t kLine = 64 / sizeof(Real);
+
 constexpr int kPanelVectors = 4;
 /// How many entries ahead the rows of a dense operand are fetched.
 constexpr std::int64_t kFetchAhead = 16;
 
-/// One column. Gather instructions are no faster than these scalar loads.
+/// Entries that are multiplied at a time, for one column.
+constexpr std::int64_t kBlock = 512;
+
+/// Gather instructions are no faster than these scalar loads.
+template <class Real>
+HWY_INLINE void multiply_terms(const Real* values, const std::int32_t* indices, const Real* x,
+                               std::int64_t count, Real* HWY_RESTRICT terms) {
+  std::int64_t i = 0;
+  for (; i + kLine<Real> <= count; i += kLine<Real>) {
+    __builtin_prefetch(values + i + kBlock);
+    __builtin_prefetch(indices + i + kBlock);
+    for (int j = 0; j < kLine<Real>; ++j) terms[i + j] = values[i + j] * x[indices[i + j]];
+  }
+  for (; i < count; ++i) terms[i] = values[i] * x[indices[i]];
+}
+
+/// One column. A block's terms are made before any row is summed, so that no mispredicted end of a
+/// row holds up the scattered loads.
 template <class Real>
 HWY_NOINLINE void multiply_vector(const ShareProduct<Real> p) {
-  std::int64_t at = p.begin.entry;
-  const auto term = [&](std::int64_t i) HWY_ATTR { return p.values[i] * p.x[p.indices[i]]; };
-  const auto sum_until = [&](std::int64_t end) HWY_ATTR {
-    Real even = 0;
-    Real odd = 0;
-    for (; at + 4 <= end; at += 4) {
-      even += term(at) + term(at + 2);
-      odd += term(at + 1) + term(at + 3);
+  const hn::ScalableTag<Real> tag;
+  alignas(64) Real terms[kBlock + kLanes<Real>] = {};
+  auto sum = hn::Zero(tag);
+  std::int64_t row = p.begin.row;
+  for (std::int64_t first = p.begin.entry; first <= p.end.entry; first += kBlock) {
+    const std::int64_t count = std::min(kBlock, p.end.entry - first);
+    multiply_terms(p.values + first, p.indices + first, p.x, count, terms);
+    for (std::int64_t at = 0;; ++row) {
+      const std::int64_t row_end = row < p.end.row ? p.indptr[row + 1] - first : count + 1;
+      const std::int64_t end = std::min(row_end, count);
+      for (; at + kLanes<Real> < end; at += kLanes<Real>)
+        sum = hn::Add(sum, hn::LoadU(tag, terms + at));
+      const auto is_in_row = hn::FirstN(tag, static_cast<std::size_t>(end - at));
+      sum = hn::Add(sum, hn::IfThenElseZero(is_in_row, hn::LoadU(tag, terms + at)));
+      if (row_end > count) break;
+      p.out[row] = hn::GetLane(hn::SumOfLanes(tag, sum));
+      sum = hn::Zero(tag);
+      at = end;
     }
-    if (at + 2 <= end) {
-      even += term(at);
-      odd += term(at + 1);
-      at += 2;
-    }
-    if (at < end) even += term(at++);
-    return even + odd;
-  };
-  for (std::int64_t row = p.begin.row; row < p.end.row; ++row)
-    p.out[row] = sum_until(p.indptr[row + 1]);
-  *p.carry = sum_until(p.end.entry);
+  }
+  *p.carry = hn::GetLane(hn::SumOfLanes(tag, sum));
 }
 
 /// The `width` columns from `first` on, summed in registers. The last vector ends with the panel
@@ -64,7 +85,7 @@ HWY_NOINLINE void multiply_panel(const ShareProduct<Real> p, std::int64_t first,
       const auto value = hn::Set(tag, p.values[at]);
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) {
-        if (v * Lanes * sizeof(Real) % 64 == 0) __builtin_prefetch(upcoming + column(v));
+        if (v * Lanes % kLine<Real> == 0) __builtin_prefetch(upcoming + column(v));
         sums[v] = hn::MulAdd(value, hn::LoadU(tag, row + column(v)), sums[v]);
       }
     }
@@ -117,12 +138,11 @@ HWY_INLINE Real dot(const Real* x, const Real* y, std::int64_t count) {
 template <class Real>
 void sample(const ShareSamples<Real>& samples) {
   const ShareSamples<Real> p = samples;
-  constexpr std::int64_t kLine = 64 / sizeof(Real);
-  const std::int64_t fetched = std::min(p.depth, 4 * kLine);
+  const std::int64_t fetched = std::min(p.depth, 4 * kLine<Real>);
   for (std::int64_t row = p.begin.row, at = p.begin.entry; at < p.end.entry; ++at) {
     while (p.indptr[row + 1] <= at) ++row;
     const Real* upcoming = p.y + p.indices[std::min(at + kFetchAhead, p.end.entry - 1)] * p.depth;
-    for (std::int64_t i = 0; i < fetched; i += kLine) __builtin_prefetch(upcoming + i);
+    for (std::int64_t i = 0; i < fetched; i += kLine<Real>) __builtin_prefetch(upcoming + i);
     p.out[at] = dot<kLanes<Real>>(p.x + row * p.depth, p.y + p.indices[at] * p.depth, p.depth);
   }
 }
