@@ -6,6 +6,7 @@
 #include "voxlace/io.h"
 #include "voxlace/join.h"
 #include "voxlace/layers.h"
+#include "voxlace/linear.h"
 #include "voxlace/matrix_io.h"
 #include "voxlace/model.h"
 #include "voxlace/neighbors.h"

@@ -84,6 +84,20 @@ int to_choice(nb::handle value, std::string_view name,
   fail<ValueError>(name, "must be one of ", listed, ", but is ", shown(value));
 }
 
+Shape to_shape(nb::handle sizes) {
+  Shape shape;
+  for (const nb::handle size : sizes) shape.push_back(to_int64(size, "shape"));
+  return shape;
+}
+
+DType to_dtype(nb::handle value, std::string_view name) {
+  const nb::str text(value);
+  for (int i = 0; i <= static_cast<int>(DType::complex128); ++i) {
+    if (name_of(static_cast<DType>(i)) == text.c_str()) return static_cast<DType>(i);
+  }
+  fail<TypeError>(name, shown(value), " names no element type");
+}
+
 DType to_float_dtype(nb::handle value, std::string_view name) {
   const int choice = to_choice(value, name, {"float16", "bfloat16", "float32", "float64"});
   return static_cast<DType>(static_cast<int>(DType::float16) + choice);

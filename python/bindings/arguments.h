@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "bindings.h"
+#include "voxlace/array.h"
 #include "voxlace/axes.h"
-#include "voxlace/dtype.h"
 
 // Python values to C++ and back. nanobind's own conversions cannot say which argument was wrong.
 
@@ -43,8 +43,12 @@ template <class T>
 [[nodiscard]] int to_choice(nb::handle value, std::string_view name,
                             std::initializer_list<std::string_view> choices);
 
+/// Any element type, by its name.
+[[nodiscard]] DType to_dtype(nb::handle value, std::string_view name);
 /// "float16", "bfloat16", "float32" or "float64".
 [[nodiscard]] DType to_float_dtype(nb::handle value, std::string_view name);
+
+[[nodiscard]] Shape to_shape(nb::handle sizes);
 
 using IntTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
 

@@ -10,8 +10,7 @@ namespace {
 
 nb::any reshape(nb::handle array, const nb::tuple& sizes) {
   const Operand source = to_operand(array, "array");
-  Shape shape;
-  for (const nb::handle size : sizes) shape.push_back(to_integer<std::int64_t>(size, "shape"));
+  const Shape shape = to_shape(sizes);
   return source.place.run(
       [&](const Context& ctx) { return packed(ctx, source.array).reshaped(shape); });
 }

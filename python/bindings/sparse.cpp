@@ -16,16 +16,7 @@ sparse::Format to_format(nb::handle name) {
 
 std::optional<DType> to_optional_dtype(nb::handle value, std::string_view name) {
   if (value.is_none()) return std::nullopt;
-  std::string_view text;
-  nb::try_cast(value, text);
-  for (int i = 0; i <= static_cast<int>(DType::complex128); ++i) {
-    if (name_of(static_cast<DType>(i)) == text) return static_cast<DType>(i);
-  }
-  fail<TypeError>(name, shown(value), " names no element type");
-}
-
-DType to_dtype(nb::handle value, std::string_view name) {
-  return to_optional_dtype(nb::str(value), name).value();
+  return to_dtype(value, name);
 }
 
 Indices to_indices(const nb::tuple& given) {

@@ -15,12 +15,6 @@ nb::any solve(nb::handle lower, nb::handle diagonal, nb::handle upper, nb::handl
   });
 }
 
-Shape to_shape(nb::handle sizes) {
-  Shape shape;
-  for (const nb::handle size : sizes) shape.push_back(to_int64(size, "shape"));
-  return shape;
-}
-
 IntTuple solution_shape(nb::handle lower, nb::handle diagonal, nb::handle upper, nb::handle b) {
   return to_tuple(tridiagonal_solution_shape(to_shape(lower), to_shape(diagonal), to_shape(upper),
                                              to_shape(b)));

@@ -1,6 +1,6 @@
 """Sparse voxel tensors and sparse convolution, for arrays of any framework."""
 
-from voxlace import _core, io, ops, simulation, sparse
+from voxlace import _core, io, linear, ops, simulation, sparse
 from voxlace._backend import backend
 from voxlace._core import (
     Ceilings,
@@ -48,6 +48,7 @@ __all__ = [
     "get_num_threads",
     "io",
     "kernel_offsets",
+    "linear",
     "load",
     "measure_ceilings",
     "ops",

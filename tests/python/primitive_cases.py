@@ -71,6 +71,8 @@ CASES = [
     ("reduce_rows", row_map, [(5, 2)], ["mean"]),
     ("reduce_rows", row_map, [(5, 2)], ["first"]),
     ("reduce_rows_with_winners", row_map, [(5, 2)], ["max"]),
+    ("tridiagonal_solve", None, [(2, 4), (2, 4), (2, 4), (2, 4)], [False, False]),
+    ("tridiagonal_solve", None, [(3, 2), (3,), (3,), (3,)], [True, False]),
     ("zero_padding", padded_cells, [(ROWS, 2)], []),
     ("sparse_multiply", None, [(6,), (4,), *BY_COLUMN, *BY_ROW], [3, 4, None]),
     ("sparse_multiply", None, [(6,), (4, 2), *[None] * 4, *BY_ROW], [3, 4, None]),

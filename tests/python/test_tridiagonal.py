@@ -195,8 +195,6 @@ def test_strided_inputs_are_read_and_left_as_they_were(on):
 
 @pytest.mark.parametrize("shape", [(1, 50, 1), (20, 50, 2), (2, 50, 40), (6, 9001, 1)])
 def test_overwrite_b_solves_in_place(on, shape):
-    if on.name != "numpy":
-        pytest.skip("only NumPy arrays are overwritten")
     arrays = systems(np.random.default_rng(9), *shape, "float32")
     *bands, b = map(on.array, arrays)
     x = tridiagonal_solve(*bands, b, overwrite_b=True)
@@ -236,4 +234,4 @@ def test_bad_types_are_named(on):
     with pytest.raises(TypeError, match="b, like d, must be float32, not float64"):
         tridiagonal_solve(ones, ones, ones, on.array([1, 1], "float64"))
     with pytest.raises(TypeError, match=r"\[du\] needs an array"):
-        tridiagonal_solve(ones, ones, [1, 1], ones)
+        tridiagonal_solve(ones, ones, "1, 1", ones)

@@ -133,5 +133,9 @@ class Adapter(ABC):
         """`array` itself if it is there already."""
         return array.to_device(device)
 
+    def claim_for_writing(self, array: Array, operands: Sequence[Array]) -> bool:
+        """Whether a call that also reads `operands` may write to `array`, as it then will."""
+        return False
+
     def refuse_gradient(self, array: Array, message: str) -> None:  # noqa: B027
         """Raises if a derivative is being taken through `array`, for which there is no rule."""

@@ -1,5 +1,6 @@
 """NumPy arrays, with bfloat16 from ml_dtypes."""
 
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -32,6 +33,9 @@ class NumPyAdapter(Adapter):
 
     def adopt_read_only(self, array: _core.Array) -> Array:
         return _view(array, read_only=True)
+
+    def claim_for_writing(self, array: Array, operands: Sequence[Array]) -> bool:
+        return bool(array.flags.writeable)
 
     def to_device(self, array: Array, device: Any) -> Array:
         if str(device) != "cpu":

@@ -6,6 +6,7 @@ from voxlace._primitives.batch_items import broadcast, broadcast_add, broadcast_
 from voxlace._primitives.convolution import convolve, convolve_weight_grad, normalized_convolve
 from voxlace._primitives.pooling import pool
 from voxlace._primitives.rows import gather_rows, reduce_rows, without_padding
+from voxlace._primitives.tridiagonal import tridiagonal_solve
 
 __all__ = [
     "TABLE",
@@ -22,5 +23,6 @@ __all__ = [
     "pool",
     "reduce_rows",
     "sparse_products",
+    "tridiagonal_solve",
     "without_padding",
 ]

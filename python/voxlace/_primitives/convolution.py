@@ -61,7 +61,9 @@ class Convolve(_Layer):
     ) -> PerOperand:
         feats_grad = weight_grad = None
         if needs[0]:
-            feats_grad = self(relation.T, grad, _transposed(by_tap(weight), groups), None, groups)
+            feats_grad = self(
+                relation.T, grad, transposed_taps(by_tap(weight), groups), None, groups
+            )
         if needs[1]:
             taps = convolve_weight_grad(relation, feats, grad, dtype_name(weight.dtype), groups)
             weight_grad = _laid_out_like(weight, taps)
@@ -117,7 +119,7 @@ class ConvolveWeightGrad(Primitive):
         dtype: str | None,
         groups: int,
     ) -> PerOperand:
-        flipped = _transposed(weight, groups)
+        flipped = transposed_taps(weight, groups)
         return (
             convolve(relation.T, grad, flipped, None, groups) if needs[0] else None,
             convolve(relation, feats, weight, None, groups) if needs[1] else None,
@@ -214,7 +216,7 @@ def _laid_out_like(weight: Array, taps: Array) -> Array:
     return taps.swapaxes(1, 2).swapaxes(0, 1).reshape(weight.shape)
 
 
-def _transposed(taps: Array, groups: int) -> Array:
+def transposed_taps(taps: Array, groups: int) -> Array:
     """The weight of the transposed convolution: each group's block with its axes swapped."""
     if groups == 1:
         return taps.swapaxes(1, 2)

@@ -1,9 +1,9 @@
 """Batched tridiagonal solves."""
 
-import numpy as np
-
-from voxlace import _core
+from voxlace import _core, _primitives
+from voxlace._adapters import adapter_of
 from voxlace._types import Array
+from voxlace.sparse._arrays import alike
 
 
 def tridiagonal_solve(
@@ -23,7 +23,11 @@ def tridiagonal_solve(
     float32, or all float64.
 
     A singular system gives NaN; `check` waits for the device and raises with its index instead.
-    `overwrite_b` lets the result take the memory of `b`.
+    `overwrite_b` lets the result take the memory of `b`, where no derivative is taken.
     """
-    in_place = overwrite_b and isinstance(b, np.ndarray) and b.flags.writeable
-    return _core.tridiagonal_solve(dl, d, du, b, bool(transpose), bool(in_place), bool(check))
+    transpose, check = bool(transpose), bool(check)
+    if not type(dl) is type(d) is type(du) is type(b):
+        dl, d, du, b = alike(dl=dl, d=d, du=du, b=b)
+    if overwrite_b and adapter_of(b, "b").claim_for_writing(b, (dl, d, du)):
+        return _core.tridiagonal_solve(dl, d, du, b, transpose, True, check)
+    return _primitives.tridiagonal_solve(None, b, dl, d, du, transpose, check)

@@ -15,6 +15,7 @@ from voxlace.torch._conv import (
     SubmConv3d,
     SubmConv4d,
 )
+from voxlace.torch._custom_transpose import custom_transpose
 from voxlace.torch._export import export
 from voxlace.torch._features import (
     GELU,
@@ -90,6 +91,7 @@ __all__ = [
     "TrilinearUpsample3d",
     "TrilinearUpsample4d",
     "cat",
+    "custom_transpose",
     "export",
     "from_torch_sparse",
     "to_torch_sparse",

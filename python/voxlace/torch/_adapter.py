@@ -106,6 +106,16 @@ class TorchAdapter(Adapter):
     def to_device(self, array: Tensor, device: Any) -> Tensor:
         return array.to(torch.device(device))
 
+    def claim_for_writing(self, array: Tensor, operands: Sequence[Array]) -> bool:
+        if (
+            _binder.is_transformed()
+            or array.requires_grad
+            or any(map(_binder.is_differentiated, operands))
+        ):
+            return False
+        torch.autograd.graph.increment_version(array)
+        return True
+
     def refuse_gradient(self, array: Tensor, message: str) -> None:
         if _binder.is_differentiated(array):
             raise RuntimeError(message)

@@ -57,3 +57,7 @@ def _with_tensors(primitive: Primitive, arguments: tuple[Any, ...]) -> tuple[Any
         for name, operand in zip(names, arguments[1:], strict=False)
     ]
     return (arguments[0], *operands, *arguments[1 + len(names) :])
+
+
+def is_transformed() -> bool:
+    return forward_ad._current_level >= 0 or _are_functorch_transforms_active()

@@ -1,0 +1,164 @@
+"""cg and lsqr, against dense solves."""
+
+import numpy as np
+import pytest
+import torch
+from targets import flat, host
+
+import voxlace as vl
+from voxlace import linear
+from voxlace.linear import ConvergenceWarning, cg, lsqr
+
+pytestmark = pytest.mark.filterwarnings("error::voxlace.linear.ConvergenceWarning")
+
+TOLERANCES = {"float32": 1e-5, "float64": 1e-12, "complex64": 1e-5, "complex128": 1e-12}
+
+
+def random(dtype, *shape):
+    real, imaginary = np.random.default_rng(len(shape)).normal(size=(2, *shape))
+    return real + 1j * imaginary if "complex" in dtype else real
+
+
+def definite(dtype, n):
+    factor = random(dtype, 2 * n, n)
+    return factor.conj().T @ factor
+
+
+def sparse(on, matrix, dtype="float64"):
+    return vl.sparse.CSR.fromdense(on.array(matrix, dtype))
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), TOLERANCES.items())
+def test_cg_solves_and_reports_the_true_residual(on, dtype, rtol):
+    a, b = definite(dtype, 30), random(dtype, 30)
+    x, iterations, residual, converged = cg(sparse(on, a, dtype), on.array(b, dtype), rtol=rtol)
+    assert converged and 10 < iterations < 60 and isinstance(x, on.kind)
+    np.testing.assert_allclose(host(x), np.linalg.solve(a, b), atol=10 * rtol)
+    assert residual == pytest.approx(np.linalg.norm(b - a @ host(x)), rel=0.3)
+    assert residual <= rtol * np.linalg.norm(b)
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), TOLERANCES.items())
+@pytest.mark.parametrize(("shape", "damp"), [((40, 15), 0), ((15, 40), 0), ((20, 20), 2)])
+def test_lsqr_finds_the_least_squares_solution_of_least_norm(on, dtype, rtol, shape, damp):
+    a, b, x0 = random(dtype, *shape), random(dtype, shape[0]), np.ones(shape[1])
+    found = lsqr(
+        sparse(on, a, dtype), on.array(b, dtype), x0=on.array(x0, dtype), damp=damp, rtol=rtol
+    )
+    damped = np.vstack([a, damp * np.eye(shape[1])])
+    expected = x0 + np.linalg.pinv(damped)[:, : shape[0]] @ (b - a @ x0)
+    np.testing.assert_allclose(host(found.x), expected, atol=100 * rtol)
+    assert found.residual == pytest.approx(np.linalg.norm(b - a @ expected), abs=100 * rtol)
+    assert found.converged
+
+
+def test_an_exact_preconditioner_or_start_saves_the_iterations(on):
+    off, main = on.array(-np.ones(50), "float64"), on.array(np.full(50, 2), "float64")
+    matrix, b = sparse(on, 2 * np.eye(50) - np.eye(50, k=1) - np.eye(50, k=-1)), main * 1
+    plain = cg(matrix, b)
+    assert plain.iterations == 25
+    assert cg(matrix, b, preconditioner=linear.tridiagonal_inverse(off, main, off)).iterations == 1
+    assert cg(matrix, b, x0=plain.x).iterations == lsqr(matrix, b, x0=plain.x).iterations == 0
+    start = b * 1
+    cg(matrix, b, x0=start)
+    assert flat(start) == flat(b) == [2] * 50
+
+
+def test_trees_columns_and_mixed_types(on):
+    a, b = definite("float64", 6), random("float64", 6, 3)
+    scale = linear.custom_transpose(lambda r, x: r * x)
+    scale.def_transpose(scale)
+    number = on.array(3j, "complex128")
+    map = linear.block_diagonal(
+        {"a": linear.as_map(sparse(on, a)), "b": scale.bind(number, 2, number)}
+    )
+    for solve in (cg, lsqr):
+        x = solve(map, {"b": number, "a": on.array(b.T, "float64").T}, rtol=1e-12).x
+        np.testing.assert_allclose(host(x["a"]), np.linalg.solve(a, b), atol=1e-9)
+        assert flat(x["b"]) == pytest.approx([1.5j])
+
+
+def test_nothing_to_solve(on):
+    for solve in (cg, lsqr):
+        found = solve(on.array(np.eye(3)), on.array([0, 0, 0]))
+        assert (flat(found.x), *found[1:]) == ([0, 0, 0], 0, 0, True)
+        assert solve(on.array(np.eye(0)), on.array([])).x.shape == (0,)
+    assert flat(cg(on.array(np.eye(2)), on.array([0, 0]), x0=on.array([1, 2])).x) == [0, 0]
+    assert flat(lsqr(on.array(np.zeros((2, 3))), on.array([1, 1])).x) == [0, 0, 0]
+
+
+@pytest.mark.parametrize("solve", [cg, lsqr])
+def test_solvers_say_why_they_did_not_converge(on, solve):
+    a, b = on.array(definite("float32", 20)), on.array(random("float32", 20))
+    for arguments, options, reason in [
+        ((a, b), {"max_iterations": 3}, "reached max_iterations.* after 3 iterations"),
+        ((a, b), {"rtol": 1e-12, "max_iterations": 5000}, "below the rounding error"),
+        ((a, b * np.nan), {}, "NaN"),
+        ((a * np.nan, b), {}, "NaN"),
+    ]:
+        with pytest.warns(ConvergenceWarning, match=reason):
+            assert not solve(*arguments, **options).converged
+
+
+def test_a_map_that_does_not_suit_is_not_called_converged(on):
+    with pytest.warns(ConvergenceWarning, match="not definite"):
+        cg(on.array([[0, 1], [1, 0]]), on.array([1, 0]))
+    with pytest.warns(ConvergenceWarning):
+        cg(on.array([[1, 0], [0, 0]]), on.array([1, 1]))
+
+
+def test_a_long_solve_repeats_bit_for_bit(on):
+    weights = on.array(np.random.default_rng(0).uniform(1, 2, 300_001))
+    map = linear.custom_transpose(lambda w, x: w * x).bind(weights, weights, weights)
+    threads, found = vl.get_num_threads(), []
+    for count in (1, 3, threads):
+        vl.set_num_threads(count)
+        found.append(cg(map, weights * weights))
+    assert len({(host(each.x).tobytes(), each.residual) for each in found}) == 1
+    np.testing.assert_allclose(host(found[0].x), host(weights), rtol=1e-4)
+
+
+def test_a_map_may_return_or_overwrite_its_argument(on):
+    b = on.array([2, 4])
+    assert (
+        flat(cg(linear.identity(b), b).x)
+        == flat(lsqr(linear.identity(b), b).x)
+        == pytest.approx([2, 4])
+    )
+    halve = linear.custom_transpose(
+        lambda _, x: vl.sparse.tridiagonal_solve(0 * b, 0 * b + 2, 0 * b, x, overwrite_b=True)
+    )
+    assert flat(cg(halve.bind(b, None, b), b).x) == [4, 8]
+
+
+def test_a_maps_exception_reaches_the_caller(on):
+    b = on.array([1, 2])
+    with pytest.raises(KeyError, match="missing"):
+        cg(linear.custom_transpose(lambda res, x: res["missing"]).bind(b, {}, b), b)
+    with pytest.raises(ValueError, match="has no rule"):
+        lsqr(linear.custom_transpose(lambda _, x: x).bind(b, None, b), b)
+
+
+def test_gradients_are_refused_not_lost(on_torch):
+    a, b = on_torch.array(np.eye(2)), on_torch.array([1, 2])
+    for arguments in [(a.clone().requires_grad_(), b), (a, b.clone().requires_grad_())]:
+        with pytest.raises(RuntimeError, match=r"\[cg\] has no derivative"):
+            cg(*arguments)
+        with torch.no_grad():
+            assert flat(cg(*arguments).x) == [1, 2]
+
+
+def test_bad_arguments_are_named(on):
+    square, wide, b = on.array(np.eye(2)), on.array(np.ones((2, 3))), on.array([1, 2])
+    for error, mistake, message in [
+        (TypeError, lambda: cg(wide, b), "the map must take and return b's types"),
+        (TypeError, lambda: cg(square, b, preconditioner=wide), "the preconditioner must"),
+        (TypeError, lambda: lsqr(wide.T, b), r"b must be float32\(3,\), not float32\(2,\)"),
+        (TypeError, lambda: lsqr(wide, b, x0=b), r"x0 must be float32\(3,\)"),
+        (TypeError, lambda: cg(on.ints(np.eye(2)), on.ints([1, 2])), "needs floats"),
+        (ValueError, lambda: cg(square, b, rtol=np.nan), "rtol and atol must be at least 0"),
+        (ValueError, lambda: cg(square, b, max_iterations=-1), "max_iterations"),
+        (ValueError, lambda: lsqr(square, b, damp=-1), "damp"),
+    ]:
+        with pytest.raises(error, match=message):
+            mistake()
