@@ -17,10 +17,11 @@ SUITES = {
     "spmv": "Sparse matrix times vector, float32",
     "spmm": "Sparse matrix times dense matrix, float32",
     "transpose": "Transposing new values on a known pattern, float32",
+    "tridiagonal": "Tridiagonal solves, float32",
 }
 # These have workloads of their own, and are always in float32.
 SPARSE_SUITES = ("spmv", "spmm", "transpose")
-ALGEBRA_SUITES = SPARSE_SUITES
+ALGEBRA_SUITES = (*SPARSE_SUITES, "tridiagonal")
 SCENES = ("kitti", "kitti4", "nuscenes", "room", "shell")
 
 
@@ -32,7 +33,7 @@ class Cell:
     out_channels: int = 16
     # An odd size is a submanifold layer; size 2 has stride 2.
     size: int = 3
-    # For pooling: "avg", "max" or "depthwise".
+    # For pooling: "avg", "max" or "depthwise". For systems: "dominant" or "general".
     operator: str = "avg"
     # A search finds the `k` nearest, unless it has a radius in cells.
     k: int = 16
@@ -43,6 +44,9 @@ class Cell:
             return self.workload
         if self.suite == "spmm":
             return f"{self.workload}, {self.in_channels} columns"
+        if self.suite == "tridiagonal":
+            columns = f", {self.in_channels} columns" * (self.in_channels > 1)
+            return f"{self.workload}{columns}, {self.operator}"
         if self.suite == "neighbors":
             return f"{self.workload}, " + (
                 f"radius {self.radius}" if self.radius else f"k = {self.k}"
@@ -99,6 +103,14 @@ def cells_of(
                 Cell(suite, matrix, columns)
                 for matrix, own in widths.items()
                 for columns in channels or [own]
+            ]
+        case "tridiagonal":
+            # Systems, the unknowns of each, and right-hand sides.
+            shapes = (4096, 512, 1), (1, 2**20, 1), (65536, 32, 1), (64, 16384, 1), (1, 512, 4096)
+            return [
+                Cell(suite, f"{count} x {size}", columns, operator=kind)
+                for count, size, columns in shapes
+                for kind in ("dominant", "general")
             ]
         case "untuned":
             scenes = ("kitti-coarse", "room-fine", "kitti-shuffled")

@@ -17,12 +17,14 @@ from bench.neighbors import NeighborTask
 from bench.results import Entry, Row
 from bench.sparse import SparseTask
 from bench.tasks import Task, Trial
+from bench.tridiagonal import TridiagonalTask
 from bench.tuning import Tuning
 
 LAYER_SUITES = ("forward", "backward", "pooling", "untuned", *ALGEBRA_SUITES)
 MEMORY_SUITES = ("inference", "training", "growth")
 TASKS: dict[str, type[Task]] = {
     "neighbors": NeighborTask,
+    "tridiagonal": TridiagonalTask,
     **dict.fromkeys(SPARSE_SUITES, SparseTask),
 }
 
@@ -50,7 +52,7 @@ class Runner:
         return TASKS.get(cell.suite, Task)(cell, self.device, self.dtype)
 
     def entrants(self, cell: Cell) -> list[Library]:
-        entrants = [library for library in self.libraries if cell.suite in library.suites]
+        entrants = [library for library in self.libraries if library.enters(cell)]
         return [e for e in entrants if cell.suite != "growth" or e.name == "voxlace"]
 
     def rehearse(self, cells: Sequence[Cell]) -> None:
@@ -101,7 +103,8 @@ class Runner:
 
         def sample(entry: Entry, trial: Trial) -> float:
             with reporting_to(entry):
-                return clock(trial.run, calls=1) if trial.on_host else clock(trial.run)
+                timed = partial(clock, calls=1) if trial.on_host else clock
+                return timed(trial.run) - (timed(trial.overhead) if trial.overhead else 0)
             return math.inf
 
         times = timing.medians([partial(sample, *pair) for pair in passed], self.seconds)
@@ -114,7 +117,7 @@ class Runner:
         replays = []
         for entry, trial in passed:
             try:
-                replays.append(timing.Replay(trial.run))
+                replays.append(timing.Replay(trial.run, trial.overhead))
                 task.check(trial.results(replays[-1].fresh_output()))
             except (RuntimeError, ArithmeticError) as error:
                 print(f"  {entry.library} does not replay as a CUDA graph: {error}", flush=True)
@@ -132,8 +135,9 @@ class Runner:
                 if entry.failure or library.on_host:
                     continue
                 try:
-                    run = task.trial(library).run
-                    run()
-                    entry.device = timing.kernel_time(run)
+                    trial = task.trial(library)
+                    trial.run()
+                    overhead = timing.kernel_time(trial.overhead) if trial.overhead else 0
+                    entry.device = timing.kernel_time(trial.run) - overhead
                 except RuntimeError as error:
                     print(f"  {library} could not be profiled: {error}", flush=True)

@@ -27,6 +27,8 @@ class Trial:
     results: Callable[[Any], Sequence[Tensor]] = lambda output: [output]
     # It runs on the CPU whatever the device, so it has no device time.
     on_host: bool = False
+    # A part of `run` that is timed by itself too, and not counted.
+    overhead: Callable[[], Any] | None = None
 
 
 def count_edges(sites: Sites, size: int) -> int:

@@ -60,7 +60,8 @@ class Replay:
 
     CALLS = 10
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, overhead: Run | None = None) -> None:
+        self.overhead: Replay | None = Replay(overhead) if overhead else None
         stream: Any = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         self.graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
@@ -88,7 +89,8 @@ class Replay:
         return self.output
 
     def sample(self) -> float:
-        return on_device(self.graph.replay) / self.CALLS
+        overhead = self.overhead.sample() if self.overhead else 0.0
+        return on_device(self.graph.replay) / self.CALLS - overhead
 
 
 def on_device(run: Run, calls: int = 1) -> float:

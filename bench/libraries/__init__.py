@@ -5,7 +5,7 @@ import importlib
 from bench.libraries.base import Library
 
 PEERS = {
-    "cpu": ("pytorch", "spconv", "scipy"),
+    "cpu": ("pytorch", "spconv", "scipy", "lapack"),
     "cuda": ("pytorch", "flexgemm", "spconv_triton", "scipy", "cusparse"),
 }
 

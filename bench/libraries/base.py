@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from bench.cells import ALGEBRA_SUITES, SUITES, Cell
 from bench.matrices import Matrix
+from bench.systems import Solver, Systems
 from bench.timing import Run
 
 # Features and a weight to features, over a relation that is already built.
@@ -76,6 +77,12 @@ class Library(abc.ABC):
 
     def transposed_values(self, matrix: Matrix) -> Run:
         raise NotImplementedError
+
+    def tridiagonal_solver(self, systems: Systems) -> Solver:
+        raise NotImplementedError
+
+    def enters(self, cell: Cell) -> bool:
+        return cell.suite in self.suites
 
     def import_weight(self, weight: Tensor) -> Tensor:
         """From (taps, C_in, C_out) to the library's own layout."""

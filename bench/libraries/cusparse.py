@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bench.cells import Cell
 from bench.libraries.base import AlgebraOnly, Library
 from bench.matrices import Matrix
+from bench.systems import Solver, Systems, in_place, shape_of
 from bench.timing import Run
 
 # The values of cusparse.h's enumerations.
@@ -113,7 +115,53 @@ class Product(AlgebraOnly):
         return create("DnMat", *sizes, array, FLOAT32, ORDERS[self.order])
 
 
+@dataclass
+class Tridiagonal(AlgebraOnly):
+    """gtsv2 and gtsv2_nopivot take one system, so they get a batch joined into one."""
+
+    name = "cusparse"
+    suites = ("tridiagonal",)
+
+    routine: str
+    # Of gtsvInterleavedBatch: Thomas's, LU with pivoting, and QR.
+    algorithm: int | None = None
+
+    def __post_init__(self) -> None:
+        self.version = version()
+        self.variant = self.routine + ("" if self.algorithm is None else f"-{self.algorithm}")
+
+    def enters(self, cell: Cell) -> bool:
+        if cell.suite not in self.suites:
+            return False
+        count, _, columns = shape_of(cell)
+        pivots = self.routine == "gtsv2" or bool(self.algorithm)
+        # An interleaved batch has a thread for each system.
+        fits = self.algorithm is None or count >= 32
+        takes_columns = columns == 1 or "Batch" not in self.routine
+        return fits and takes_columns and (pivots or cell.operator == "dominant")
+
+    def tridiagonal_solver(self, systems: Systems) -> Solver:
+        count, size, columns = systems.b.shape
+        arguments: tuple[int | Tensor, ...]
+        if self.algorithm is not None:
+            arrays = [array.reshape(count, size).T.contiguous().clone() for array in systems]
+            arguments, x = (self.algorithm, size, *arrays, count), arrays[3].T
+        elif self.routine == "gtsv2StridedBatch":
+            arrays = [array.clone() for array in systems]
+            arguments, x = (size, *arrays, count, size), arrays[3]
+        else:
+            *bands, b = systems.joined()
+            arrays = [array.contiguous().clone() for array in (*bands, b.mT)]
+            arguments, x = (count * size, columns, *arrays, count * size), arrays[3].mT
+        needed = c_size_t()
+        call(f"S{self.routine}_bufferSizeExt", *arguments, byref(needed))
+        workspace = torch.empty(needed.value + 1, dtype=torch.uint8, device=x.device)
+        return in_place(lambda: call(f"S{self.routine}", *arguments, workspace), arrays, x)
+
+
 def variants() -> list[Library]:
     by_rows = [Product(name, "rows") for name in ("csr1", "csr2", "csr3", "coo4")]
     by_columns = [Product(name, "columns") for name in ("csr1", "csr3", "coo1")]
-    return [*map(Product, SPMV_ALGORITHMS), *by_rows, *by_columns]
+    solvers = [Tridiagonal(name) for name in ("gtsv2", "gtsv2_nopivot", "gtsv2StridedBatch")]
+    solvers += [Tridiagonal("gtsvInterleavedBatch", algorithm) for algorithm in range(3)]
+    return [*map(Product, SPMV_ALGORITHMS), *by_rows, *by_columns, *solvers]

@@ -14,6 +14,7 @@ import voxlace.torch
 from bench.cells import SUITES, Cell
 from bench.libraries.base import Convolution, Library, NeighborSearch, Sites, Strided
 from bench.matrices import Matrix
+from bench.systems import Solver, Systems
 from bench.timing import Run
 
 
@@ -50,6 +51,9 @@ class Voxlace(Library):
     def transposed_values(self, matrix: Matrix) -> Run:
         known = _as_csr(matrix)
         return lambda: known.with_values(matrix.values).T.values
+
+    def tridiagonal_solver(self, systems: Systems) -> Solver:
+        return Solver(partial(vl.sparse.tridiagonal_solve, *systems))
 
     def layers(self) -> ModuleType:
         return voxlace.torch

@@ -19,6 +19,7 @@ from bench.libraries.base import Sites  # noqa: E402
 from bench.libraries.pytorch import PyTorch  # noqa: E402
 from bench.results import Entry, Results, Row  # noqa: E402
 from bench.runner import Runner  # noqa: E402
+from bench.systems import Solver  # noqa: E402
 from bench.tasks import count_edges, sites_of  # noqa: E402
 
 CPU = torch.device("cpu")
@@ -190,4 +191,21 @@ def test_sparse_suites_are_checked_for_each_library(suite, device):
     row = runner.measure(Cell(suite, "small-stencil"))
     wrong, *right = row.entries
     assert row.edges == (3 * 8 - 2) ** 3 and "wrong result" in wrong.failure
+    assert {entry.failure for entry in right} == {None}
+
+
+@pytest.mark.parametrize(("kind", "columns"), [("dominant", 1), ("general", 1), ("dominant", 3)])
+def test_tridiagonal_solves_are_checked_for_each_library(kind, columns, device):
+    class Transposed(PyTorch):
+        suites = ("tridiagonal",)
+
+        def tridiagonal_solver(self, systems):
+            return Solver(lambda: vl.sparse.tridiagonal_solve(*systems, transpose=True))
+
+    names = ["voxlace", "lapack"] + ["cusparse"] * (device == "cuda")
+    entrants = [Transposed(), *(each for name in names for each in libraries.load(name))]
+    runner = Runner(entrants, torch.device(device), torch.float32, seconds=0)
+    wrong, *right = runner.measure(Cell("tridiagonal", "40 x 50", columns, operator=kind)).entries
+    assert "wrong result" in wrong.failure
+    assert {entry.library for entry in right} == set(names)
     assert {entry.failure for entry in right} == {None}
