@@ -19,7 +19,7 @@ Json list_of(const Values& values) {
 
 /// In pieces, so that a file of any size can be described.
 Json describe_points(const InfoOptions& options) {
-  constexpr std::int64_t kPiece = 1 << 12;
+  constexpr std::int64_t kPiece = 1 << 14;
   io::PointReader reader(options.file, options.read);
   io::PointSummary summary;
   io::PointCloud piece;

@@ -23,11 +23,18 @@ std::shared_ptr<z_stream> new_stream(int (*end)(z_stream*)) {
           }};
 }
 
-std::uint64_t most_unpacked(const File& file) {
-  constexpr std::uint64_t kAlwaysAllowed = std::uint64_t{1} << 28;
-  return std::max(kAlwaysAllowed, kMaxExpansion * file.size());
+/// What may be unpacked at any ratio.
+constexpr std::uint64_t kFreeArrays = std::uint64_t{1} << 28;
+constexpr std::uint64_t kFreeText = std::uint64_t{1} << 25;
+
+void check_ratio(const Origin& origin, std::uint64_t packed, std::uint64_t unpacked,
+                 std::uint64_t free) {
+  if (unpacked <= std::max(free, kMaxExpansion * packed)) return;
+  origin.refuse(packed, " bytes unpack to ", unpacked, ", which is beyond kMaxExpansion, ",
+                kMaxExpansion, " times");
 }
 
+/// Copies share zlib's state, so only one may be used.
 class Inflater {
  public:
   Inflater(Input packed, int window) : packed_(std::move(packed)), window_(window) {
@@ -41,6 +48,8 @@ class Inflater {
     while (stream_->avail_out == room && !has_ended_) step();
     return room - stream_->avail_out;
   }
+
+  [[nodiscard]] const Input& packed() const { return packed_; }
 
  private:
   void step() {
@@ -69,25 +78,18 @@ class Inflater {
 }  // namespace
 
 void check_expansion(const File& file, std::uint64_t unpacked_bytes) {
-  if (unpacked_bytes > most_unpacked(file)) {
-    file.refuse("its ", file.size(), " bytes unpack to ", unpacked_bytes,
-                " or more, which is beyond kMaxExpansion, ", kMaxExpansion, " times");
-  }
+  check_ratio(file, file.size(), unpacked_bytes, kFreeArrays);
 }
 
+/// A gzip file's stated size cannot be trusted, so it is judged by what has been unpacked so far.
 Input gunzipped(const File& file) {
   Input input(file);
   if (!input.peek(2).starts_with(kGzipMagic)) return input;
-  // The last word gives the size, unless the file is cut off; so the bytes are counted as well.
-  const std::uint64_t most = kBestDeflateRatio * file.size();
-  const auto stated =
-      file.size() < 4 ? 0 : value_at<std::uint32_t>(file.read(file.size() - 4, 4), 0);
-  if (stated <= most) check_expansion(file, stated);
-  return {file.name, std::min(most, most_unpacked(file)),
-          [file, inflater = Inflater(std::move(input), kGzipWindow),
+  return {file.name, kBestDeflateRatio * file.size(),
+          [inflater = Inflater(std::move(input), kGzipWindow),
            total = std::uint64_t{0}](std::span<char> target) mutable {
             const std::size_t count = inflater(target);
-            check_expansion(file, total += count);
+            check_ratio(inflater.packed(), inflater.packed().position(), total += count, kFreeText);
             return count;
           }};
 }

@@ -23,8 +23,10 @@ namespace voxlace::io {
 /// A file's or a user's text for a message: printable, shortened and in quotes.
 [[nodiscard]] std::string in_quotes(std::string_view text);
 
-/// Spaces, tabs and other control characters, but not the zero byte.
-[[nodiscard]] inline bool is_blank(char c) { return c > 0 && c <= ' '; }
+/// White space, and the character that ends a DOS file.
+[[nodiscard]] inline bool is_blank(char c) {
+  return c <= ' ' && (c == ' ' || (c >= '\t' && c <= '\r') || c == '\x1a');
+}
 
 [[nodiscard]] inline std::string_view trimmed(std::string_view text) {
   while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);

@@ -5,6 +5,7 @@
 
 #include "backends/backend.h"
 #include "coords/derived_sets.h"
+#include "voxlace/size_limits.h"
 
 namespace voxlace {
 namespace {
@@ -31,6 +32,9 @@ KernelRelation relate(const Context& ctx, const CoordinateSet& fine, const Coord
   check.device("the target set", coarse.device());
   KernelRelation::Data relation{fine, coarse, spec, kernel_offsets(spec, fine.dims())};
   relation.taps = static_cast<int>(relation.offsets.size()) / fine.dims();
+  const std::int64_t rows = std::min(fine.rows(), coarse.rows());
+  check.that(rows * relation.taps <= kMaxEdges, rows, " rows times ", relation.taps,
+             " taps are above the limit of ", kMaxEdges, " edges (kMaxEdges)");
   relation.is_symmetric = is_symmetric(relation);
   relation.layout = backend_of(ctx).relations.build(ctx, relation, fine_to_coarse);
   return {std::make_shared<const KernelRelation::Data>(std::move(relation)), fine_to_coarse};

@@ -111,6 +111,12 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, contents):
     assert read(tmp_path, contents, "A.MTX").todense().tolist() == [[0, 0, 2.5], [-40, 0, 0]]
 
 
+def test_a_large_download_that_was_cut_off_is_not_taken_for_a_bomb(tmp_path):
+    packed = gzip.compress(CLEAN.encode() + b"%     \n" * 200_000, compresslevel=0)
+    with pytest.raises(ValueError, match="cut off"):
+        read(tmp_path, packed[: packed.rindex(b"    ") + 4])  # its last word reads as 514 MiB
+
+
 def test_a_decimal_comma_needs_its_flag(tmp_path):
     with pytest.raises(ValueError, match=r'line 3: "2,5".*decimal="comma"'):
         read(tmp_path, CLEAN.replace(".", ","))

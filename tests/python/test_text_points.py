@@ -98,12 +98,13 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(
         ("a.csv", CLEAN + "1,2", "line 4 has 2 values.*cut off"),
         ("a.csv", CLEAN + "1,two,3,4\n", 'line 4: "y" is "two"'),
         ("a.csv", CLEAN + '1,2,3,"4\n', "line 4 opens a quote"),
+        ("a.csv", CLEAN + "#DIV/0!,2,3,4\n", 'line 4: "x" is "#DIV/0!"'),
         ("a.xyz", "1 2 3x 4\n" + BLANKS, 'line 1: "z" is "3x"'),
         ("a.xyz", "1 2\n3 4\n", "three numbers"),
         ("a.xyz", "\0\1\2", "not text"),
         ("a.pts", "3\n" + BLANKS, "declares 3 points, but has 2"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_text_names_the_line_and_the_cause(tmp_path, name, contents, cause):
     with pytest.raises(ValueError, match=cause):
@@ -113,6 +114,13 @@ def test_bad_text_names_the_line_and_the_cause(tmp_path, name, contents, cause):
 def test_pts_holds_several_scans(tmp_path):
     cloud = read(tmp_path, f"2\n{BLANKS}2\n{BLANKS}", "a.pts")
     assert cloud.positions.tolist() == 2 * POINTS and list(cloud.fields) == ["intensity"]
+
+
+@pytest.mark.parametrize(("row", "warning"), [("Total,5,7,9", "totals"), ("#3,7,8,9", "comments")])
+def test_a_row_that_is_no_point_is_pointed_out(tmp_path, row, warning):
+    with pytest.warns(UserWarning) as warnings:
+        assert len(read(tmp_path, f"name,x,y,z\na,1,2,3\nb,4,5,6\n{row}\n").positions) == 2
+    assert re.search(f"line 4 .*{warning}", str(warnings[-1].message))
 
 
 def test_a_column_that_counts_the_rows_is_pointed_out(tmp_path):

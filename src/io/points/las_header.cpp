@@ -104,7 +104,7 @@ LasBlock read_las_block(const File& file) {
     file.refuse("point format ", block.point_format(), " needs ", least,
                 " bytes, but the header gives it ", block.point_size);
   }
-  for (int axis = 0; axis < 3; ++axis) {
+  for (int axis = 0; axis < 3 && block.count() > 0; ++axis) {
     if (std::isnormal(block.scale[axis]) && std::isfinite(block.offset[axis])) continue;
     file.refuse(column_name(axis), " has scale ", block.scale[axis], " and offset ",
                 block.offset[axis]);

@@ -12,12 +12,12 @@ struct PlyType {
   DType dtype;
 };
 
-// Each type is also spelled as its DType is. The 64-bit integers are not standard, but occur.
+// Each type is also spelled as its DType is. The last three are not standard, but occur.
 constexpr PlyType kTypes[] = {
     {"char", DType::int8},     {"uchar", DType::uint8},    {"short", DType::int16},
     {"ushort", DType::uint16}, {"int", DType::int32},      {"uint", DType::uint32},
     {"float", DType::float32}, {"double", DType::float64}, {"int64", DType::int64},
-    {"uint64", DType::uint64},
+    {"uint64", DType::uint64}, {"bool", DType::uint8},
 };
 
 class HeaderParser {

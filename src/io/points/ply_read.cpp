@@ -129,7 +129,8 @@ class PlyDecoder final : public Decoder {
       }
       needed += static_cast<std::size_t>(length);
     }
-    if (needed != words.size()) {
+    // Spare values cost nothing in a row that is not kept.
+    if (needed > words.size() || (needed < words.size() && !targets.empty())) {
       lines_.refuse(" has ", words.size(), " values, but this ", in_quotes(element.name), " needs ",
                     needed, needed > words.size() ? lines_.if_cut_off() : "");
     }

@@ -59,10 +59,9 @@ struct PointReader::State {
   State(const File& source, const ReadOptions& options)
       : file(source),
         decoder(point_format_of(file).decode(file, options)),
-        contents(decoder->contents),
-        axes(find_axes(file, contents.fields)) {
+        contents(decoder->contents) {
     for (const Contents::Field& field : contents.fields) point_bytes += size_of(field.dtype);
-    for (const std::size_t axis : axes) {
+    for (const std::size_t axis : find_axes(file, contents.fields)) {
       const DType dtype = contents.fields[axis].dtype;
       if (dtype != DType::float32 && size_of(dtype) > 2) position_dtype = DType::float64;
     }
@@ -70,8 +69,8 @@ struct PointReader::State {
 
   /// Allocates for `most` points, or for those that are left.
   PointCloud read_block(std::int64_t most) {
-    const std::int64_t wanted =
-        has_ended ? 0 : std::min(most, contents.count.value_or(done + most) - done);
+    const std::int64_t left = has_ended ? 0 : contents.count ? *contents.count - done : most;
+    const std::int64_t wanted = std::min(most, left);
     const Context host;
     PointCloud block{host.empty({wanted, 3}, position_dtype)};
     std::array<Array, 3> unconverted;
@@ -124,7 +123,6 @@ struct PointReader::State {
   File file;
   std::unique_ptr<Decoder> decoder;
   Contents& contents;
-  std::array<std::size_t, 3> axes;
   DType position_dtype = DType::float32;
   std::size_t point_bytes = 0;
   std::int64_t done = 0;
@@ -144,9 +142,8 @@ std::optional<std::int64_t> PointReader::count() const { return state_->contents
 PointCloud PointReader::read(std::int64_t most) {
   if (most < 1) fail<ValueError>("read_points", "a piece needs at least 1 point, not ", most);
   const Contents& contents = state_->contents;
-  PointCloud piece = contents.count && contents.count_is_checked
-                         ? state_->read_block(std::min(most, *contents.count + 1))
-                         : state_->read_in_blocks(most);
+  PointCloud piece = contents.count && contents.count_is_checked ? state_->read_block(most)
+                                                                 : state_->read_in_blocks(most);
   piece.las = contents.las;
   piece.pcd = contents.pcd;
   return piece;

@@ -17,7 +17,7 @@ class DialectFinder {
       : file_(file), options_(options), lines_(sample_lines(file)), table_(best_table(lines_)) {}
 
   TextDialect find() && {
-    check_field_count(file_, table_.width);
+    check_field_count(file_, std::max(table_.width, table_.names.size()));
     dialect_.separator = table_.separator;
     if (table_.header != nullptr) dialect_.header = table_.header->text;
     if (table_.rows.empty()) return without_rows();

@@ -43,8 +43,11 @@ std::string letters_of(std::string_view name) {
 
 bool is_comment(std::string_view line) {
   line = trimmed(line);
-  const bool is_value = line.starts_with("#N/A");
-  return (line.starts_with('#') && !is_value) || line.starts_with("//") || line.starts_with('%');
+  constexpr std::string_view kSpreadsheetErrors[] = {"#N/A",  "#DIV/0!", "#NAME?", "#NULL!",
+                                                     "#NUM!", "#REF!",   "#VALUE!"};
+  const auto opens = [&](std::string_view error) { return line.starts_with(error); };
+  return (line.starts_with('#') && std::ranges::none_of(kSpreadsheetErrors, opens)) ||
+         line.starts_with("//") || line.starts_with('%');
 }
 
 std::vector<std::string> header_names(std::string_view line, char separator) {

@@ -4,6 +4,7 @@
 #include "io/points/formats.h"
 #include "io/points/text_dialect.h"
 #include "io/points/text_names.h"
+#include "io/points/text_sample.h"
 
 namespace voxlace::io {
 namespace {
@@ -49,7 +50,7 @@ class TextDecoder final : public Decoder {
  private:
   bool next_row() {
     while (lines_.next()) {
-      if (is_comment(lines_.line()) || lines_.line() == dialect_.header) continue;
+      if (lines_.line() == dialect_.header || take_comment()) continue;
       const bool is_title = lines_.number() < dialect_.first_line;
       if (!split_cells(lines_.line(), dialect_.separator, cells_) && !is_title)
         split_joined_lines();
@@ -58,12 +59,37 @@ class TextDecoder final : public Decoder {
 
       const std::size_t width = dialect_.names.size();
       while (cells_.size() > width && cells_.back().empty()) cells_.pop_back();
+      if (is_total()) continue;
       if (cells_.size() == width) return true;
       lines_.refuse(" has ", cells_.size(), cells_.size() == 1 ? " value" : " values",
                     ", but the file has ", width, " columns",
                     cells_.size() < width ? lines_.if_cut_off() : "");
     }
     return false;
+  }
+
+  void warn_once(const std::string& topic, const std::string& warning) {
+    if (!warned_.insert(topic).second) return;
+    contents.warnings.push_back("line " + std::to_string(lines_.number()) + warning);
+  }
+
+  /// A row whose name is "#7" looks like a comment too.
+  bool take_comment() {
+    if (!is_comment(lines_.line())) return false;
+    split_cells(lines_.line(), dialect_.separator, cells_);
+    if (cells_.size() == dialect_.names.size() && std::ranges::count_if(cells_, is_number) >= 2) {
+      warn_once("", " and others like it look like points, but are comments and were not read");
+    }
+    return true;
+  }
+
+  /// The last row of a spreadsheet may hold sums.
+  bool is_total() {
+    const std::string label =
+        dialect_.names[0].empty() && cells_[0].size() <= 6 ? lowered(cells_[0]) : "";
+    if (label != "total" && label != "totals" && label != "sum") return false;
+    warn_once(label, " holds totals, and was not read");
+    return true;
   }
 
   /// A quoted cell may hold line ends.
@@ -102,9 +128,7 @@ class TextDecoder final : public Decoder {
       return ": " + in_quotes(name) + " is " + in_quotes(cell) + ", which is not a number";
     };
     if (axis_named(name) || !hint.empty()) lines_.refuse(fault(), hint);
-    if (!has_bad_cells_.insert(name).second) return;
-    contents.warnings.push_back("line " + std::to_string(lines_.number()) + fault() +
-                                "; such values are NaN");
+    warn_once(name, fault() + "; such values are NaN");
   }
 
   TextDialect dialect_;
@@ -114,7 +138,7 @@ class TextDecoder final : public Decoder {
   std::vector<std::size_t> places_;
   std::vector<std::string_view> cells_;
   std::string joined_;
-  std::set<std::string> has_bad_cells_;
+  std::set<std::string> warned_;
   std::int64_t points_ = 0;
   std::optional<std::int64_t> declared_;
 };

@@ -38,14 +38,22 @@ struct PointWriter::State {
 
   [[nodiscard]] std::int64_t count() const { return all.points + all.skipped; }
 
-  /// Counts a piece whose names and types `kind` spells out, and says whether it is the first.
-  bool admit(std::int64_t rows, const std::string& kind) {
+  /// Checks a piece whose names and types `kind` spells out, and calls `write(is_first)`.
+  void add(std::int64_t rows, const std::string& kind, const std::function<void(bool)>& write) {
+    check_open();
     const bool is_first = first_kind.empty();
     if (is_first) first_kind = kind;
     if (kind != first_kind) output.refuse("a piece's fields differ from the first piece's");
-    if ((done += rows) > count())
+    if (done + rows > count())
       output.refuse("there are more than the ", count(), " points announced");
-    return is_first;
+    is_open = false;  // for good, if `write` throws
+    write(is_first);
+    is_open = true;
+    done += rows;
+  }
+
+  void check_open() const {
+    if (!is_open) output.refuse("it is finished, or an earlier piece could not be written");
   }
 
   const PointFormat& format;
@@ -55,6 +63,7 @@ struct PointWriter::State {
   std::unique_ptr<Encoder> encoder;
   std::string first_kind;
   std::int64_t done = 0;
+  bool is_open = true;
 };
 
 PointWriter::PointWriter(const std::filesystem::path& path, const PointSummary& all,
@@ -71,11 +80,12 @@ void PointWriter::write(const PointCloud& piece) {
   check_field_count(state.output, fields.size());
   std::string kind;
   for (const auto& [name, values] : fields) kind += name + '\0' + pack(values.dtype);
-  if (state.admit(piece.positions.rows(), kind)) {
-    state.encoder = state.format.encode({state.output, state.all, state.encoding, piece, fields});
-  }
-  if (!state.encoder) state.output.refuse("an earlier piece could not be written");
-  state.encoder->write(fields, piece.positions.rows());
+  state.add(piece.positions.rows(), kind, [&](bool is_first) {
+    if (is_first) {
+      state.encoder = state.format.encode({state.output, state.all, state.encoding, piece, fields});
+    }
+    state.encoder->write(fields, piece.positions.rows());
+  });
 }
 
 void PointWriter::write_result(const PointCloud& piece, const Array& result, std::string_view name,
@@ -98,16 +108,20 @@ void PointWriter::write_result(const PointCloud& piece, const Array& result, std
   Shape shape = values.shape();
   shape[0] = state.count();
   const std::string header = format_npy_header(npy_description(values.dtype()), shape);
-  if (state.admit(rows, header)) state.output.append(header);
-  state.output.append(bytes_of(values));
+  state.add(rows, header, [&](bool is_first) {
+    if (is_first) state.output.append(header);
+    state.output.append(bytes_of(values));
+  });
 }
 
 void PointWriter::finish() {
   State& state = *state_;
+  state.check_open();
   if (state.first_kind.empty()) state.output.refuse("no piece was written, not even an empty one");
   if (state.done != state.count()) {
     state.output.refuse(state.count(), " points were announced, but ", state.done, " written");
   }
+  state.is_open = false;
   if (state.encoder) state.encoder->finish();
   state.output.commit();
 }
