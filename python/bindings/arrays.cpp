@@ -1,5 +1,6 @@
 #include "arrays.h"
 
+#include <utility>
 #include <vector>
 
 #include "arguments.h"
@@ -27,9 +28,14 @@ void bind(nb::module_& module) {
   nb::class_<Place>(module, "Place", "A framework and a device.")
       .def_static(
           "of",
-          [](nb::handle array, std::string_view name) { return to_operand(array, name).place; },
+          [](nb::handle array, std::string_view name) {
+            const Place place(Framework::of(array, name), to_layout(array, name).device());
+            place.enter();
+            return place;
+          },
           "array"_a.none(), "name"_a)
       .def_prop_ro("is_cuda", [](const Place& self) { return self.device().is_cuda(); })
+      .def("enter", &Place::enter)
       .def("copy", [](const Place& self, nb::handle array) {
         return self.copy_to_python(to_array(array, "array"));
       });
@@ -54,7 +60,15 @@ bool& uses_reference() {
 
 Context Place::context() const {
   if (!device_.is_cuda() && uses_reference()) return Context::reference();
-  return framework_->manages(device_) ? framework_->context(device_) : Context(device_);
+  if (!framework_->manages(device_)) return Context(device_);
+  Context ctx = framework_->context(device_);
+  void* earlier = std::exchange(last_stream_, ctx.stream()).value_or(ctx.stream());
+  if (earlier != ctx.stream()) framework_->hand_over(earlier, ctx);
+  return ctx;
+}
+
+void Place::enter() const {
+  if (framework_->manages(device_)) static_cast<void>(context());
 }
 
 nb::any Place::to_python(const Array& array) const {
@@ -76,6 +90,10 @@ Array to_array(nb::handle array, std::string_view name) {
 
 Array to_optional_array(nb::handle array, std::string_view name) {
   return array.is_none() ? Array() : to_array(array, name);
+}
+
+Array to_layout(nb::handle array, std::string_view name) {
+  return Framework::of(array, name).layout_of(array, name);
 }
 
 Operand to_operand(nb::handle array, std::string_view name) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <type_traits>
 
@@ -33,6 +34,10 @@ class Place {
     }
   }
 
+  /// Orders the framework's current stream after the one on which this object was last used. The
+  /// sets and relations of one tensor share a Place, which so makes them safe on any stream.
+  void enter() const;
+
   /// The framework's array on the same memory, for an array that nothing else will read.
   [[nodiscard]] nb::any to_python(const Array& array) const;
   /// A copy of an array on this device.
@@ -61,12 +66,16 @@ class Place {
 
   Framework* framework_;
   Device device_;
+  mutable std::optional<void*> last_stream_;
 };
 
 /// Views a Python array, and keeps it alive. `name` is the argument that errors blame.
 [[nodiscard]] Array to_array(nb::handle array, std::string_view name);
 /// The same, with None for an array that is not defined.
 [[nodiscard]] Array to_optional_array(nb::handle array, std::string_view name);
+
+/// For checks of shape, type and device: the values may not be the array's.
+[[nodiscard]] Array to_layout(nb::handle array, std::string_view name);
 
 /// The array that decides where a call runs.
 struct Operand {

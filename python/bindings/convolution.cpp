@@ -1,5 +1,7 @@
 #include "voxlace/convolution.h"
 
+#include <nanobind/stl/pair.h>
+
 #include "arguments.h"
 #include "arrays.h"
 #include "voxlace/normalized_convolution.h"
@@ -35,10 +37,11 @@ nb::any convolve_normalized(const KernelRelation& relation, nb::handle feats, nb
 }
 
 nb::any convolve_packed(const KernelRelation& relation, nb::handle feats,
-                        const PackedWeight& weight) {
+                        const PackedWeight& weight, bool relu) {
   const Operand input = to_operand(feats, "feats");
-  return input.place.run(
-      [&](const Context& ctx) { return convolve(ctx, relation, input.array, weight); });
+  return input.place.run([&](const Context& ctx) {
+    return convolve(ctx, relation, input.array, weight, {.relu = relu});
+  });
 }
 
 nb::any weight_grad(const KernelRelation& relation, nb::handle feats, nb::handle grad,
@@ -50,6 +53,21 @@ nb::any weight_grad(const KernelRelation& relation, nb::handle feats, nb::handle
   return input.place.run([&](const Context& ctx) {
     return convolve_weight_grad(ctx, relation, input.array, output_grad, type, count);
   });
+}
+
+/// The gradients for the features and for a (K, C_in, C_out) weight of one group.
+std::pair<nb::any, nb::any> both_grads(const KernelRelation& relation, nb::handle feats,
+                                       nb::handle weight, nb::handle grad) {
+  const Operand output = to_operand(grad, "grad");
+  const Array input = to_array(feats, "feats");
+  const Array taps = to_array(weight, "weight");
+  if (taps.rank() != 3) fail<ValueError>("weight", "must have shape (K, C_in, C_out)");
+  const auto [of_feats, of_weight] = output.place.run([&](const Context& ctx) {
+    const Array rows = packed(ctx, output.array);
+    return std::pair{convolve(ctx, relation.T(), rows, taps.swapaxes(1, 2)),
+                     convolve_weight_grad(ctx, relation, input, rows, taps.dtype())};
+  });
+  return {output.place.to_python(of_feats), output.place.to_python(of_weight)};
 }
 
 PackedWeight pack(nb::handle weight, nb::handle bias, nb::handle dtype) {
@@ -71,7 +89,9 @@ void bind(nb::module_& module) {
              "bias"_a.none(), "groups"_a.none() = 1);
   module.def("normalized_convolve", convolve_normalized, "relation"_a, "feats"_a, "weight"_a.none(),
              "bias"_a.none(), "eps"_a.none());
-  module.def("convolve_packed", convolve_packed);
+  module.def("convolve_packed", convolve_packed, "relation"_a, "feats"_a, "weight"_a,
+             "relu"_a = false);
+  module.def("convolve_grads", both_grads);
   module.def("convolve_weight_grad", weight_grad, "relation"_a, "feats"_a, "grad"_a.none(),
              "dtype"_a.none(), "groups"_a.none() = 1);
   module.def("pack_weight", pack, "weight"_a.none(), "bias"_a.none(), "dtype"_a.none());

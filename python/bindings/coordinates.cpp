@@ -60,7 +60,9 @@ void bind(nb::module_& module) {
            })
       .def(
           "check_features",
-          [](const Set& self, nb::handle feats) { check_features(self, to_array(feats, "feats")); },
+          [](const Set& self, nb::handle feats) {
+            check_features(self, to_layout(feats, "feats"));
+          },
           "feats"_a.none())
       .def("lookup", lookup, "queries"_a.none(), "active_rows"_a = nb::none())
       .def("is_same", [](const Set& self, const Set& other) { return self == other; });

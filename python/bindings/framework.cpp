@@ -54,15 +54,23 @@ Framework::Framework(nb::handle adapter)
       manages_cpu_(nb::cast<bool>(adapter.attr("manages_cpu"))),
       manages_cuda_(nb::cast<bool>(adapter.attr("manages_cuda"))) {}
 
+Array Framework::view_of(nb::handle array, std::string_view name) const {
+  dlpack::Tensor view;
+  if (!table_) return {};
+  if (table_->view(array.ptr(), &view) != 0) {
+    PyErr_Clear();
+    return {};
+  }
+  return from_dlpack(view, keep(array), name);
+}
+
 Array Framework::borrow(nb::handle array, std::string_view name) const {
   try {
     const auto applies = [&](const nb::object& test) { return test(array).is(Py_True); };
-    if (table_ && std::ranges::none_of(needs_export_, applies)) {
-      dlpack::Tensor view;
-      if (table_->view(array.ptr(), &view) != 0) throw nb::python_error();
+    if (std::ranges::none_of(needs_export_, applies)) {
       // Complex values may be lazily conjugated, which only `export` can tell.
-      if (view.type.code != dlpack::ElementType::kComplex)
-        return from_dlpack(view, keep(array), name);
+      if (Array view = view_of(array, name); view.defined() && !is_complex(view.dtype()))
+        return view;
     }
     const nb::object exported = adapter_.attr("export")(array);
     return nb::isinstance<Array>(exported) ? nb::cast<Array>(exported)
@@ -70,6 +78,14 @@ Array Framework::borrow(nb::handle array, std::string_view name) const {
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_BufferError) && !error.matches(PyExc_RuntimeError)) throw;
     fail<TypeError>(name, "cannot be read as a dense array of numbers: ", first_line(error));
+  }
+}
+
+Array Framework::layout_of(nb::handle array, std::string_view name) const {
+  try {
+    return borrow(array, name);
+  } catch (const TypeError&) {
+    return borrow(adapter_.attr("blank")(array), name);
   }
 }
 
@@ -102,7 +118,43 @@ Context Framework::context(Device device) {
   return Context(device, stream, std::shared_ptr<Allocator>(std::shared_ptr<void>(), this));
 }
 
+void Framework::hand_over(void* earlier, const Context& ctx) {
+  borrowers_[{ctx.device().index, ctx.stream()}] = ++hand_overs_;
+  order_streams(ctx.device().index, earlier, ctx.stream());
+}
+
+void Framework::await_borrowers(int gpu, void* stream, std::uint64_t since) const noexcept {
+  if (hand_overs_ == since || !nb::is_alive()) return;
+  const nb::gil_scoped_acquire gil;
+  if (!gil) return;
+  const nb::error_scope pending;
+  try {
+    for (const auto& [borrower, hand_over] : borrowers_) {
+      if (hand_over > since && borrower.first == gpu && borrower.second != stream)
+        order_streams(gpu, borrower.second, stream);
+    }
+  } catch (nb::python_error& error) {
+    error.discard_as_unraisable("releasing GPU memory");
+  }
+}
+
+void Framework::order_streams(int gpu, void* first, void* second) const {
+  adapter_.attr("order_streams")(gpu, reinterpret_cast<std::uintptr_t>(first),
+                                 reinterpret_cast<std::uintptr_t>(second));
+}
+
 std::shared_ptr<void> Framework::allocate(const Context& ctx, std::size_t bytes) {
+  std::shared_ptr<void> block = new_block(ctx, bytes);
+  if (!ctx.device().is_cuda()) return block;
+  void* address = block.get();
+  return {address, [this, block = std::move(block), gpu = ctx.device().index, stream = ctx.stream(),
+                    since = hand_overs_.load()](void*) mutable {
+            await_borrowers(gpu, stream, since);
+            block.reset();
+          }};
+}
+
+std::shared_ptr<void> Framework::new_block(const Context& ctx, std::size_t bytes) {
   const Shape shape{static_cast<std::int64_t>(bytes)};
   if (table_) {
     const Array like(nullptr, DType::uint8, shape, ctx.device());
@@ -123,7 +175,8 @@ Array Framework::allocate_result(const Context& ctx, const Shape& shape, DType d
   const nb::gil_scoped_acquire gil;
   if (!gil) fail<Error>("allocate", "Python is shutting down");
   nb::object made = empty(shape, dtype, ctx.device());
-  void* address = borrow(made, "result").address();
+  const Array view = view_of(made, "result");
+  void* address = view.defined() ? view.address() : borrow(made, "result").address();
   std::shared_ptr<void> owner(made.release().ptr(), ResultOwner{{}, address, shape, dtype});
   return {address, dtype, shape, ctx.device(), std::move(owner)};
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <string_view>
@@ -22,6 +24,8 @@ class Framework final : public Allocator {
   explicit Framework(nb::handle adapter);
 
   [[nodiscard]] Array borrow(nb::handle array, std::string_view name) const;
+  /// The same for a check of shape, type and device, which an array with no values can pass too.
+  [[nodiscard]] Array layout_of(nb::handle array, std::string_view name) const;
   [[nodiscard]] nb::object adopt(const Array& array) const;
   /// A view that cannot be written, or None if the framework has no such thing.
   [[nodiscard]] nb::object adopt_read_only(const Array& array) const;
@@ -33,10 +37,20 @@ class Framework final : public Allocator {
   /// A context on a device that it manages.
   [[nodiscard]] Context context(Device device);
 
+  /// Lets the context's stream use what was built on `earlier`. It waits for that stream now, and
+  /// blocks that exist now will not be reused before it has done with them.
+  void hand_over(void* earlier, const Context& ctx);
+
   std::shared_ptr<void> allocate(const Context& ctx, std::size_t bytes) override;
   Array allocate_result(const Context& ctx, const Shape& shape, DType dtype) override;
 
  private:
+  /// By the exchange table; not defined if that cannot show the array's values.
+  [[nodiscard]] Array view_of(nb::handle array, std::string_view name) const;
+  [[nodiscard]] std::shared_ptr<void> new_block(const Context& ctx, std::size_t bytes);
+  /// Makes `stream` wait for those that were handed something after the `since`-th hand-over.
+  void await_borrowers(int gpu, void* stream, std::uint64_t since) const noexcept;
+  void order_streams(int gpu, void* first, void* second) const;
   [[nodiscard]] nb::object empty(const Shape& shape, DType dtype, Device device) const;
 
   nb::object adapter_;
@@ -46,6 +60,9 @@ class Framework final : public Allocator {
   const dlpack::ExchangeTable* table_;
   bool manages_cpu_;
   bool manages_cuda_;
+  std::atomic<std::uint64_t> hand_overs_ = 0;
+  /// For each GPU and stream, the number of the last hand-over to it.
+  std::map<std::pair<int, void*>, std::uint64_t> borrowers_;
 };
 
 }  // namespace voxlace::python

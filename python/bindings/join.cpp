@@ -49,7 +49,7 @@ void bind(nb::module_& module) {
   module.def("join_sets", align, "place"_a, "sets"_a, "op"_a, "join"_a.none(), "capacity"_a.none());
   module.def("fill_missing", fill, "set"_a, "map"_a, "feats"_a, "fill"_a.none());
   module.def("check_operands", [](nb::handle op, nb::handle lhs, nb::handle rhs) {
-    check_operands(to_array(lhs, "lhs"), to_array(rhs, "rhs"), name_of(to_op(op)));
+    check_operands(to_layout(lhs, "lhs"), to_layout(rhs, "rhs"), name_of(to_op(op)));
   });
   module.def("combine", apply);
 }

@@ -18,11 +18,14 @@ Activation to_activation(const nb::tuple& given) {
 }
 
 /// Reads a `voxlace._layers.Norm`, whose first field is its kind.
-Norm to_norm(const nb::tuple& given) {
-  return {.weight = to_optional_array(given[1], "weight"),
-          .bias = to_optional_array(given[2], "bias"),
-          .mean = to_optional_array(given[3], "mean"),
-          .var = to_optional_array(given[4], "var"),
+Norm to_norm(const nb::tuple& given, Array (*read)(nb::handle, std::string_view)) {
+  const auto field = [&](int place, std::string_view name) {
+    return given[place].is_none() ? Array() : read(given[place], name);
+  };
+  return {.weight = field(1, "weight"),
+          .bias = field(2, "bias"),
+          .mean = field(3, "mean"),
+          .var = field(4, "var"),
           .eps = to_real(given[5], "eps")};
 }
 
@@ -35,7 +38,7 @@ nb::any activate(nb::handle feats, const nb::tuple& activation) {
 nb::any normalize(const CoordinateSet& set, nb::handle feats, const nb::tuple& given) {
   const Operand rows = to_operand(feats, "feats");
   const int kind = to_choice(given[0], "kind", {"batch_norm", "layer_norm", "rms_norm"});
-  const Norm norm = to_norm(given);
+  const Norm norm = to_norm(given, to_array);
   return rows.place.run([&](const Context& ctx) {
     if (kind > 0) return (kind == 1 ? layer_norm : rms_norm)(ctx, rows.array, norm);
     return batch_norm(ctx, rows.array, norm, set.is_padded() ? set.active_rows(ctx) : Array());
@@ -46,12 +49,13 @@ void bind(nb::module_& module) {
   module.def("check_activation",
              [](const nb::tuple& given) { check_activation(to_activation(given)); });
   module.def("check_norm", [](nb::handle feats, const nb::tuple& given) {
-    check_norm(to_array(feats, "feats"), to_norm(given), nb::cast<std::string_view>(given[0]));
+    check_norm(to_layout(feats, "feats"), to_norm(given, to_layout),
+               nb::cast<std::string_view>(given[0]));
   });
   module.def(
       "check_linear",
       [](nb::handle feats, nb::handle weight) {
-        check_linear(to_array(feats, "feats"), to_array(weight, "weight"));
+        check_linear(to_layout(feats, "feats"), to_layout(weight, "weight"));
       },
       "feats"_a, "weight"_a.none());
   module.def("activate", activate);

@@ -8,6 +8,16 @@
 namespace voxlace::python {
 namespace {
 
+/// Holds copies, so that later edits cannot reach a backward pass.
+RowMap make_map(nb::handle index, std::int64_t source_rows, nb::handle weights) {
+  const Operand rows = to_operand(index, "index");
+  const Array factors = to_optional_array(weights, "weights");
+  return rows.place.run([&](const Context& ctx) {
+    return RowMap{copy_of(ctx, rows.array), source_rows,
+                  factors.defined() ? copy_of(ctx, factors) : Array()};
+  });
+}
+
 nb::any gather(const RowMap& map, nb::handle values) {
   const Operand source = to_operand(values, "feats");
   return source.place.run([&](const Context& ctx) { return gather_rows(ctx, map, source.array); });
@@ -27,6 +37,7 @@ std::pair<nb::any, nb::any> reduce(const RowMap& map, nb::handle values, nb::han
 
 void bind(nb::module_& module) {
   nb::class_<RowMap>(module, "RowMap")
+      .def_static("make", make_map, "index"_a, "source_rows"_a, "weights"_a.none())
       .def_prop_ro("rows", [](const RowMap& self) { return self.index.rows(); })
       .def_ro("source_rows", &RowMap::source_rows)
       .def("index",

@@ -7,13 +7,18 @@ from voxlace._types import Array
 class Cells:
     """A C++ coordinate set, and the kind of array in which its coordinates came."""
 
-    __slots__ = ("dims", "is_padded", "native", "place", "rows", "stride")
+    __slots__ = ("__weakref__", "dims", "is_padded", "native", "place", "rows", "stride")
 
     def __init__(self, native: _core.CoordinateSet, place: _core.Place) -> None:
         self.native = native
         self.place = place
         self.rows, self.stride, self.is_padded = native.summary()
         self.dims = len(self.stride)
+
+    def in_use(self) -> _core.CoordinateSet:
+        """`native`, ready for a call on the current stream."""
+        self.place.enter()
+        return self.native
 
     def coords(self) -> Array:
         return self.native.coords(self.place)

@@ -13,7 +13,7 @@ class Activation(NamedTuple):
 
 
 class Norm(NamedTuple):
-    kind: Literal["batch_norm", "layer_norm", "rms_norm"]
+    kind: Literal["batch_norm", "layer_norm", "rms_norm", "group_norm"]
     weight: Array | None
     bias: Array | None
     mean: Array | None

@@ -101,5 +101,10 @@ class KernelRelation:
         """Raises what a builder found without waiting: a bad row, or too small a capacity."""
         self._native.check(self._input.place)
 
+    def _in_use(self) -> _core.KernelRelation:
+        """`_native`, ready for a call on the current stream."""
+        self._input.place.enter()
+        return self._native
+
     def __repr__(self) -> str:
         return f"KernelRelation(n_in={self.n_in}, n_out={self.n_out}, n_kernels={self.n_kernels})"

@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,31 @@ def test_f38_kernels_run_on_the_callers_stream(on_cuda):
         torch.cuda._sleep(200_000_000)
         x.feats.copy_(late)
         assert flat(three_taps(x, weight)) == [32, 21]
+
+
+def test_f38_a_relation_waits_for_the_stream_that_is_building_it(on_cuda):
+    x, weight = on_cuda.line([0, 1], [1, 10]), on_cuda.taps([1, 2, 3])
+    three_taps(on_cuda.line([0, 5]), weight)  # The first call loads kernels, which may wait.
+    building, using = torch.cuda.Stream(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(building):
+        torch.cuda._sleep(200_000_000)
+        three_taps(x, weight)
+    with torch.cuda.stream(using):
+        assert flat(three_taps(x, weight)) == [32, 21]
+    assert building.query()
+
+
+def test_f38_a_relation_outlives_its_tensor_while_another_stream_reads_it(on_cuda):
+    x, weight = on_cuda.line([0, 1], [1, 10]), on_cuda.taps([1, 2, 3])
+    feats, using = x.feats, torch.cuda.Stream()
+    three_taps(x, weight)
+    with torch.cuda.stream(using):
+        torch.cuda._sleep(200_000_000)
+        out = three_taps(x, weight)
+    del x
+    assert flat(three_taps(on_cuda.line([0, 5]).replace(feats), weight)) == [2, 20]
+    assert using.query() and flat(out) == [32, 21]
 
 
 def test_a_builder_with_a_capacity_does_not_wait(on_cuda):
@@ -141,15 +167,18 @@ def test_f41_a_copy_keeps_stride_and_padding(on, copier):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_f42_forked_workers_finish():
+@pytest.mark.parametrize(("start", "workers"), [("fork", 2), ("spawn", 1)])
+def test_f42_workers_finish(start, workers):
     points = torch.rand(100_000, 3, generator=torch.Generator().manual_seed(0))
-
-    def voxelize(_):
-        return ops.voxelize(points, points, 0.02)
-
-    expected = voxelize(None)
+    voxelize = partial(ops.voxelize, feats=points, voxel_size=0.02)
+    expected = voxelize(points)
     loader = torch.utils.data.DataLoader(
-        range(4), num_workers=2, collate_fn=voxelize, multiprocessing_context="fork", timeout=60
+        [points] * 4,
+        batch_size=None,
+        num_workers=workers,
+        collate_fn=voxelize,
+        multiprocessing_context=start,
+        timeout=120,
     )
     loaded = list(loader)
     assert len(loaded) == 4

@@ -41,6 +41,10 @@ class Adapter(ABC):
     needs_export: tuple[Callable[[Array], bool], ...] = ()
     """Tests for the arrays that the exchange table would misread."""
 
+    def blank(self, array: Array) -> Array:
+        """For an array whose values cannot be read, one of its shape, type and device."""
+        return array
+
     # Memory and streams, for a framework that lends its own.
 
     manages_cpu = False
@@ -51,6 +55,10 @@ class Adapter(ABC):
         raise NotImplementedError
 
     def current_stream(self, gpu: int) -> int:
+        raise NotImplementedError
+
+    def order_streams(self, gpu: int, first: int, second: int) -> None:
+        """Makes the `second` stream wait for what is now queued on the `first`."""
         raise NotImplementedError
 
     # Primitives, and the arithmetic that their rules need and frameworks spell differently.

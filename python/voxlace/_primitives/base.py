@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from voxlace._adapters import adapter_of
+from voxlace._adapters import _by_type, adapter_of
 from voxlace._types import Array
 
 Flags: TypeAlias = tuple[bool, ...]
@@ -49,10 +49,16 @@ class Primitive:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        places = {name: place for place, name in enumerate(self.operands, start=1)}
+        self.read_places = tuple(places[name] for name in places if name in self.reads)
+        self.unread_places = tuple(places[name] for name in places if name not in self.reads)
+        self.end_of_operands = 1 + len(places)
+        self.may_expand = type(self).expand is not Primitive.expand
         TABLE[name] = self
 
     def __call__(self, *arguments: Any) -> Array:
-        return adapter_of(arguments[1], self.operands[0]).bind(self, arguments)
+        adapter = _by_type.get(type(arguments[1])) or adapter_of(arguments[1], self.operands[0])
+        return adapter.bind(self, arguments)
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
@@ -78,6 +84,10 @@ class Primitive:
     def vjp(self, needs: Flags, grad: Array, result: Any, *arguments: Any) -> PerOperand:
         """The gradient, in its operand's shape and type, for each that `needs` one."""
         raise NotImplementedError(f"[{self.name}] has no gradient")
+
+    def compute_vjp(self, needs: Flags, grad: Array, result: Any, *arguments: Any) -> Any:
+        """`vjp` straight from `_core`, for gradients that nothing will transform; or None."""
+        return None
 
     def batch(self, size: int, batched: Flags, *arguments: Any) -> Any:
         """The results of `size` calls along a new first axis, which `batched` operands have too.

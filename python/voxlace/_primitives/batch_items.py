@@ -20,7 +20,7 @@ class GlobalPool(Channelwise):
     options = {"mode": str, "batch_size": int}
 
     def compute(self, cells: Cells, feats: Array, mode: PoolMode, batch_size: int) -> Array:
-        return _core.global_pool(cells.native, feats, mode, batch_size)
+        return _core.global_pool(cells.in_use(), feats, mode, batch_size)
 
     def result(self, cells: Cells, feats: Array, mode: PoolMode, batch_size: int) -> Spec:
         return rows_like(batch_size, feats)
@@ -48,7 +48,7 @@ class GlobalMaxPoolWithWinners(Selecting):
     options = {"batch_size": int}
 
     def compute(self, cells: Cells, feats: Array, batch_size: int) -> tuple[Array, Array]:
-        return _core.global_max_pool_with_winners(cells.native, feats, batch_size)
+        return _core.global_max_pool_with_winners(cells.in_use(), feats, batch_size)
 
     def result(self, cells: Cells, feats: Array, batch_size: int) -> tuple[Spec, Spec]:
         return with_winners(rows_like(batch_size, feats))
@@ -61,7 +61,7 @@ class Broadcast(Channelwise):
     operands = linear = ("values",)
 
     def compute(self, cells: Cells, values: Array) -> Array:
-        return _core.broadcast(cells.native, values, values, "copy")
+        return _core.broadcast(cells.in_use(), values, values, "copy")
 
     def result(self, cells: Cells, values: Array) -> Spec:
         return rows_like(cells.rows, values)
@@ -78,7 +78,7 @@ class _Combining(Channelwise):
     operands = linear = ("feats", "values")
 
     def compute(self, cells: Cells, feats: Array, values: Array) -> Array:
-        return _core.broadcast(cells.native, feats, values, self.mode)
+        return _core.broadcast(cells.in_use(), feats, values, self.mode)
 
     def result(self, cells: Cells, feats: Array, values: Array) -> Spec:
         return rows_like(cells.rows, feats)

@@ -27,7 +27,7 @@ class Convolve(_Layer):
     def compute(
         self, relation: KernelRelation, feats: Array, weight: Array, bias: Array, groups: int
     ) -> Array:
-        return _core.convolve(relation._native, feats, weight, bias, groups)
+        return _core.convolve(relation._in_use(), feats, weight, bias, groups)
 
     def jvp(
         self,
@@ -69,6 +69,22 @@ class Convolve(_Layer):
             weight_grad = _laid_out_like(weight, taps)
         return feats_grad, weight_grad, _bias_grad(relation, grad, bias) if needs[2] else None
 
+    def compute_vjp(
+        self,
+        needs: Flags,
+        grad: Array,
+        _: None,
+        relation: KernelRelation,
+        feats: Array,
+        weight: Array,
+        bias: Spec,
+        groups: int,
+    ) -> PerOperand | None:
+        if not (needs[0] and needs[1] and groups == 1 and weight.ndim == 3):
+            return None
+        feats_grad, weight_grad = _core.convolve_grads(relation._in_use(), feats, weight, grad)
+        return feats_grad, weight_grad, _bias_grad(relation, grad, bias) if needs[2] else None
+
     def batch(
         self,
         size: int,
@@ -100,7 +116,7 @@ class ConvolveWeightGrad(Primitive):
     def compute(
         self, relation: KernelRelation, feats: Array, grad: Array, dtype: str | None, groups: int
     ) -> Array:
-        return _core.convolve_weight_grad(relation._native, feats, grad, dtype, groups)
+        return _core.convolve_weight_grad(relation._in_use(), feats, grad, dtype, groups)
 
     def result(
         self, relation: KernelRelation, feats: Array, grad: Array, dtype: str | None, groups: int
@@ -135,7 +151,7 @@ class NormalizedConvolve(_Layer):
     def compute(
         self, relation: KernelRelation, feats: Array, weight: Array, bias: Array, eps: float
     ) -> Array:
-        return _core.normalized_convolve(relation._native, feats, weight, bias, eps)
+        return _core.normalized_convolve(relation._in_use(), feats, weight, bias, eps)
 
     def jvp(
         self,

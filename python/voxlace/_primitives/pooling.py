@@ -22,7 +22,7 @@ class Pool(Channelwise):
     options = {"mode": str, "tent": bool}
 
     def compute(self, relation: KernelRelation, feats: Array, mode: PoolMode, tent: bool) -> Array:
-        return _core.pool(relation._native, feats, mode, tent)
+        return _core.pool(relation._in_use(), feats, mode, tent)
 
     def result(self, relation: KernelRelation, feats: Array, mode: PoolMode, tent: bool) -> Spec:
         return rows_like(relation.n_out, feats)
@@ -51,7 +51,7 @@ class MaxPoolWithWinners(Selecting):
     topology = KernelRelation
 
     def compute(self, relation: KernelRelation, feats: Array) -> tuple[Array, Array]:
-        return _core.max_pool_with_winners(relation._native, feats)
+        return _core.max_pool_with_winners(relation._in_use(), feats)
 
     def result(self, relation: KernelRelation, feats: Array) -> tuple[Spec, Spec]:
         return with_winners(rows_like(relation.n_out, feats))
@@ -76,7 +76,7 @@ class ToWinners(Channelwise):
     reads = ("winners",)
 
     def compute(self, relation: KernelRelation, grad: Array, winners: Array) -> Array:
-        return _core.max_pool_grad(relation._native, grad, winners)
+        return _core.max_pool_grad(relation._in_use(), grad, winners)
 
     def result(self, relation: KernelRelation, grad: Array, winners: Array) -> Spec:
         return rows_like(relation.n_in, grad)

@@ -68,7 +68,7 @@ class ZeroPadding(Channelwise):
     operands = linear = ("feats",)
 
     def compute(self, cells: Cells, feats: Array) -> Array:
-        return _core.zero_padding(cells.native, feats)
+        return _core.zero_padding(cells.in_use(), feats)
 
     def result(self, cells: Cells, feats: Array) -> Spec:
         return rows_like(cells.rows, feats)

@@ -25,12 +25,12 @@ class Indices(NamedTuple):
     @property
     def items(self) -> int:
         """How many patterns there are."""
-        return int(self.cols.shape[0]) if len(self.cols.shape) == 2 else 1
+        return extent(self.cols, 0) if len(self.cols.shape) == 2 else 1
 
     @property
     def entries(self) -> int:
         """In all of them."""
-        return self.items * int(self.cols.shape[-1])
+        return self.items * extent(self.cols, -1)
 
 
 class Compressed(NamedTuple):
@@ -50,7 +50,12 @@ class Compressed(NamedTuple):
 
     @property
     def nnz(self) -> int:
-        return int((self.indices if self.perm is None else self.perm).shape[-1])
+        return extent(self.indices if self.perm is None else self.perm, -1)
+
+
+def extent(array: Array, axis: int) -> int:
+    size: int = array.shape[axis]  # `int()` would fix a size that a compiler keeps symbolic.
+    return size
 
 
 def kernel_index_dtype(width: int, entries: int) -> str:

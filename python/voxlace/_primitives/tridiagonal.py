@@ -1,5 +1,7 @@
 """The tridiagonal solve. From A x = b follows dx = A⁻¹ (db - dA x), so its rules are solves."""
 
+from itertools import zip_longest
+
 from voxlace import _core
 from voxlace._adapters import adapter_of
 from voxlace._primitives.base import Flags, PerOperand, Primitive, Spec, total
@@ -75,7 +77,14 @@ tridiagonal_solve = TridiagonalSolve("tridiagonal_solve")
 
 
 def _solution_shape(b: Array, dl: Array, d: Array, du: Array) -> tuple[int, ...]:
-    return _core.tridiagonal_solution_shape(dl.shape, d.shape, du.shape, b.shape)
+    shapes = [tuple(x.shape) for x in (dl, d, du, b)]
+    if all(type(extent) is int for shape in shapes for extent in shape):
+        return _core.tridiagonal_solution_shape(*shapes)
+    # C++ would fix sizes that a compiler keeps symbolic. It checks them when the solve runs.
+    if _has_columns(b, dl, d, du):
+        shapes[:3] = [(*shape, 1) for shape in shapes[:3]]
+    axes = zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(next((n for n in extents if n != 1), 1) for extents in axes)[::-1]
 
 
 def _has_columns(b: Array, *diagonals: Array) -> bool:

@@ -43,6 +43,7 @@ from voxlace.ops._global_pool import (
     global_pool,
     global_sum_pool,
 )
+from voxlace.ops._item_norms import group_norm, instance_norm
 from voxlace.ops._join import (
     cat,
     reindex_sparse,
@@ -151,6 +152,8 @@ __all__ = [
     "global_max_pool",
     "global_pool",
     "global_sum_pool",
+    "group_norm",
+    "instance_norm",
     "intersection_coords",
     "kernel_offsets",
     "kernel_relation",

@@ -25,7 +25,9 @@ def convolve(
     if not isinstance(relation, KernelRelation):
         raise not_a_relation(relation)
     if type(weight) is not PackedWeight:
-        return _primitives.convolve(relation, feats, as_floats(weight, feats), bias, groups)
+        if type(weight) is QuantizedWeight:
+            weight = as_floats(weight, feats)
+        return adapter_of(feats).bind(_primitives.convolve, (relation, feats, weight, bias, groups))
     if groups != 1:
         raise ValueError("[groups] a packed weight has one group; use a plain one")
     if bias is not None:
@@ -33,7 +35,7 @@ def convolve(
     adapter_of(feats).refuse_gradient(
         feats, "[convolve] a packed weight gives no gradients; use a plain one"
     )
-    return _core.convolve_packed(relation._native, feats, weight)
+    return _core.convolve_packed(relation._in_use(), feats, weight)
 
 
 def convolve_weight_grad(

@@ -2,16 +2,17 @@
 
 from typing import Literal
 
-from voxlace import _core
 from voxlace._adapters import adapter_of
+from voxlace._checks import check_linear
+from voxlace._kernel import request
 from voxlace._layers import Activation, Norm
 from voxlace._quantized import QuantizedWeight
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
 from voxlace._types import Array
 from voxlace.ops._convolve import convolve
 from voxlace.ops._join import on_real_rows
-from voxlace.ops._relations import submanifold_kernel_relation
 
+_ONE_TAP = request("submanifold", 1, 1, 0, 1, None)
 _GELUS = {"none": "gelu", "precise": "gelu", "tanh": "gelu_tanh", "fast": "gelu_fast"}
 
 
@@ -20,10 +21,10 @@ def linear(x: SparseTensor, weight: Array, bias: Array | None = None) -> SparseT
     cells = cells_of(x)
     one_tap = weight
     if type(weight) is not QuantizedWeight:
-        _core.check_linear(x._feats, weight)
+        check_linear(x._feats, weight)
         shape = (weight.shape[0], *[1] * cells.dims, weight.shape[1])
         one_tap = adapter_of(weight, "weight").reshape(weight, shape)
-    feats = convolve(submanifold_kernel_relation(x, kernel_size=1), x._feats, one_tap, bias)
+    feats = convolve(x._manager._relation(cells, _ONE_TAP), x._feats, one_tap, bias)
     return tensor_on(cells, feats, x._manager)
 
 

@@ -7,14 +7,17 @@ cells keep the first one's set. An operand counts as its fill value in a cell th
 """
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, get_args
 
 from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._cells import Cells
+from voxlace._checks import check_operands
 from voxlace._primitives import without_padding
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
 from voxlace._types import Array, BinaryOp, Join
+
+_JOINS = get_args(Join)
 
 
 class _Binary(Protocol):
@@ -42,7 +45,7 @@ def sparse_binary(
 ) -> SparseTensor:
     """`op` on two tensors with equal channel counts. NaN wins in "maximum" and "minimum"."""
     left, right = cells_of(lhs, "lhs"), cells_of(rhs, "rhs")
-    _core.check_operands(op, lhs._feats, rhs._feats)
+    check_operands(op, lhs._feats, rhs._feats)
     cells, maps = _joined(lhs, [left, right], op, join, capacity)
     feats = adapter_of(lhs._feats).combine(
         op, _aligned(lhs, cells, maps[0], lhs_fill), _aligned(rhs, cells, maps[1], rhs_fill)
@@ -105,6 +108,19 @@ def _joined(
     owner: SparseTensor, operands: list[Cells], op: str, join: Join, capacity: int | None
 ) -> tuple[Cells, Sequence[_core.RowMap | None]]:
     """The result's cells, in the manager of `owner`, and how they read each operand."""
+    own = owner._cells
+    if capacity is None and join in _JOINS and not own.is_padded:
+        for cells in operands:
+            if cells is not own:
+                break
+        else:
+            return own, (None,) * len(operands)
+    return _join_sets(owner, operands, op, join, capacity)
+
+
+def _join_sets(
+    owner: SparseTensor, operands: list[Cells], op: str, join: Join, capacity: int | None
+) -> tuple[Cells, Sequence[_core.RowMap | None]]:
     own = owner._cells
     made, maps = _core.join_sets(own.place, [x.native for x in operands], op, join, capacity)
     return own if made.is_same(own.native) else owner._manager._insert(made, own.place), maps

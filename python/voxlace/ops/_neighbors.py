@@ -85,6 +85,7 @@ def gather_neighbor_features(source: SparseTensor | Array, relation: NeighborRel
             f"[gather_neighbor_features] source must have shape ({relation.n_source}, channels), "
             f"not {tuple(feats.shape)}"
         )
+    relation._place.enter()
     return _primitives.gather_rows(relation._native.source_map(), feats)
 
 

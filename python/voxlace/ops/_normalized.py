@@ -20,7 +20,7 @@ def normalized_subm_conv(
 ) -> SparseTensor:
     """conv(x, weight) / sqrt(conv(ones, weight ** 2) + eps) + bias, on the rows of `x`."""
     asked = request("submanifold", kernel_size, 1, 0, dilation, None)
-    return _apply(x, asked, weight, bias, eps, None)
+    return apply(x, asked, weight, bias, eps, None)
 
 
 def normalized_conv_transpose(
@@ -37,7 +37,7 @@ def normalized_conv_transpose(
 ) -> SparseTensor:
     """The transposed convolution, divided by sqrt(conv(ones, weight ** 2) + eps), plus `bias`."""
     asked = request("transposed", kernel_size, stride, padding, dilation, None)
-    return _apply(x, asked, weight, bias, eps, coordinates)
+    return apply(x, asked, weight, bias, eps, coordinates)
 
 
 def normalized_generative_conv_transpose(
@@ -53,10 +53,10 @@ def normalized_generative_conv_transpose(
 ) -> SparseTensor:
     """The generative convolution, divided by sqrt(conv(ones, weight ** 2) + eps), plus `bias`."""
     asked = request("generative", kernel_size, stride, padding, 1, None)
-    return _apply(x, asked, weight, bias, eps, coordinates)
+    return apply(x, asked, weight, bias, eps, coordinates)
 
 
-def _apply(
+def apply(
     x: SparseTensor,
     asked: Request,
     weight: Array,

@@ -89,10 +89,15 @@ def trilinear_upsample(
 
     Tent weights over 2 * stride - 1 taps on each axis, divided by the weight present.
     """
-    size = _core.tent_size(stride)
-    size_or_all = size[0] if len(size) == 1 else size
-    asked = request("transposed", size_or_all, stride, 0, 1, None, "parents", bounds, capacity)
+    asked = request(
+        "transposed", tent_size(stride), stride, 0, 1, None, "parents", bounds, capacity
+    )
     return apply(x, asked, "avg", target, tent=True)
+
+
+def tent_size(stride: Axes) -> Axes:
+    size = _core.tent_size(stride)
+    return size[0] if len(size) == 1 else size
 
 
 def apply(

@@ -68,10 +68,10 @@ def target_kernel_relation(
 def relation_onto(x: SparseTensor, asked: Request, target: Target) -> KernelRelation:
     """The relation that was asked for, with `target` for its output set."""
     source = cells_of(x)
-    kind, kernel, *output_options = asked
+    kind, kernel, support, bounds, capacity = asked
     if kind == "submanifold":
         raise ValueError("[coordinates] a submanifold convolution keeps the cells of its input")
-    if output_options != ["parents", None, None]:
+    if support != "parents" or bounds is not None or capacity is not None:
         raise ValueError(
             "[coordinates] fixes the output set; leave out support, bounds and capacity"
         )

@@ -12,7 +12,7 @@ import numpy as np
 from voxlace import _core
 from voxlace._adapters import adapter_of
 from voxlace._primitives import sparse_values as primitives
-from voxlace._primitives.sparse_patterns import Format, Indices
+from voxlace._primitives.sparse_patterns import Format, Indices, extent
 from voxlace._types import Array, dtype_name
 from voxlace.sparse import _products, _scipy
 from voxlace.sparse._arrays import alike, is_exact, listed_indices, listed_numbers, with_dtype
@@ -101,7 +101,7 @@ class SparseMatrix:
     @property
     def nnz(self) -> int:
         """Stored entries of one item, padding included."""
-        return int(self._pattern.indices.cols.shape[-1])
+        return extent(self._pattern.indices.cols, -1)
 
     @property
     def dtype(self) -> Any:

@@ -1,6 +1,8 @@
 """PyTorch modules on sparse tensors. The operators in `voxlace.ops` carry gradients too."""
 
 from voxlace.ops import cat
+from voxlace.torch import _adapter  # noqa: F401  (It tells torch.compile how to trace voxlace.)
+from voxlace.torch._algebra import SparseLinear, TridiagonalSolve
 from voxlace.torch._conv import (
     Conv2d,
     Conv3d,
@@ -18,16 +20,35 @@ from voxlace.torch._conv import (
 from voxlace.torch._custom_transpose import custom_transpose
 from voxlace.torch._export import export
 from voxlace.torch._features import (
+    ELU,
     GELU,
     BatchNorm,
+    Dropout,
     LayerNorm,
     LeakyReLU,
     Linear,
+    PReLU,
     ReLU,
+    RMSNorm,
     Sigmoid,
     SiLU,
+    Softplus,
     Tanh,
 )
+from voxlace.torch._freeze import freeze
+from voxlace.torch._layers import Broadcast, Devoxelize, Prune, ToDense, Voxelize
+from voxlace.torch._normalized import (
+    NormalizedConvTranspose2d,
+    NormalizedConvTranspose3d,
+    NormalizedConvTranspose4d,
+    NormalizedGenerativeConvTranspose2d,
+    NormalizedGenerativeConvTranspose3d,
+    NormalizedGenerativeConvTranspose4d,
+    NormalizedSubmConv2d,
+    NormalizedSubmConv3d,
+    NormalizedSubmConv4d,
+)
+from voxlace.torch._norms import GroupNorm, InstanceNorm, SyncBatchNorm
 from voxlace.torch._pool import (
     AvgPool2d,
     AvgPool3d,
@@ -51,48 +72,73 @@ from voxlace.torch._pool import (
 from voxlace.torch._sparse import from_torch_sparse, to_torch_sparse
 
 __all__ = [
+    "ELU",
     "GELU",
     "AvgPool2d",
     "AvgPool3d",
     "AvgPool4d",
     "BatchNorm",
+    "Broadcast",
     "Conv2d",
     "Conv3d",
     "Conv4d",
     "ConvTranspose2d",
     "ConvTranspose3d",
     "ConvTranspose4d",
+    "Devoxelize",
+    "Dropout",
     "GenerativeConvTranspose2d",
     "GenerativeConvTranspose3d",
     "GenerativeConvTranspose4d",
     "GlobalAvgPool",
     "GlobalMaxPool",
     "GlobalSumPool",
+    "GroupNorm",
+    "InstanceNorm",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
     "MaxPool2d",
     "MaxPool3d",
     "MaxPool4d",
+    "NormalizedConvTranspose2d",
+    "NormalizedConvTranspose3d",
+    "NormalizedConvTranspose4d",
+    "NormalizedGenerativeConvTranspose2d",
+    "NormalizedGenerativeConvTranspose3d",
+    "NormalizedGenerativeConvTranspose4d",
+    "NormalizedSubmConv2d",
+    "NormalizedSubmConv3d",
+    "NormalizedSubmConv4d",
+    "PReLU",
     "PoolTranspose2d",
     "PoolTranspose3d",
     "PoolTranspose4d",
+    "Prune",
+    "RMSNorm",
     "ReLU",
     "SiLU",
     "Sigmoid",
+    "Softplus",
+    "SparseLinear",
     "SubmConv2d",
     "SubmConv3d",
     "SubmConv4d",
     "SumPool2d",
     "SumPool3d",
     "SumPool4d",
+    "SyncBatchNorm",
     "Tanh",
+    "ToDense",
+    "TridiagonalSolve",
     "TrilinearUpsample2d",
     "TrilinearUpsample3d",
     "TrilinearUpsample4d",
+    "Voxelize",
     "cat",
     "custom_transpose",
     "export",
+    "freeze",
     "from_torch_sparse",
     "to_torch_sparse",
 ]

@@ -13,9 +13,12 @@ from torch.utils import dlpack
 from voxlace import _core
 from voxlace._adapters import Adapter
 from voxlace._cells import Cells
+from voxlace._checks import check_activation, check_norm
 from voxlace._layers import Activation, Norm
+from voxlace._primitives import gather_rows, without_padding
 from voxlace._types import Array, BinaryOp
-from voxlace.torch import _binder, _rowwise
+from voxlace.torch import _binder, _modes, _rowwise, _streams
+from voxlace.torch._compile import stand_ins, twins
 from voxlace.torch._operands import as_dtype, as_tensor
 
 
@@ -26,10 +29,19 @@ class TorchAdapter(Adapter):
     manages_cuda = True
 
     def export(self, array: Tensor) -> object:
-        values = array.detach().resolve_neg().resolve_conj()
-        if values._is_zerotensor():
-            values = values.clone()
-        return dlpack.to_dlpack(values)  # type: ignore[attr-defined]
+        if _modes.is_batched(array):
+            raise RuntimeError("torch.vmap maps over features and weights, but not over cells")
+        with _modes.unwatched():
+            values = _modes.wrappers_of(array)[-1].detach().resolve_neg().resolve_conj()
+            if values._is_zerotensor():
+                values = values.clone()
+            return dlpack.to_dlpack(values)  # type: ignore[attr-defined]
+
+    def blank(self, array: Tensor) -> Tensor:
+        if not _modes.is_batched(array):
+            return array
+        with _modes.unwatched():
+            return torch.empty((), dtype=array.dtype, device=array.device).expand(array.shape)
 
     def adopt(self, array: _core.Array) -> Tensor:
         return dlpack.from_dlpack(array.__dlpack__())
@@ -37,10 +49,13 @@ class TorchAdapter(Adapter):
     def array_maker(self, dtype: str, gpu: int) -> Callable[..., Tensor]:
         # With no keywords to parse, `new_empty` takes a third of the time of `torch.empty`.
         device = "cpu" if gpu < 0 else f"cuda:{gpu}"
-        return torch.empty(0, dtype=getattr(torch, dtype), device=device).new_empty
+        with _modes.unwatched():
+            return torch.empty(0, dtype=getattr(torch, dtype), device=device).new_empty
 
     def current_stream(self, gpu: int) -> int:
         return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+    order_streams = staticmethod(_streams.order_streams)
 
     bind = staticmethod(_binder.bind)
     namespace = torch
@@ -78,23 +93,24 @@ class TorchAdapter(Adapter):
         return as_tensor(other, name)
 
     def cat_channels(self, parts: Sequence[Array]) -> Tensor:
-        return torch.cat([as_tensor(part, "feats") for part in parts], dim=1)
+        return torch.cat([as_tensor(part, "feats") for part in parts], 1)
 
     def cat_rows(self, parts: Sequence[Array]) -> Tensor:
         return torch.cat([as_tensor(part, "feats") for part in parts])
 
     def fill_missing(self, cells: Cells, row_map: _core.RowMap, rows: Tensor, fill: float) -> Array:
-        return rows + super().fill_missing(cells, row_map, rows.new_zeros(len(rows), 1), fill)
+        found = gather_rows(row_map, rows.new_ones(row_map.source_rows, 1)) > 0
+        return rows.where(found, without_padding(cells, rows.new_full(found.shape, fill)))
 
     def combine(self, op: BinaryOp, lhs: Tensor, rhs: Array) -> Tensor:
         return _rowwise.BINARY_OPS[op](lhs, as_tensor(rhs, "rhs"))
 
     def activate(self, feats: Tensor, activation: Activation) -> Tensor:
-        _core.check_activation(activation)
+        check_activation(activation)
         return _rowwise.activate(feats, activation)
 
     def normalize(self, cells: Cells, feats: Tensor, norm: Norm) -> Tensor:
-        _core.check_norm(feats, norm)
+        check_norm(feats, norm)
         weight, bias, mean, var = (
             None if array is None else as_tensor(array, norm.kind) for array in norm[1:5]
         )
@@ -108,17 +124,19 @@ class TorchAdapter(Adapter):
 
     def claim_for_writing(self, array: Tensor, operands: Sequence[Array]) -> bool:
         if (
-            _binder.is_transformed()
+            _modes.is_transformed()
             or array.requires_grad
-            or any(map(_binder.is_differentiated, operands))
+            or any(map(_modes.is_differentiated, operands))
         ):
             return False
         torch.autograd.graph.increment_version(array)
         return True
 
     def refuse_gradient(self, array: Tensor, message: str) -> None:
-        if _binder.is_differentiated(array):
+        if _modes.is_differentiated(array):
             raise RuntimeError(message)
 
 
 ADAPTER = TorchAdapter()
+stand_ins.install()
+twins.install()

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from torch import Tensor
 from torch.autograd import Function, forward_ad
 
 from voxlace._primitives import Primitive
-from voxlace.torch import _rules
-
-_FIRST_OPERAND = 2
+from voxlace.torch._modes import without_autocast
+from voxlace.torch._rules import gradients, mapped, recall, remember
 
 
 class Recorded(Function):
@@ -17,12 +15,10 @@ class Recorded(Function):
     @staticmethod
     def forward(ctx: Any, primitive: Primitive, *arguments: Any) -> Any:
         result = primitive.compute(*arguments)
-        ctx.save_for_backward(*_rules.remember(ctx, primitive, arguments, result))
+        ctx.to_save = tuple(remember(ctx, primitive, arguments, result))  # save_for_backward
         return result
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor, *_: Any) -> Any:
-        return _rules.gradients(ctx, grad, _FIRST_OPERAND)
+    backward: Any = staticmethod(gradients)
 
 
 class Transformed(Recorded):
@@ -34,7 +30,7 @@ class Transformed(Recorded):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        saved = _rules.remember(ctx, inputs[0], inputs[1:], output)
+        saved = remember(ctx, inputs[0], inputs[1:], output)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
@@ -42,19 +38,19 @@ class Transformed(Recorded):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
         # PyTorch turns forward mode off here, which would drop the tangents of an enclosing jvp.
-        with forward_ad._set_fwd_grad_enabled(True):
+        with forward_ad._set_fwd_grad_enabled(True), without_autocast():
             saved = [
                 x if x is None else forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors
             ]
-            primitive, result, arguments = _rules.recall(ctx, saved)
-            given = tangents[_FIRST_OPERAND:][: len(primitive.operands)]
+            primitive, result, arguments = recall(ctx.call, saved)
+            given = tangents[2 : 1 + primitive.end_of_operands]
             tangent = primitive.jvp(given, result, *arguments)
         return tangent if primitive.results == 1 else (tangent, *[None] * (primitive.results - 1))
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], primitive: Primitive, *arguments: Any) -> Any:
-        of_operands = axes[_FIRST_OPERAND:][: len(primitive.operands)]
-        return _rules.mapped(primitive, info.batch_size, of_operands, arguments)
+        of_operands = axes[2 : 1 + primitive.end_of_operands]
+        return mapped(primitive, info.batch_size, of_operands, arguments)
 
 
 # The C++ call that `apply` ends in, without the microseconds that it spends on `torch.func`.

@@ -6,15 +6,18 @@ from typing import ClassVar
 import torch
 from torch import nn
 
-from voxlace._kernel import KernelSpec, Kind, request
-from voxlace._tensor import SparseTensor
+from voxlace._adapters import adapter_of
+from voxlace._kernel import KernelSpec, Kind, Request
+from voxlace._primitives import convolve
+from voxlace._tensor import SparseTensor, tensor_on
 from voxlace._types import Axes
 from voxlace.ops._build import check_kernel
-from voxlace.ops._conv import apply, check_dims
-from voxlace.ops._relations import Target
+from voxlace.ops._conv import check_dims
+from voxlace.ops._relations import Target, relation_onto
+from voxlace.torch._layer import Layer
 
 
-class Convolution(nn.Module):
+class Convolution(Layer):
     """What all the convolution modules share."""
 
     kind: ClassVar[Kind]
@@ -59,12 +62,19 @@ class Convolution(nn.Module):
         """`coordinates` fixes the output set: a tensor such as the skip, a key, or an array."""
         if type(x) is not SparseTensor or x._cells.dims != self.dims:
             check_dims(x, self.dims, type(self).__name__)
-        asked = request(self.kind, self.kernel_size, self.stride, self.padding, self.dilation, None)
         try:  # Quicker than Module.__getattr__.
             weight, bias = self._parameters["weight"], self._parameters["bias"]
         except KeyError:  # A parametrisation or a sharding wrapper has taken one over.
             weight, bias = self.weight, self.bias
-        return apply(x, asked, weight, bias, coordinates, self.groups)
+        # `voxlace.ops._conv.apply`, without the calls and checks that a module can spare.
+        kernel = self.kernel_size, self.stride, self.padding, self.dilation, None
+        asked: Request = self.kind, kernel, "parents", None, None
+        if coordinates is None:
+            relation = x._manager._relation(x._cells, asked)
+        else:
+            relation = relation_onto(x, asked, coordinates)
+        feats = adapter_of(x._feats).bind(convolve, (relation, x._feats, weight, bias, self.groups))
+        return tensor_on(relation._output, feats, x._manager)
 
     def extra_repr(self) -> str:
         return (

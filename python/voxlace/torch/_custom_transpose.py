@@ -14,8 +14,8 @@ from voxlace._types import Array
 from voxlace.linear._custom import CustomTranspose, FlatFunction
 from voxlace.linear._trees import Tree, leaves_of, map_leaves, zeros
 from voxlace.sparse import SparseMatrix
-from voxlace.torch._binder import is_differentiated
 from voxlace.torch._closures import ClosureWatch, is_wrapped, joined
+from voxlace.torch._modes import is_differentiated
 
 
 class custom_transpose(CustomTranspose):

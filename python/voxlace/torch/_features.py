@@ -11,23 +11,27 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from voxlace._cells import Cells
+from voxlace._primitives import without_padding
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
-from voxlace.torch._padding import real_rows
+from voxlace.torch._layer import Layer
+from voxlace.torch._modes import is_transformed
+from voxlace.torch._rowwise import layer_norm, moments
 
 
-class _OnRows(nn.Module):
+class _OnRows(Layer):
     def forward(self, x: SparseTensor) -> SparseTensor:
-        cells = cells_of(x)
+        cells = x._cells if type(x) is SparseTensor else cells_of(x)
         if cells.is_padded:
-            real = real_rows(cells, x._feats)
-            feats = self._forward_padded(x._feats.where(real, 0), real).where(real, 0)
+            feats = without_padding(cells, self.on_rows(without_padding(cells, x._feats), cells))
         else:
-            feats = super().forward(x._feats)
+            feats = self.on_rows(x._feats)
         return tensor_on(cells, feats, x._manager)
 
-    def _forward_padded(self, feats: Tensor, real: Tensor) -> Any:
-        """`feats` has zeros in the rows that are not `real`."""
-        return super().forward(feats)
+    def on_rows(self, feats: Tensor, padded: Cells | None = None) -> Tensor:
+        """The layer on plain (N, C) features. Those of a `padded` set have zeros in its padding."""
+        result: Tensor = super().forward(feats)
+        return result
 
 
 class Linear(_OnRows, nn.Linear):
@@ -37,22 +41,57 @@ class Linear(_OnRows, nn.Linear):
 class LayerNorm(_OnRows, nn.LayerNorm):
     """`torch.nn.LayerNorm` on each row."""
 
+    def on_rows(self, feats: Tensor, padded: Cells | None = None) -> Tensor:
+        if feats.shape[1:] != self.normalized_shape:
+            return super().on_rows(feats)
+        return layer_norm(feats, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(_OnRows, nn.RMSNorm):
+    """`torch.nn.RMSNorm` on each row."""
+
 
 class BatchNorm(_OnRows, nn.BatchNorm1d):
     """`torch.nn.BatchNorm1d` over the real rows of all batch items."""
 
-    def _forward_padded(self, feats: Tensor, real: Tensor) -> Tensor:
-        if not self.training and self.running_mean is not None:
+    def on_rows(self, feats: Tensor, padded: Cells | None = None) -> Tensor:
+        try:  # Quicker than Module.__getattr__.
+            weight, bias = self._parameters["weight"], self._parameters["bias"]
+            mean, var = self._buffers["running_mean"], self._buffers["running_var"]
+        except KeyError:  # A parametrisation or a sharding wrapper has taken one over.
+            weight, bias, mean, var = self.weight, self.bias, self.running_mean, self.running_var
+        # PyTorch's own operator branches on the count of rows, which a graph may not know.
+        is_compiling = torch.compiler.is_compiling()
+        if not self.training and mean is not None:
+            if is_compiling:
+                return self._normalized(feats, mean, var)
+            return torch.batch_norm(feats, weight, bias, mean, var, False, 0.0, self.eps, False)
+        if padded is not None or is_compiling or is_transformed() or self._has_peers():
+            return self._from_moments(feats, padded)
+        if self.momentum is None or not self.track_running_stats or feats.shape[0] < 2:
             return nn.BatchNorm1d.forward(self, feats)
+        self._buffers["num_batches_tracked"].add_(1)  # type: ignore[union-attr]
+        return torch.batch_norm(
+            feats, weight, bias, mean, var, True, self.momentum, self.eps, False
+        )
+
+    def _has_peers(self) -> bool:
+        return False
+
+    def _moments(self, values: Tensor, padded: Cells | None) -> tuple[Tensor, Tensor, Tensor]:
+        return moments(padded, values)
+
+    def _from_moments(self, feats: Tensor, padded: Cells | None) -> Tensor:
         values = feats.to(torch.promote_types(feats.dtype, torch.float32))
-        count = real.sum()
-        mean = values.sum(0) / count.clamp(min=1)
-        centred = (values - mean).where(real, 0)
-        squares = centred.square().sum(0)
+        count, mean, squares = self._moments(values, padded)
         if self.training and self.track_running_stats:
-            self._track(mean.detach(), squares.detach(), count)
-        out = centred * torch.rsqrt(squares / count.clamp(min=1) + self.eps)
-        return (out * self.weight + self.bias if self.affine else out).to(feats.dtype)
+            self._track(mean.detach(), squares.detach(), count.detach())
+        return self._normalized(values, mean, squares / count.clamp(min=1)).to(feats.dtype)
+
+    def _normalized(self, feats: Tensor, mean: Any, var: Any) -> Tensor:
+        centred, scale = feats - mean, torch.rsqrt(var + self.eps)
+        out = centred * (scale * self.weight) + self.bias if self.affine else centred * scale
+        return out.to(feats.dtype)  # type: ignore[no-any-return]
 
     def _track(self, mean: Tensor, squares: Tensor, count: Tensor) -> None:
         assert self.running_mean is not None and self.running_var is not None
@@ -64,8 +103,15 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
         self.running_var.add_(step * (squares / (count - 1).clamp(min=1) - self.running_var))
 
 
+class Dropout(_OnRows, nn.Dropout):
+    """`torch.nn.Dropout` on the features. The cells stay."""
+
+
 class ReLU(_OnRows, nn.ReLU):
     """`torch.nn.ReLU` on the features."""
+
+    def on_rows(self, feats: Tensor, padded: Cells | None = None) -> Tensor:
+        return feats.relu_() if self.inplace else feats.relu()
 
 
 class LeakyReLU(_OnRows, nn.LeakyReLU):
@@ -86,3 +132,15 @@ class Sigmoid(_OnRows, nn.Sigmoid):
 
 class Tanh(_OnRows, nn.Tanh):
     """`torch.nn.Tanh` on the features."""
+
+
+class ELU(_OnRows, nn.ELU):
+    """`torch.nn.ELU` on the features."""
+
+
+class PReLU(_OnRows, nn.PReLU):
+    """`torch.nn.PReLU` on the features."""
+
+
+class Softplus(_OnRows, nn.Softplus):
+    """`torch.nn.Softplus` on the features."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils import dlpack
 
-from voxlace import _core, _primitives
+from voxlace import _core
 from voxlace._primitives import Primitive
 from voxlace._types import Array
 
@@ -25,24 +25,46 @@ def as_dtype(dtype: Any) -> torch.dtype:
     return named
 
 
-def _layer_in(dtype: torch.dtype, feats: Tensor, *parameters: Tensor | None) -> list[Tensor | None]:
-    """Float32 parameters are kept: packing rounds them, and their gradients stay float32."""
-    if feats.dtype is not dtype and feats.dtype is not torch.float64:
-        feats = feats.to(dtype)
-    return [
-        feats,
-        *[x.to(dtype) if x is not None and x.dtype in _HALF_TYPES else x for x in parameters],
+def as_tensors(primitive: Primitive, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    operands = [
+        None if operand is None else as_tensor(operand, name)
+        for name, operand in zip(primitive.operands, arguments[1:], strict=False)
     ]
+    return arguments[0], *operands, *arguments[primitive.end_of_operands :]
 
 
-def _like_the_first(dtype: torch.dtype, feats: Tensor, values: Tensor) -> list[Tensor | None]:
-    return [feats, values.to(feats.dtype) if values.is_floating_point() else values]
+def autocast(primitive: Primitive, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    cast = _CASTS.get(primitive.name)
+    device_type = "cuda" if arguments[1].is_cuda else "cpu"
+    if cast is None or not torch.is_autocast_enabled(device_type):
+        return arguments
+    return cast(torch.get_autocast_dtype(device_type), *arguments)
 
 
-AUTOCASTS: dict[Primitive, Callable[..., list[Tensor | None]]] = {
-    _primitives.convolve: _layer_in,
-    _primitives.normalized_convolve: _layer_in,
-    _primitives.broadcast_add: _like_the_first,
-    _primitives.broadcast_mul: _like_the_first,
+def lowered(feats: Tensor, dtype: torch.dtype) -> Tensor:
+    """Features in autocast's type, which leaves float64 alone."""
+    return feats if feats.dtype is dtype or feats.dtype is torch.float64 else feats.to(dtype)
+
+
+def _cast_layer(
+    dtype: torch.dtype, relation: object, feats: Tensor, weight: Array, bias: Array, option: object
+) -> tuple[Any, ...]:
+    """Float32 parameters are kept: packing rounds them, and their gradients stay float32."""
+    if isinstance(weight, Tensor) and weight.dtype in _HALF_TYPES:
+        weight = weight.to(dtype)
+    if isinstance(bias, Tensor) and bias.dtype in _HALF_TYPES:
+        bias = bias.to(dtype)
+    return relation, lowered(feats, dtype), weight, bias, option
+
+
+def _cast_values(_: torch.dtype, cells: object, feats: Tensor, values: Tensor) -> tuple[Any, ...]:
+    return cells, feats, values.to(feats.dtype) if values.is_floating_point() else values
+
+
+# From autocast's type and a primitive's arguments to new ones. The others keep their types.
+_CASTS: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "convolve": _cast_layer,
+    "normalized_convolve": _cast_layer,
+    "broadcast_add": _cast_values,
+    "broadcast_mul": _cast_values,
 }
-"""From autocast's type and the operands to new ones. Other primitives keep the types they get."""

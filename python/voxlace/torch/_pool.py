@@ -11,9 +11,10 @@ from voxlace.ops._conv import check_dims
 from voxlace.ops._global_pool import global_pool
 from voxlace.ops._pool import apply, trilinear_upsample
 from voxlace.ops._relations import Target
+from voxlace.torch._layer import Layer
 
 
-class Pooling(nn.Module):
+class Pooling(Layer):
     """What the local pooling modules share."""
 
     kind: ClassVar[Kind] = "forward"

@@ -1,6 +1,7 @@
 """Row-by-row steps in PyTorch's own operators, which bring their gradients."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from torch.nn import functional
 from voxlace._cells import Cells
 from voxlace._layers import Activation, Norm
 from voxlace._primitives import without_padding
-from voxlace.torch._padding import real_rows
+from voxlace.torch._modes import is_transformed
 
 BINARY_OPS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "add": torch.add,
@@ -39,20 +40,37 @@ def normalize(cells: Cells, feats: Tensor, norm: Norm) -> Tensor:
     values = feats.to(torch.promote_types(feats.dtype, torch.float32))
     weight, bias, mean, var = (None if x is None else x.to(values.dtype) for x in norm[1:5])
     if norm.kind == "layer_norm":
-        out = functional.layer_norm(values, values.shape[1:], weight, bias, norm.eps)
+        out = layer_norm(values, weight, bias, norm.eps)
     elif norm.kind == "rms_norm":
         out = functional.rms_norm(values, [values.shape[1]], weight, norm.eps)
     else:
         if mean is None or var is None:
-            own_mean, own_var = _moments(cells, values)
-            mean, var = own_mean if mean is None else mean, own_var if var is None else var
+            count, own_mean, squares = moments(cells, values)
+            mean = own_mean if mean is None else mean
+            var = squares / count.clamp(min=1) if var is None else var
         scale = torch.rsqrt(var + norm.eps)
         out = (values - mean) * (scale if weight is None else scale * weight)
         out = out if bias is None else out + bias
     return out.to(feats.dtype)
 
 
-def _moments(cells: Cells, values: Tensor) -> tuple[Tensor, Tensor]:
-    count = real_rows(cells, values).sum().clamp(min=1) if cells.is_padded else max(cells.rows, 1)
-    mean = values.sum(0) / count
-    return mean, without_padding(cells, values - mean).square().sum(0) / count
+def layer_norm(values: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    if not is_transformed():
+        return functional.layer_norm(values, values.shape[1:], weight, bias, eps)
+    # The second derivatives of PyTorch's own are wrong under torch.func (2.11).
+    out = functional.rms_norm(values - values.mean(1, keepdim=True), [values.shape[1]], weight, eps)
+    return out if bias is None else out + bias
+
+
+def moments(cells: Cells | None, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The count of real rows, their mean, and their summed squared distance from it.
+
+    `values` has zeros in its padding rows. Nothing here waits for the GPU or branches on a size.
+    """
+
+    def real(rows: Tensor) -> Any:
+        return rows if cells is None else without_padding(cells, rows)
+
+    count = real(values.new_ones(values.shape[0], 1)).sum()
+    mean = values.sum(0) / count.clamp(min=1)
+    return count, mean, real(values - mean).square().sum(0)

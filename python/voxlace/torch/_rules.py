@@ -1,79 +1,96 @@
 """A primitive's rules in the form in which PyTorch calls them, whichever route a call took."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 
 from voxlace._primitives import Primitive, Spec
+from voxlace.torch._modes import is_any_autocast_enabled, is_watched, without_autocast
 
 
 def remember(
     ctx: Any, primitive: Primitive, arguments: Sequence[Any], result: Any
 ) -> list[Tensor | None]:
     """Notes a call in `ctx`, but for the tensors that its rules read, which the caller saves."""
-    noted, saved, reads = list(arguments), [], primitive.reads
-    for place, name in enumerate(primitive.operands, start=1):
-        operand = noted[place]
-        if name in reads:
-            saved.append(operand)
-            noted[place] = None
-        elif operand is not None:
+    noted, saved = list(arguments), []
+    for place in primitive.read_places:
+        saved.append(noted[place])
+        noted[place] = None
+    for place in primitive.unread_places:
+        if (operand := noted[place]) is not None:
             noted[place] = Spec(operand.shape, operand.dtype)
-    if "result" in reads:
+    if "result" in primitive.reads:
         saved += result if primitive.results > 1 else [result]
     ctx.call = primitive, noted
     return saved
 
 
-def recall(ctx: Any, saved: Sequence[Tensor | None]) -> tuple[Primitive, Any, list[Any]]:
+def recall(call: Any, saved: Sequence[Tensor | None]) -> tuple[Primitive, Any, list[Any]]:
     """The primitive, its result if the rules read that, and its arguments."""
-    primitive, noted = ctx.call
-    arguments, reads, count = noted.copy(), primitive.reads, 0
-    for place, name in enumerate(primitive.operands, start=1):
-        if name in reads:
-            arguments[place] = saved[count]
-            count += 1
+    primitive, noted = call
+    arguments, count = noted.copy(), 0
+    for place in primitive.read_places:
+        arguments[place] = saved[count]
+        count += 1
     if count == len(saved):
         return primitive, None, arguments
     return primitive, tuple(saved[count:]) if primitive.results > 1 else saved[count], arguments
 
 
-def gradients(ctx: Any, grad: Tensor | None, first_operand: int) -> tuple[Tensor | None, ...]:
-    """One for each input of the recorded function, whose operands start at `first_operand`."""
-    needs = ctx.needs_input_grad
+def gradients(
+    ctx: Any, grad: Tensor | None, *_: Any, leading: int = 2
+) -> tuple[Tensor | None, ...]:
+    """The backward pass of a function of `leading` arguments, the operands, and any others."""
+    if is_any_autocast_enabled():  # The forward pass has settled the types.
+        with without_autocast():
+            return gradients(ctx, grad, leading=leading)
+    wanted = ctx.needs_input_grad
     if grad is None:
-        return (None,) * len(needs)
-    primitive, result, arguments = recall(ctx, ctx.saved_tensors)
-    end = first_operand + len(primitive.operands)
-    if grad.is_complex():
+        return (None,) * len(wanted)
+    primitive, result, arguments = recall(ctx.call, ctx.saved_tensors)
+    end = leading + len(primitive.operands)
+    needs = wanted[leading:end]
+    grads: Any = None
+    if grad.dtype.is_complex:
         # PyTorch's gradients are the conjugates of those that the rules pass.
-        grads = primitive.vjp(needs[first_operand:end], grad.conj(), result, *arguments)
-        grads = tuple(None if each is None else each.conj().resolve_conj() for each in grads)
-    else:
-        grads = primitive.vjp(needs[first_operand:end], grad, result, *arguments)
-    return (None,) * first_operand + grads + (None,) * (len(needs) - end)
+        plain = primitive.vjp(needs, grad.conj(), result, *arguments)
+        grads = [None if each is None else each.conj().resolve_conj() for each in plain]
+    elif not is_grad_enabled() and not is_watched():
+        grads = primitive.compute_vjp(needs, grad, result, *arguments)
+    if grads is None:
+        grads = primitive.vjp(needs, grad, result, *arguments)
+    return (None,) * leading + tuple(grads) + (None,) * (len(wanted) - end)
 
 
 def mapped(
-    primitive: Primitive, size: int, axes: Sequence[int | None], arguments: Sequence[Any]
+    primitive: Primitive,
+    size: int,
+    axes: Sequence[int | None],
+    arguments: Sequence[Any],
+    call: Callable[..., Any] | None = None,
 ) -> tuple[Any, Any]:
-    """The results of `torch.vmap` over those `axes` of the operands, and their batch axes."""
-    topology, options = arguments[0], arguments[1 + len(axes) :]
+    """The results of `torch.vmap` over those `axes` of the operands, and their batch axes.
+
+    With `call` in the primitive's place, this is a loop.
+    """
+    topology, options = arguments[0], arguments[primitive.end_of_operands :]
     batched = tuple(axis is not None for axis in axes)
     operands = [
         operand if axis is None else operand.movedim(axis, 0)
         for operand, axis in zip(arguments[1:], axes, strict=False)
     ]
-    results = primitive.batch(size, batched, topology, *operands, *options) if size else None
+    results = None
+    if size > 0 and call is None:
+        results = primitive.batch(size, batched, topology, *operands, *options)
     if results is None:
         # An empty batch takes its shapes from one call on zeros.
         items = [
             (x.unbind() if size else [x.sum(0)]) if is_batched else [x] * max(size, 1)
             for x, is_batched in zip(operands, batched, strict=True)
         ]
-        calls = [primitive(topology, *item, *options) for item in zip(*items, strict=True)]
+        calls = [(call or primitive)(topology, *one, *options) for one in zip(*items, strict=True)]
         if primitive.results == 1:
             results = torch.stack(calls)[:size]
         else:

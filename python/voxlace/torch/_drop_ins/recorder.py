@@ -46,7 +46,7 @@ class Recorded(Tensor):
 
 
 class _RecordingAdapter(TorchAdapter):
-    def bind(self, primitive: Primitive, arguments: tuple[Any, ...]) -> Any:  # type: ignore[override]
+    def bind(self, primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
         return arguments[1].recorder.primitive(primitive, arguments)
 
 

@@ -1,0 +1,67 @@
+"""Norms over the cells of each batch item."""
+
+from voxlace import _primitives
+from voxlace._adapters import adapter_of
+from voxlace._checks import check_norm
+from voxlace._layers import Norm
+from voxlace._primitives.arithmetic import wide_type
+from voxlace._tensor import SparseTensor, cells_of, tensor_on
+from voxlace._types import Array
+
+
+def group_norm(
+    x: SparseTensor,
+    groups: int,
+    *,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    batch_size: int | None = None,
+) -> SparseTensor:
+    """`batch_norm` with a mean and variance for each batch item and each of `groups` channel runs.
+
+    Without `batch_size` this waits for the device to find the last item. Rows of later items get
+    zeros.
+    """
+    cells, adapter, channels = cells_of(x), adapter_of(x._feats), x.channels
+    check_norm(x._feats, Norm("group_norm", weight, bias, None, None, eps))
+    if isinstance(groups, bool) or not isinstance(groups, int):
+        raise TypeError(f"[groups] needs an integer, but got {groups!r}")
+    if groups < 1 or channels % groups:
+        raise ValueError(f"[groups] must be positive and divide {channels} channels, not {groups}")
+    items = cells.batch_size() if batch_size is None else batch_size
+    wide, width = wide_type(x._feats.dtype), channels // groups
+
+    def for_each_item(values: Array, name: str) -> Array:
+        values = adapter.astype(adapter.beside(x._feats, values, name), wide)
+        return adapter.namespace.broadcast_to(values, (items, channels))
+
+    def group_means(rows: Array) -> Array:
+        means = _primitives.global_pool(cells, rows, "avg", items).reshape(items, groups, width)
+        shared = means.sum(2)[:, :, None] / max(width, 1)
+        return adapter.namespace.broadcast_to(shared, means.shape).reshape(items, channels)
+
+    values = adapter.astype(x._feats, wide)
+    centred = _primitives.broadcast_add(cells, values, -group_means(values))
+    scale = (group_means(centred * centred) + eps) ** -0.5
+    if weight is not None:
+        scale = scale * for_each_item(weight, "weight")
+    out = _primitives.broadcast_mul(cells, centred, scale)
+    if bias is not None:
+        out = _primitives.broadcast_add(cells, out, for_each_item(bias, "bias"))
+    return tensor_on(cells, adapter.astype(out, x._feats.dtype), x._manager)
+
+
+def instance_norm(
+    x: SparseTensor,
+    *,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    batch_size: int | None = None,
+) -> SparseTensor:
+    """`group_norm` with a group for each channel."""
+    cells_of(x)
+    return group_norm(
+        x, max(x.channels, 1), weight=weight, bias=bias, eps=eps, batch_size=batch_size
+    )

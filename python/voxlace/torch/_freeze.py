@@ -1,0 +1,143 @@
+"""Copies of networks for inference, whose weights cannot change and so are packed only once."""
+
+import copy
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor, nn
+
+from voxlace import _core
+from voxlace._kernel import request
+from voxlace._tensor import SparseTensor, tensor_on
+from voxlace.ops._conv import check_dims, relation_of
+from voxlace.ops._convolve import convolve, pack_weight
+from voxlace.ops._relations import Target
+from voxlace.torch._conv import Convolution
+from voxlace.torch._features import BatchNorm, ReLU
+from voxlace.torch._layer import Layer
+from voxlace.torch._modes import is_any_autocast_enabled, is_watched
+from voxlace.torch._norms import SyncBatchNorm
+from voxlace.torch._operands import lowered
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def freeze(network: Network) -> Network:
+    """A copy of `network` in evaluation mode that runs faster and cannot be trained.
+
+    Each convolution keeps its weight packed. In a `Sequential` it also takes over a `BatchNorm` and
+    a `ReLU` that follow it, and so runs the three as one kernel. Layers with hooks are left alone.
+    """
+    with torch.no_grad():
+        return cast(Network, _frozen(copy.deepcopy(network).eval().requires_grad_(False)))
+
+
+class FrozenConvolution(Layer):
+    """A convolution with what followed it folded in."""
+
+    _weight: Tensor
+    _bias: Tensor | None
+
+    def __init__(self, layer: Convolution, norm: BatchNorm | None, relu: bool) -> None:
+        super().__init__()
+        self.name, self.dims, self.groups = type(layer).__name__, layer.dims, layer.groups
+        kernel = layer.kernel_size, layer.stride, layer.padding, layer.dilation
+        self.asked, self.relu = request(layer.kind, *kernel, None), relu
+        weight, bias = (layer.weight, layer.bias) if norm is None else _folded(layer, norm)
+        # Out of the state_dict: loading one would leave the packed copies behind.
+        self.register_buffer("_weight", weight.detach(), persistent=False)
+        self.register_buffer("_bias", None if bias is None else bias.detach(), persistent=False)
+        self._packed: dict[tuple[torch.dtype, int], _core.PackedWeight] = {}
+        self.eval()
+
+    def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
+        if type(x) is not SparseTensor or x._cells.dims != self.dims:
+            check_dims(x, self.dims, self.name)
+        relation, feats = relation_of(x, self.asked, coordinates), x._feats
+        if torch.compiler.is_compiling() or self.groups > 1 or feats.requires_grad or is_watched():
+            out = convolve(relation, feats, self._weight, self._bias, groups=self.groups)
+            return tensor_on(relation._output, out.relu() if self.relu else out, x._manager)
+        if is_any_autocast_enabled() and torch.is_autocast_enabled(device := feats.device.type):
+            feats = lowered(feats, torch.get_autocast_dtype(device))
+        packed = self._packed.get((feats.dtype, feats.get_device())) or self._pack(feats)
+        out = _core.convolve_packed(relation._in_use(), feats, packed, self.relu)
+        return tensor_on(relation._output, out, x._manager)
+
+    def extra_repr(self) -> str:
+        return f"{self.name}, weight={tuple(self._weight.shape)}, relu={self.relu}"
+
+    def _pack(self, feats: Tensor) -> _core.PackedWeight:
+        packed = pack_weight(self._weight, self._bias, dtype=feats.dtype)
+        if self._weight.is_cuda:  # Any stream may read it from now on.
+            torch.cuda.current_stream(self._weight.device).synchronize()
+        self._packed[feats.dtype, feats.get_device()] = packed
+        return packed
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._packed = {}
+        return super()._apply(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_packed": {}}
+
+
+class Folded(nn.Identity):
+    """Keeps the place of a layer that the convolution before it has taken over."""
+
+
+class FrozenSequential(Layer, nn.Sequential):
+    def forward(self, x: Any) -> Any:
+        for layer in self._modules.values():
+            if layer is not None and type(layer) is not Folded:
+                x = layer(x)
+        return x
+
+
+def _frozen(module: nn.Module) -> nn.Module:
+    if _is_convolution(module):
+        return FrozenConvolution(cast(Convolution, module), None, False)
+    if type(module) is nn.Sequential:
+        _fuse(module)
+    for name, child in module._modules.items():
+        if child is not None:
+            module._modules[name] = _frozen(child)
+    return module
+
+
+def _fuse(sequence: nn.Sequential) -> None:
+    sequence.__class__ = FrozenSequential
+    for place in range(len(sequence)):
+        layer, norm, end = sequence[place], None, place + 1
+        if not _is_convolution(layer):
+            continue
+        if (
+            _is_at(sequence, end, BatchNorm, SyncBatchNorm)
+            and sequence[end].running_var is not None
+        ):
+            norm, end = cast(BatchNorm, sequence[end]), end + 1
+        relu = _is_at(sequence, end, ReLU)
+        sequence[place] = FrozenConvolution(cast(Convolution, layer), norm, relu)
+        for later in range(place + 1, end + relu):
+            sequence[later] = Folded().eval()
+
+
+def _folded(layer: Convolution, norm: BatchNorm) -> tuple[Tensor, Tensor]:
+    """The weight and bias that do the work of both. They are at least float32."""
+    assert norm.running_mean is not None and norm.running_var is not None
+    wide = torch.promote_types(layer.weight.dtype, torch.float32)
+    scale = torch.rsqrt(norm.running_var.to(wide) + norm.eps) * (norm.weight if norm.affine else 1)
+    shift = (0 if layer.bias is None else layer.bias) - norm.running_mean.to(wide)
+    return layer.weight * scale, shift * scale + (norm.bias if norm.affine else 0)
+
+
+def _is_convolution(module: nn.Module) -> bool:
+    return type(module).forward is Convolution.forward and not _has_hooks(module)
+
+
+def _is_at(sequence: nn.Sequential, place: int, *kinds: type) -> bool:
+    is_kind = place < len(sequence) and type(sequence[place]) in kinds
+    return is_kind and not _has_hooks(sequence[place])
+
+
+def _has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)

@@ -1,0 +1,31 @@
+"""The base of the modules that a network calls by the hundred."""
+
+from typing import Any
+
+from torch import nn
+from torch.compiler import is_dynamo_compiling
+from torch.nn.modules import module as registry
+
+from voxlace._tensor import SparseTensor
+
+
+class Layer(nn.Module):
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        """Goes straight to `forward` when nothing watches, in a third of `Module`'s time."""
+        if (
+            named
+            or is_dynamo_compiling()
+            or not inputs
+            or type(inputs[0]) is not SparseTensor
+            or self._forward_hooks
+            or self._forward_pre_hooks
+            or self._backward_hooks
+            or self._backward_pre_hooks
+            or self._compiled_call_impl
+            or registry._global_forward_hooks
+            or registry._global_forward_pre_hooks
+            or registry._global_backward_hooks
+            or registry._global_backward_pre_hooks
+        ):
+            return super().__call__(*inputs, **named)
+        return self.forward(inputs[0]) if len(inputs) == 1 else self.forward(*inputs)

@@ -1,0 +1,70 @@
+"""What PyTorch is doing besides running code. It has no public way to ask most of this."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _functorch,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad
+
+is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+without_autocast = torch._C._DisableAutocast
+
+
+def is_transformed() -> bool:
+    """Whether forward mode or `torch.func` is at work."""
+    return forward_ad._current_level >= 0 or _are_functorch_transforms_active()
+
+
+def is_watched() -> bool:
+    """The same, or whether a tracer or a dispatch mode must see each operator."""
+    return bool(
+        forward_ad._current_level >= 0
+        or _are_functorch_transforms_active()
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+    )
+
+
+def refuse_jit_trace() -> None:
+    if _is_tracing():
+        raise NotImplementedError("[voxlace] torch.jit.trace would fix the cells of its example")
+
+
+def wrappers_of(array: Tensor) -> list[Tensor]:
+    """`array` as each level of `torch.func` sees it, from the innermost, and then by itself."""
+    levels = [array]
+    while _functorch.is_gradtrackingtensor(array) or _functorch.is_batchedtensor(array):
+        levels.append(array := _functorch.get_unwrapped(array))
+    return levels
+
+
+def is_batched(array: Tensor) -> bool:
+    return any(map(_functorch.is_batchedtensor, wrappers_of(array)))
+
+
+def is_differentiated(array: Tensor) -> bool:
+    """Whether a derivative or a batch would be lost if only the values of `array` were read."""
+    refuse_jit_trace()
+    if not is_transformed():
+        return array.requires_grad and torch.is_grad_enabled()
+    levels = wrappers_of(array)
+    if is_batched(array) or (torch.is_grad_enabled() and any(x.requires_grad for x in levels)):
+        return True
+    # The tangent of an enclosing level cannot be seen from this one, so it is assumed.
+    return forward_ad._current_level >= 0 and (
+        len(levels) > 2 or forward_ad.unpack_dual(array).tangent is not None
+    )
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Tensors made in this block are plain ones, with memory."""
+    with torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
+        yield

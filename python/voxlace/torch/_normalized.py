@@ -1,0 +1,55 @@
+"""Convolution modules that divide each output by the norm of the weights that reached it."""
+
+from voxlace._kernel import request
+from voxlace._tensor import SparseTensor
+from voxlace.ops._conv import check_dims
+from voxlace.ops._normalized import apply
+from voxlace.ops._relations import Target
+from voxlace.torch import _conv
+
+
+class _Normalized(_conv.Convolution):
+    eps = 1e-8
+
+    def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
+        check_dims(x, self.dims, type(self).__name__)
+        if self.groups != 1:
+            raise ValueError(f"[{type(self).__name__}] has one group, not {self.groups}")
+        asked = request(self.kind, self.kernel_size, self.stride, self.padding, self.dilation, None)
+        return apply(x, asked, self.weight, self.bias, self.eps, coordinates)
+
+
+class NormalizedSubmConv2d(_Normalized, _conv.SubmConv2d):
+    """`voxlace.ops.normalized_subm_conv2d` as a module."""
+
+
+class NormalizedSubmConv3d(_Normalized, _conv.SubmConv3d):
+    """`voxlace.ops.normalized_subm_conv3d` as a module."""
+
+
+class NormalizedSubmConv4d(_Normalized, _conv.SubmConv4d):
+    """`voxlace.ops.normalized_subm_conv4d` as a module."""
+
+
+class NormalizedConvTranspose2d(_Normalized, _conv.ConvTranspose2d):
+    """`voxlace.ops.normalized_conv_transpose2d` as a module."""
+
+
+class NormalizedConvTranspose3d(_Normalized, _conv.ConvTranspose3d):
+    """`voxlace.ops.normalized_conv_transpose3d` as a module."""
+
+
+class NormalizedConvTranspose4d(_Normalized, _conv.ConvTranspose4d):
+    """`voxlace.ops.normalized_conv_transpose4d` as a module."""
+
+
+class NormalizedGenerativeConvTranspose2d(_Normalized, _conv.GenerativeConvTranspose2d):
+    """`voxlace.ops.normalized_generative_conv_transpose2d` as a module."""
+
+
+class NormalizedGenerativeConvTranspose3d(_Normalized, _conv.GenerativeConvTranspose3d):
+    """`voxlace.ops.normalized_generative_conv_transpose3d` as a module."""
+
+
+class NormalizedGenerativeConvTranspose4d(_Normalized, _conv.GenerativeConvTranspose4d):
+    """`voxlace.ops.normalized_generative_conv_transpose4d` as a module."""

@@ -1,0 +1,189 @@
+"""The modules beyond convolution and pooling, against dense PyTorch."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from targets import host, random_cells
+from torch import nn
+from torch.autograd import gradcheck, gradgradcheck
+from torch.testing import assert_close
+
+import voxlace as vl
+import voxlace.torch as vt
+from voxlace import ops
+
+
+@pytest.fixture
+def x(device):
+    """Forty rows in two batch items, then three of padding that hold NaN."""
+    torch.manual_seed(0)
+    coords = torch.tensor(random_cells(np.random.default_rng(0), 43, extent=4), device=device)
+    feats = torch.randn(43, 4, dtype=torch.float64, device=device)
+    feats[40:] = torch.nan
+    return vl.SparseTensor(coords, feats, active_rows=torch.tensor([40], device=device).int())
+
+
+def unpadded(x):
+    return vl.SparseTensor(x.coords[:40], x.feats[:40])
+
+
+def randomized(module, x):
+    for value in module.state_dict().values():
+        if value.is_floating_point():
+            value.uniform_(0.5, 1.5)
+    return module.to(x.feats.device, torch.float64)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"), [("ELU", []), ("PReLU", [4]), ("Softplus", []), ("RMSNorm", [4])]
+)
+def test_row_layers_are_their_namesakes(x, name, arguments):
+    ours, theirs = (randomized(getattr(nns, name)(*arguments), x) for nns in (vt, nn))
+    ours.load_state_dict(theirs.state_dict())
+    assert_close(ours(x).feats, nn.functional.pad(theirs(x.feats[:40]), (0, 0, 0, 3)))
+
+
+def test_dropout_keeps_the_cells(x):
+    layer = vt.Dropout(0.75)
+    dropped = layer(x)
+    assert dropped.coord_key == x.coord_key
+    assert set((dropped.feats / x.feats)[:40].flatten().tolist()) == {0, 4}
+    assert_close(layer.eval()(x).feats[:40], x.feats[:40])
+
+
+@pytest.mark.parametrize("groups", [1, 2, 4])
+def test_group_norm_is_dense_group_norm_of_each_item(on, groups):
+    rng = np.random.default_rng(groups)
+    coords = random_cells(rng, 30) * [2, 1, 1, 1]  # Item 1 has no rows.
+    feats, weight, bias = rng.normal(100, 1, (30, 4)), rng.random(4), rng.random(4)
+    x = vl.SparseTensor(on.ints(coords), on.array(feats))
+    out = host(ops.group_norm(x, groups, weight=on.array(weight), bias=on.array(bias)).feats)
+    for item in 0, 2:
+        rows = coords[:, 0] == item
+        arrays = (torch.tensor(array) for array in (feats[rows].T[None], weight, bias))
+        expected = nn.functional.group_norm(next(arrays), groups, *arrays)[0].T
+        np.testing.assert_allclose(out[rows], expected, atol=1e-4)
+    with pytest.raises(ValueError, match="groups"):
+        ops.group_norm(x, 3)
+
+
+def test_item_norm_modules_have_second_derivatives(x):
+    for layer in randomized(vt.GroupNorm(2, 4), x), vt.InstanceNorm(4):
+        inputs = [x.feats.nan_to_num().requires_grad_()]
+        assert_close(layer(x).feats[:40], layer(unpadded(x)).feats)
+        for check in gradcheck, gradgradcheck:
+            assert check(lambda f, layer=layer: layer(x.replace(f)).feats, inputs, fast_mode=True)
+
+
+def test_modules_are_their_operators(x):
+    keep, points = x.feats[:, 0] > 0, x.coords[:40, 1:] * 0.4
+    voxels = vt.Voxelize(0.5, reduction="max")(points, x.feats[:40])
+    normalized = randomized(vt.NormalizedSubmConv3d(4, 2), x)
+    for got, expected in [
+        (vt.Prune()(x, keep).feats, x.feats[keep]),
+        (vt.Broadcast()(x, x.feats[:2]).feats[:40], x.feats[x.coords[:40, 0]]),
+        (voxels.feats, ops.voxelize(points, x.feats[:40], 0.5, reduction="max").feats),
+        (vt.Devoxelize(0.5)(points, voxels), ops.devoxelize(points, voxels, 0.5)),
+        (vt.ToDense(5)(x), x.dense(5).permute(0, 4, 1, 2, 3)),
+        (normalized(x).feats, ops.normalized_subm_conv3d(x, *normalized.parameters()).feats),
+    ]:
+        assert_close(got, expected)
+
+
+def test_sync_batch_norm_alone_is_batch_norm(x):
+    plain = randomized(nn.Sequential(vt.BatchNorm(4, momentum=0.3), vt.ReLU()), x)
+    converted = vt.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(plain))
+    assert type(converted[0]) is vt.SyncBatchNorm
+    assert_close(converted(x).feats[:40], plain(unpadded(x)).feats)
+    assert_close(converted.state_dict(), plain.state_dict())
+
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down = nn.Sequential(
+            *(vt.Conv3d(4, 6, 2, 2), vt.BatchNorm(6), vt.ReLU()),
+            *(vt.SubmConv3d(6, 6, bias=False, groups=2), vt.BatchNorm(6, affine=False), vt.ReLU()),
+            *(vt.SubmConv3d(6, 6), vt.BatchNorm(6, track_running_stats=False)),
+        )
+        self.up = vt.ConvTranspose3d(6, 4)
+
+    def forward(self, x):
+        return self.up(self.down(x), x) + x
+
+
+def test_a_frozen_network_is_the_network_as_it_was(x):
+    network = randomized(Network(), x)
+    network.down[0].weight.data -= 1
+    frozen = vt.freeze(network)
+    assert network.training and not frozen.training
+    expected = network.eval()(x).feats
+    network.up.weight.data.zero_()
+    for _ in "before packing", "after":
+        for twin in pickle.loads(pickle.dumps(frozen)), frozen:
+            assert_close(twin(x).feats, expected)
+    narrow = x.replace(x.feats.float())
+    assert_close(frozen.float()(narrow).feats, expected.float(), atol=1e-3, rtol=1e-4)
+
+
+def test_a_frozen_network_follows_autocast_and_passes_gradients(x):
+    network = nn.Sequential(vt.SubmConv3d(4, 3), vt.BatchNorm(3), vt.ReLU()).to(x.feats.device)
+    frozen, x = vt.freeze(network.eval()), x.replace(x.feats.float())
+    with torch.autocast(x.feats.device.type, torch.bfloat16):
+        assert_close(frozen(x).feats, network(x).feats, atol=0.02, rtol=0.02)
+    x.feats.requires_grad_()
+    assert_close(*(torch.autograd.grad(run(x).feats.sum(), x.feats) for run in (frozen, network)))
+
+
+def test_freezing_leaves_hooked_layers_alone(x):
+    network = randomized(Network(), x).eval()
+    network.down[1].register_forward_hook(lambda _, __, out: out.replace(-out.feats))
+    assert_close(vt.freeze(network)(x).feats, network(x).feats)
+
+
+def test_sparse_linear_is_linear(device):
+    torch.manual_seed(0)
+    dense = (torch.randn(5, 7) * (torch.arange(35).view(5, 7) % 3 == 0)).double()
+    layer = vt.SparseLinear(vl.sparse.COO.fromdense(dense.numpy())).to(device)
+    layer.bias.data.normal_()
+    dense = dense.to(device).requires_grad_()
+    for shape in (7,), (2, 3, 7), (0, 7):
+        inputs = torch.randn(shape, dtype=torch.float64, device=device)
+        got, expected = layer(inputs), nn.functional.linear(inputs, dense, layer.bias)
+        assert_close(got, expected)
+        (grad,) = torch.autograd.grad(expected.sin().sum(), dense)
+        assert_close(torch.autograd.grad(got.sin().sum(), layer.values)[0], grad[dense != 0])
+
+    other = vt.SparseLinear(vl.sparse.CSR.fromdense(dense.detach().flip(0).roll(1, 1)))
+    other(dense).sum().backward()
+    other.load_state_dict(layer.state_dict())
+    for twin in other, copy.deepcopy(layer):
+        assert_close(twin(dense), layer(dense))
+    with torch.autocast(device, torch.bfloat16):
+        assert layer.float()(dense.float()).dtype == torch.bfloat16
+
+
+def test_the_tridiagonal_module_solves(device):
+    layer = vt.TridiagonalSolve(4, device, torch.float64)
+    for diagonal in layer.parameters():
+        diagonal.data += torch.rand_like(diagonal) / 3
+    matrix = layer.d.diag() + layer.dl[1:].diag(-1) + layer.du[:-1].diag(1)
+    b = torch.randn(4, 3, 4, dtype=torch.float64, device=device)
+    assert_close(layer(b) @ matrix.T, b)
+
+
+@pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward", "full_backward_pre"])
+def test_hooks_are_not_skipped(x, kind, monkeypatch):
+    layer, calls = vt.ReLU(), []
+    monkeypatch.setattr(nn.Module, "_call_impl", lambda *_: calls.append(kind))
+    monkeypatch.setattr(nn.modules.module, "_global_is_full_backward_hook", None)
+    for register in (
+        getattr(layer, f"register_{kind}_hook"),
+        getattr(nn.modules.module, f"register_module_{kind}_hook"),
+    ):
+        with register(print):
+            layer(x)
+    assert calls == [kind] * 2
