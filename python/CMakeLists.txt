@@ -13,6 +13,20 @@ nanobind_add_module(voxlace_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN vox
 target_link_libraries(voxlace_python PRIVATE voxlace::voxlace)
 target_compile_options(voxlace_python PRIVATE ${warnings})
 target_compile_definitions(voxlace_python PRIVATE VOXLACE_PYTHON_VERSION="${PROJECT_VERSION}")
+
+# JAX calls the module through XLA's FFI, whose headers come with jaxlib. A runtime takes handlers
+# built with headers as old as its own or older, so a wheel is built with the oldest.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c
+          "from importlib.util import find_spec; print(*find_spec('jaxlib').submodule_search_locations)"
+  OUTPUT_VARIABLE jaxlib OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(EXISTS "${jaxlib}/include/xla/ffi/api/ffi.h")
+  set_source_files_properties(bindings/xla.cpp PROPERTIES COMPILE_DEFINITIONS VOXLACE_XLA
+                              COMPILE_OPTIONS "-isystem;${jaxlib}/include")
+else()
+  message(STATUS "jaxlib was not found: building without voxlace.jax")
+endif()
+
 # A framework in the same process has its own copy of the CUDA runtime: export none of ours.
 target_link_options(voxlace_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 

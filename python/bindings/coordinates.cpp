@@ -44,6 +44,15 @@ void bind(nb::module_& module) {
            })
       .def("coords", [](const Set& self,
                         const Place& place) { return place.protected_to_python(self.coords()); })
+      .def(
+          "views",
+          [](const Set& self) {
+            const Context ctx(self.device());
+            self.check(ctx);
+            return std::pair(self.coords(), self.is_padded() ? std::optional(self.active_rows(ctx))
+                                                             : std::nullopt);
+          },
+          "The coords and the count of a padded set, after `check`. They are not to be written.")
       .def("active_rows",
            [](const Set& self, const Place& place) {
              Array count;

@@ -75,6 +75,10 @@ void bind(nb::module_& module) {
       .def("row_offsets", array_of<&Relation::row_offsets>)
       .def("active_edges", array_of<&Relation::active_edges>)
       .def("source_map", &Relation::source_map)
+      .def("check",
+           [](const Relation& self, const Place& place) {
+             place.run([&](const Context& ctx) { self.check(ctx); });
+           })
       .def("count", [](const Relation& self, const Place& place) {
         return place.run([&](const Context& ctx) { return self.count(ctx); });
       });

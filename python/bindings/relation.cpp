@@ -45,6 +45,14 @@ void bind(nb::module_& module) {
       .def_prop_ro("output", &Relation::output, nb::rv_policy::copy)
       .def_prop_ro("n_kernels", &Relation::n_kernels)
       .def_prop_ro("offsets", &Relation::offsets)
+      .def_prop_ro(
+          "kernel",
+          [](const Relation& self) {
+            const KernelSpec& spec = self.spec();
+            return std::tuple(to_tuple(spec.size), to_tuple(spec.stride), to_tuple(spec.padding),
+                              to_tuple(spec.dilation), spec.offsets);
+          },
+          "Size, stride, padding, dilation, and the offsets if they were given, flat.")
       .def_prop_ro("fine_to_coarse", &Relation::fine_to_coarse)
       .def_prop_ro(
           "identity",

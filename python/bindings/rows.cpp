@@ -40,6 +40,13 @@ void bind(nb::module_& module) {
       .def_static("make", make_map, "index"_a, "source_rows"_a, "weights"_a.none())
       .def_prop_ro("rows", [](const RowMap& self) { return self.index.rows(); })
       .def_ro("source_rows", &RowMap::source_rows)
+      .def(
+          "views",
+          [](const RowMap& self) {
+            return std::pair(self.index,
+                             self.weights.defined() ? std::optional(self.weights) : std::nullopt);
+          },
+          "The index and the weights, not to be written.")
       .def("index",
            [](const RowMap& self, const Place& place) { return place.copy_to_python(self.index); });
   module.def("gather_rows", gather);

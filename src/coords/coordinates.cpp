@@ -86,17 +86,20 @@ MergedCells merge_duplicates(const Context& ctx, const Array& coords, const SetO
   check_coords(check, "coords", coords);
   check.active_rows(options.active_rows);
   const Backend& backend = backend_of(ctx);
-  const FaultLog log(ctx, check.where(), "row");
+  const FaultLog log(ctx, check.where(), "row",
+                     options.wait ? std::nullopt : std::optional(coords.rows()));
   const Array cells = ctx.empty(coords.shape(), DType::int32);
   backend.cells.load(ctx, coords, options.active_rows, log.faults(), cells, {});
   const Array inverse = ctx.empty({coords.rows()}, DType::int32);
-  const std::int64_t distinct = backend.sets.distinct(ctx, cells, log, inverse).coords.rows();
+  const CoordinateSet::Data distinct = backend.sets.distinct(ctx, cells, log, inverse);
 
-  const Array firsts = ctx.empty({distinct, coords.cols()}, DType::int32);
+  const Array firsts = ctx.empty(distinct.coords.shape(), DType::int32);
   backend.cells.first_appearances(ctx, cells, inverse, firsts);
-  CoordinateSet set(ctx, firsts, {.stride = options.stride});
-  backend.sets.lookup(ctx, set.data(), cells, inverse);
-  return {std::move(set), inverse};
+  CoordinateSet::Data set =
+      CoordinateSet(ctx, firsts, {options.stride, distinct.active_rows, options.wait}).data();
+  if (!options.wait) set.logs = {log};
+  backend.sets.lookup(ctx, set, cells, inverse);
+  return {CoordinateSet(std::make_shared<const CoordinateSet::Data>(std::move(set))), inverse};
 }
 
 }  // namespace voxlace

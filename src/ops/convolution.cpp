@@ -105,11 +105,13 @@ Array convolve(const Context& ctx, const KernelRelation& relation, const Array& 
                    Shape(spec.size.begin(), spec.size.end()),
                "weight has shape ", weight.shape(), ", but the kernel's size is ", spec.size);
   }
-  if (groups == 1)
-    return convolve(ctx, relation, feats, pack_weight(ctx, weight, bias, feats.dtype()));
+  const Array taps = checked_weight(ctx, check, weight, bias, feats.dtype());
+  if (groups == 1) {
+    check_input(check, relation, feats, taps.rows(), taps.shape()[1]);
+    return convolve(ctx, relation, feats, pack_weight(ctx, taps, bias, feats.dtype()));
+  }
   check.features("feats", feats);
   check_channels(check, feats.cols());
-  const Array taps = checked_weight(ctx, check, weight, bias, feats.dtype());
   check_groups(check, groups, feats.cols(), taps.shape()[2]);
   check_input(check, relation, feats, taps.rows(), taps.shape()[1] * groups);
   return convolve_groups(ctx, relation, feats, taps, bias, groups);

@@ -50,7 +50,7 @@ Array pool_features(const Context& ctx, const KernelRelation& relation, const Ar
 ReducedRows max_pool_with_winners(const Context& ctx, const KernelRelation& relation,
                                   const Array& feats) {
   check_input(Checks(ctx, "pool"), relation, "feats", feats);
-  const Array winners = ctx.empty({relation.n_out(), feats.cols()}, DType::int32);
+  const Array winners = ctx.result({relation.n_out(), feats.cols()}, DType::int32);
   return {reduce_taps(ctx, relation, feats, {.rule = TapRule::argmax, .winners = winners}),
           winners};
 }

@@ -43,7 +43,7 @@ ReducedRows reduce_rows(const Context& ctx, const RowMap& map, const Array& valu
   const Shape shape{map.source_rows, values.cols()};
   const bool selects = reduction == Reduction::max || reduction == Reduction::first;
   ReducedRows out{ctx.result(shape, values.dtype()),
-                  selects ? ctx.empty(shape, DType::int32) : Array()};
+                  selects ? ctx.result(shape, DType::int32) : Array()};
   backend_of(ctx).arrays.reduce_rows(ctx, reads, packed(ctx, values), reduction, out);
   return out;
 }

@@ -25,17 +25,24 @@ bool is_symmetric(const KernelRelation::Data& relation) {
 
 }  // namespace
 
+KernelRelation::Data without_edges(const CoordinateSet& fine, const CoordinateSet& coarse,
+                                   const KernelSpec& spec) {
+  KernelRelation::Data relation{fine, coarse, spec, kernel_offsets(spec, fine.dims())};
+  relation.taps = static_cast<int>(relation.offsets.size()) / fine.dims();
+  const std::int64_t rows = std::min(fine.rows(), coarse.rows());
+  Checks(fine.device(), "kernel_relation")
+      .that(rows * relation.taps <= kMaxEdges, rows, " rows times ", relation.taps,
+            " taps are above the limit of ", kMaxEdges, " edges (kMaxEdges)");
+  relation.is_symmetric = is_symmetric(relation);
+  return relation;
+}
+
 KernelRelation relate(const Context& ctx, const CoordinateSet& fine, const CoordinateSet& coarse,
                       const KernelSpec& spec, bool fine_to_coarse) {
   const Checks check(ctx, "kernel_relation");
   check.device("the input set", fine.device());
   check.device("the target set", coarse.device());
-  KernelRelation::Data relation{fine, coarse, spec, kernel_offsets(spec, fine.dims())};
-  relation.taps = static_cast<int>(relation.offsets.size()) / fine.dims();
-  const std::int64_t rows = std::min(fine.rows(), coarse.rows());
-  check.that(rows * relation.taps <= kMaxEdges, rows, " rows times ", relation.taps,
-             " taps are above the limit of ", kMaxEdges, " edges (kMaxEdges)");
-  relation.is_symmetric = is_symmetric(relation);
+  KernelRelation::Data relation = without_edges(fine, coarse, spec);
   relation.layout = backend_of(ctx).relations.build(ctx, relation, fine_to_coarse);
   return {std::make_shared<const KernelRelation::Data>(std::move(relation)), fine_to_coarse};
 }

@@ -11,6 +11,11 @@ namespace voxlace {
                                     const CoordinateSet& coarse, const KernelSpec& spec,
                                     bool fine_to_coarse);
 
+/// All of such a relation but its layout.
+[[nodiscard]] KernelRelation::Data without_edges(const CoordinateSet& fine,
+                                                 const CoordinateSet& coarse,
+                                                 const KernelSpec& spec);
+
 // Each returns `spec` if it suits that kind of relation; the first two spell it out.
 
 [[nodiscard]] KernelSpec submanifold_spec(const KernelSpec& spec, int dims);

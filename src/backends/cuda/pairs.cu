@@ -3,6 +3,7 @@
 #include <cub/block/block_scan.cuh>
 
 #include "backends/cuda/layout.cuh"
+#include "core/arithmetic.h"
 
 // Each tap's row of the tiles, with the gaps taken out: one launch counts by block, the next
 // writes.
@@ -72,18 +73,25 @@ __global__ void __launch_bounds__(kThreads) write_pairs(const __grid_constant__ 
 
 }  // namespace
 
+std::int64_t pair_words(std::int64_t rows, int taps) {
+  const std::int64_t positions = round_up(rows, kTallestTile);
+  return taps * (2 * positions + 1 + blocks_for(positions, kBlockPositions));
+}
+
+Stored<Pairs> view_pairs(const Array& memory, std::int64_t rows, int taps) {
+  const std::int64_t positions = round_up(rows, kTallestTile);
+  return {{static_cast<int2*>(memory.address()), memory.data<std::int32_t>() + 2 * positions * taps,
+           static_cast<std::int32_t>(positions), taps},
+          memory};
+}
+
 Stored<Pairs> build_pairs(const Context& ctx, const KernelRelation::Data& relation,
-                          const Tiles& tiles, bool fine_to_coarse) {
+                          const Tiles& tiles, bool fine_to_coarse, Array memory) {
   const dim3 blocks(blocks_for(tiles.positions, kBlockPositions), relation.taps);
-  const std::int64_t words = std::int64_t{2} * tiles.positions * relation.taps;
-  const Array memory =
-      ctx.empty({words + relation.taps * (1 + std::int64_t{blocks.x})}, DType::int32);
-  auto* counts = memory.data<std::int32_t>() + words;
-  const Compaction job{
-      tiles,
-      fine_to_coarse,
-      {static_cast<int2*>(memory.address()), counts, tiles.positions, relation.taps},
-      counts + relation.taps};
+  if (!memory.defined())
+    memory = ctx.empty({pair_words(tiles.positions, relation.taps)}, DType::int32);
+  const Pairs pairs = view_pairs(memory, tiles.positions, relation.taps).view;
+  const Compaction job{tiles, fine_to_coarse, pairs, pairs.counts + relation.taps};
   launch<count_pairs>(ctx, {blocks, kThreads}, job);
   launch<write_pairs>(ctx, {blocks, kThreads}, job);
   return {job.pairs, memory};

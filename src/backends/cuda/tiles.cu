@@ -6,6 +6,7 @@
 #include "backends/cuda/argsort.cuh"
 #include "backends/cuda/cell_table.cuh"
 #include "backends/cuda/for_each.cuh"
+#include "backends/cuda/kernels.h"
 #include "backends/cuda/layout.cuh"
 
 // Three steps: look up every tap of every output row, sort the rows by the taps that they have, and
@@ -185,11 +186,15 @@ __global__ void __launch_bounds__(kTallestTile)
   __threadfence();
 }
 
-Stored<Tiles> allocate_tiles(const Context& ctx, std::int64_t rows, int taps) {
+}  // namespace
+
+std::int64_t tile_words(std::int64_t rows, int taps) {
   const std::int64_t positions = round_up(rows, kTallestTile);
-  const Array memory =
-      ctx.empty({positions * (1 + taps) + ceil_div(taps, kWordTaps) * 2 * positions / kGroupRows},
-                DType::int32);
+  return positions * (1 + taps) + ceil_div(taps, kWordTaps) * 2 * positions / kGroupRows;
+}
+
+Stored<Tiles> view_tiles(const Array& memory, std::int64_t rows, int taps) {
+  const std::int64_t positions = round_up(rows, kTallestTile);
   auto* first = memory.data<std::int32_t>();
   return {
       {first, first + positions, reinterpret_cast<std::uint32_t*>(first + positions * (1 + taps)),
@@ -197,14 +202,14 @@ Stored<Tiles> allocate_tiles(const Context& ctx, std::int64_t rows, int taps) {
       memory};
 }
 
-}  // namespace
-
 Stored<Tiles> build_tiles(const Context& ctx, const KernelRelation::Data& relation,
-                          bool fine_to_coarse) {
+                          bool fine_to_coarse, Array memory) {
   const CoordinateSet& outputs = fine_to_coarse ? relation.coarse : relation.fine;
-  const CoordinateSet& inputs = fine_to_coarse ? relation.fine : relation.coarse;
+  CoordinateSet::Data inputs = (fine_to_coarse ? relation.fine : relation.coarse).data();
+  if (!inputs.index.defined()) set_kernels().index(ctx, inputs, {});
   const auto rows = static_cast<std::int32_t>(outputs.rows());
-  const Stored<Tiles> tiles = allocate_tiles(ctx, rows, relation.taps);
+  if (!memory.defined()) memory = ctx.empty({tile_words(rows, relation.taps)}, DType::int32);
+  const Stored<Tiles> tiles = view_tiles(memory, rows, relation.taps);
   const int words = tiles.view.words();
 
   const std::vector<std::uint32_t> key_bits = key_bits_of(relation);
@@ -221,7 +226,7 @@ Stored<Tiles> build_tiles(const Context& ctx, const KernelRelation::Data& relati
     const int count = std::min(
         taps.count, (relation.is_symmetric ? relation.taps / 2 : relation.taps) - taps.first);
     if (count <= 0) break;
-    Search search{found, CellTable(inputs.data()), taps, relation.is_symmetric, {}, {}};
+    Search search{found, CellTable(inputs), taps, relation.is_symmetric, {}, {}};
     std::copy_n(key_bits.begin() + taps.first, count, search.key_bits);
     std::copy_n(key_bits.rbegin() + taps.first, count, search.mirrored_key_bits);
     const dim3 threads(kWarp, count, std::max(kSearchWarps / count, 1));

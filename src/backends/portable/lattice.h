@@ -126,6 +126,9 @@ struct FirstMembers {
   const std::int32_t* entries;
   std::int64_t* ranks;
 
+  [[nodiscard]] VOXLACE_HD bool exists(std::int64_t group) const {
+    return starts[group] < starts[group + 1];
+  }
   [[nodiscard]] VOXLACE_HD std::int32_t row(std::int64_t group) const {
     return entries[starts[group]];
   }
@@ -134,7 +137,9 @@ struct FirstMembers {
 struct MarkFirstMembers {
   FirstMembers first;
 
-  VOXLACE_HD void operator()(std::int64_t group) const { first.ranks[first.row(group)] = 1; }
+  VOXLACE_HD void operator()(std::int64_t group) const {
+    if (first.exists(group)) first.ranks[first.row(group)] = 1;
+  }
 };
 
 struct CopyFirstMembers {
@@ -143,7 +148,7 @@ struct CopyFirstMembers {
   CellRows firsts;
 
   VOXLACE_HD void operator()(std::int64_t group) const {
-    firsts.store(first.ranks[first.row(group)], cells[first.row(group)]);
+    if (first.exists(group)) firsts.store(first.ranks[first.row(group)], cells[first.row(group)]);
   }
 };
 

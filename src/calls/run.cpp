@@ -1,0 +1,108 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "calls/call.h"
+#include "core/memory.h"
+
+namespace voxlace {
+namespace {
+
+using calls::Call;
+
+auto find_call(std::string_view name) {
+  static const auto table = [] {
+    std::unordered_map<std::string_view, void (*)(Call&)> all;
+    for (const auto subject : {calls::feature_calls(), calls::relation_calls(), calls::set_calls(),
+                               calls::sparse_calls(), calls::fault_calls()}) {
+      for (const calls::Entry& entry : subject) all.emplace(entry.name, entry.run);
+    }
+    return all;
+  }();
+  const auto found = table.find(name);
+  if (found == table.end()) fail<ValueError>("call", "there is none named ", name);
+  return found->second;
+}
+
+/// Has operators write their results where the caller wants them.
+class IntoResults final : public Allocator {
+ public:
+  IntoResults(Context scratch, std::span<const Array> results)
+      : scratch_(std::move(scratch)), vacant_(results.begin(), results.end()) {}
+
+  std::shared_ptr<void> allocate(const Context& /*ctx*/, std::size_t bytes) override {
+    return scratch_.empty({static_cast<std::int64_t>(bytes)}, DType::uint8).owner();
+  }
+
+  Array allocate_result(const Context& ctx, const Shape& shape, DType dtype) override {
+    const std::int64_t size = Array(nullptr, dtype, shape).size();
+    const auto fit = std::ranges::find_if(vacant_, [&](const Array& place) {
+      return place.dtype() == dtype && place.size() == size;
+    });
+    if (fit == vacant_.end()) return ctx.empty(shape, dtype);
+    Array result = fit->reshaped(shape);
+    vacant_.erase(fit);
+    return result;
+  }
+
+ private:
+  Context scratch_;
+  std::vector<Array> vacant_;
+};
+
+/// Operators check their arguments before they allocate, but for a fault log. So a rehearsal ends
+/// at the first larger block.
+struct Curtain final : Allocator {
+  struct Fallen : std::exception {};
+
+  std::shared_ptr<void> allocate(const Context& ctx, std::size_t bytes) override {
+    if (bytes > Faults::kWords * sizeof(std::uint32_t)) throw Fallen();
+    return heap_allocator()->allocate(ctx, bytes);
+  }
+};
+
+/// Zeros in place of `operands`. Their pages cost nothing until they are read.
+std::vector<Array> blanks_like(std::span<const Array> operands) {
+  std::size_t bytes = 1;
+  for (const Array& operand : operands) bytes = std::max(bytes, operand.bytes());
+  void* zeros = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (zeros == MAP_FAILED) fail<OutOfMemoryError>("call", "no memory holds ", bytes, " bytes");
+  const std::shared_ptr<void> owner(zeros, [bytes](void* start) { munmap(start, bytes); });
+  std::vector<Array> blanks;
+  blanks.reserve(operands.size());
+  for (const Array& operand : operands)
+    blanks.emplace_back(zeros, operand.dtype(), operand.shape(), Device::cpu(), owner);
+  return blanks;
+}
+
+}  // namespace
+
+void run_call(const Context& ctx, const NamedCall& call, std::span<const Array> results) {
+  const Context placing(ctx.device(), ctx.stream(), std::make_shared<IntoResults>(ctx, results));
+  Call under_way(placing, call, results, false);
+  find_call(call.name)(under_way);
+}
+
+void rehearse_call(const NamedCall& call) {
+  const std::vector<Array> blanks = blanks_like(call.operands);
+  const Context ctx(Device::cpu(), nullptr, std::make_shared<Curtain>());
+  Call rehearsal(ctx, {call.name, call.arguments, blanks}, {}, true);
+  try {
+    find_call(call.name)(rehearsal);
+  } catch (const Curtain::Fallen&) {
+    return;
+  }
+}
+
+std::array<std::int64_t, 3> edge_part_sizes(const NamedCall& call) {
+  const Context ctx;
+  const KernelRelation::Data relation = Call(ctx, call, {}, true).unbuilt_relation();
+  return {calls::words_on_any_device(relation, EdgePart::fine_to_coarse),
+          calls::words_on_any_device(relation, EdgePart::coarse_to_fine),
+          calls::words_on_any_device(relation, EdgePart::pairs)};
+}
+
+}  // namespace voxlace
