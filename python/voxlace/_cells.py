@@ -1,6 +1,7 @@
 """A coordinate set as Python holds it."""
 
 from voxlace import _core
+from voxlace._tracing import call
 from voxlace._types import Array
 
 
@@ -30,7 +31,10 @@ class Cells:
         return self.native.count(self.place)
 
     def batch_size(self) -> int:
-        return _core.count_batch_items(self.place, self.native)
+        return call(_core.count_batch_items, self.place, self.native)
+
+    def check_features(self, feats: Array) -> None:
+        call(_core.CoordinateSet.check_features, self.native, feats)
 
     def check(self) -> None:
         self.native.check(self.place)

@@ -2,6 +2,7 @@
 
 from voxlace import _core
 from voxlace._layers import Activation, Norm
+from voxlace._tracing import call
 from voxlace._types import Array, BinaryOp
 
 
@@ -10,12 +11,12 @@ def check_activation(activation: Activation) -> None:
 
 
 def check_linear(feats: Array, weight: Array) -> None:
-    _core.check_linear(feats, weight)
+    call(_core.check_linear, feats, weight)
 
 
 def check_norm(feats: Array, norm: Norm) -> None:
-    _core.check_norm(feats, norm)
+    call(_core.check_norm, feats, norm)
 
 
 def check_operands(op: BinaryOp, lhs: Array, rhs: Array) -> None:
-    _core.check_operands(op, lhs, rhs)
+    call(_core.check_operands, op, lhs, rhs)

@@ -9,7 +9,10 @@ from voxlace._cells import Cells
 from voxlace._kernel import Request, request
 from voxlace._neighbors import NeighborRelation
 from voxlace._relation import KernelRelation
+from voxlace._tracing import StandIn, call
 from voxlace._types import Array, Axes, Bounds, Offsets, Support
+
+_Native = _core.CoordinateManager
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +49,7 @@ class CoordinateManager:
     )
 
     def __init__(self) -> None:
-        self._native = _core.CoordinateManager()
+        self._native = _Native()
         self._cells: dict[int, Cells] = {}
         # One Python object for each C++ relation.
         self._relations: dict[int, KernelRelation] = {}
@@ -80,7 +83,7 @@ class CoordinateManager:
     def inverse_map(self, source: CoordinateMapKey, target: CoordinateMapKey) -> Array:
         """For each row of `target`, its row in `source` or -1."""
         read, wanted = self._cells_of(source), self._cells_of(target)
-        return self._native.inverse_map(wanted.place, read.native, wanted.native)
+        return call(_Native.inverse_map, self._native, wanted.place, read.native, wanted.native)
 
     def kernel_relation(
         self,
@@ -183,16 +186,21 @@ class CoordinateManager:
         self._neighbors.clear()
 
     def _insert_coords(self, coords: Array, stride: Axes, active_rows: Array | None) -> Cells:
-        native, place = self._native.insert_coords(coords, stride, active_rows)
+        native, place = call(_Native.insert_coords, self._native, coords, stride, active_rows)
         return self._insert(native, place)
 
     def _insert(self, native: _core.CoordinateSet, place: _core.Place) -> Cells:
         """This manager's one Cells for a set, which joins it if it has not yet."""
+        if isinstance(native, StandIn):
+            return Cells(native, place)
         key_id = self._native.insert(native)
         return self._cells.get(key_id) or self._cells.setdefault(key_id, Cells(native, place))
 
     def _key_of(self, cells: Cells) -> CoordinateMapKey:
-        return CoordinateMapKey(self._native.insert(cells.native), cells.stride, self._native.id)
+        native = cells.native
+        key_id = -id(native) if isinstance(native, StandIn) else self._native.insert(native)
+        self._cells.setdefault(key_id, cells)
+        return CoordinateMapKey(key_id, cells.stride, self._native.id)
 
     def _cells_of(self, key: CoordinateMapKey) -> Cells:
         if not isinstance(key, CoordinateMapKey):
@@ -212,9 +220,10 @@ class CoordinateManager:
         if relation is not None:
             self._hits += 1
             return relation
-        native = self._native.relation(
-            source.place, source.native, asked, (target or source).native
-        )
+        ends = source.native, asked, (target or source).native
+        native = call(_Native.relation, self._native, source.place, *ends)
+        if isinstance(native, StandIn):  # Kept by its sets, which last as long as their trace.
+            return KernelRelation(native, source, target or Cells(native.output, source.place))
         relation = self._relations.get(native.identity)
         if relation is None:
             made = KernelRelation(native, source, self._insert(native.output, source.place))

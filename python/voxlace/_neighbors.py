@@ -76,7 +76,7 @@ class NeighborRelation:
 
     def check(self) -> None:
         """Raises what a builder found without waiting: a bad row, or too small a capacity."""
-        self._native.count(self._place)
+        self._native.check(self._place)
 
     def __repr__(self) -> str:
         return f"NeighborRelation(n_source={self.n_source}, n_query={self.n_query})"

@@ -9,6 +9,7 @@ from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._cells import Cells
 from voxlace._manager import CoordinateManager, CoordinateMapKey
+from voxlace._tracing import call, place_of
 from voxlace._types import Array, Axes, Reduction
 
 
@@ -44,10 +45,10 @@ class SparseTensor:
         if reduce is None:
             cells = manager._insert_coords(coords, stride, active_rows)
         else:
-            merged, row_map = _core.merge_duplicates(coords, stride, active_rows)
+            merged, row_map = call(_core.merge_duplicates, coords, stride, active_rows)
             feats = _primitives.reduce_rows(row_map, feats, reduce)
-            cells = manager._insert(merged, _core.Place.of(coords, "coords"))
-        cells.native.check_features(feats)
+            cells = manager._insert(merged, place_of(coords, "coords"))
+        cells.check_features(feats)
         self._cells, self._feats, self._manager = cells, feats, manager
 
     @property
@@ -91,7 +92,7 @@ class SparseTensor:
 
     def replace(self, feats: Array) -> SparseTensor:
         """The same cells with other features."""
-        self._cells.native.check_features(feats)
+        self._cells.check_features(feats)
         return tensor_on(self._cells, feats, self._manager)
 
     def to(self, device: Any) -> SparseTensor:
@@ -120,17 +121,19 @@ class SparseTensor:
         has negative ones. With a `shape` it starts at 0. Cells outside the grid are left out.
         """
         cells, adapter = self._cells, adapter_of(self._feats)
-        row_map, sizes = _core.map_to_dense(cells.native, cells.place, shape, origin, batch_size)
+        row_map, sizes = call(
+            _core.map_to_dense, cells.native, cells.place, shape, origin, batch_size
+        )
         rows = _primitives.reduce_rows(row_map, self._feats, "sum")
         return adapter.reshape(rows, (*sizes, self.channels))
 
     @staticmethod
     def from_dense(dense: Array, stride: Axes = 1, *, origin: Axes = 0) -> SparseTensor:
         """The cells of `dense`, (B, *shape, C), that have a channel other than zero."""
-        occupied, row_map = _core.map_from_dense(dense, origin, stride)
+        occupied, row_map = call(_core.map_from_dense, dense, origin, stride)
         adapter = adapter_of(dense, "dense")
         rows = adapter.reshape(dense, (row_map.source_rows, dense.shape[-1]))
-        place = _core.Place.of(dense, "dense")
+        place = place_of(dense, "dense")
         return tensor_on_new_set(occupied, place, _primitives.gather_rows(row_map, rows))
 
     def __add__(self, other: SparseTensor) -> SparseTensor:

@@ -4,14 +4,20 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
-import torch
-from targets import Target
+from targets import JaxTarget, Target
 
 import voxlace as vl
 
+# JAX shares the GPU with PyTorch here.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Its tests spend their time compiling.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
+
 
 def _enter(name):
+    torch = pytest.importorskip("torch")
     if name == "cuda" and not (torch.cuda.is_available() and vl.cuda_is_available()):
         pytest.skip("needs a GPU and a build with CUDA")
     torch.manual_seed(0)
@@ -39,6 +45,15 @@ def device(request):
     if request.param == "cuda":
         request.getfixturevalue("on_cuda")
     return request.param
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def on_jax(request):
+    jax = pytest.importorskip("jax")
+    if request.param == "cuda" and not (jax.default_backend() == "gpu" and vl.cuda_is_available()):
+        pytest.skip("needs a GPU, JAX for it, and a build with CUDA")
+    with jax.default_device(jax.devices(request.param)[0]):
+        yield JaxTarget(request.param)
 
 
 @pytest.fixture
@@ -74,6 +89,6 @@ def voxlace(command, tmp_path, monkeypatch):
 @pytest.fixture
 def laszip(tmp_path_factory):
     try:
-        vl.io.write_points(tmp_path_factory.mktemp("laszip") / "a.laz", torch.zeros(1, 3))
+        vl.io.write_points(tmp_path_factory.mktemp("laszip") / "a.laz", np.zeros((1, 3), "float32"))
     except OSError as error:
         pytest.skip(str(error))

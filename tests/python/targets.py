@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
-import torch
 
 import voxlace as vl
+
+try:
+    import torch
+except ImportError:  # The tests of JAX and MLX need none.
+    torch = None
 
 FEATURE_TYPES = ["float16", "bfloat16", "float32", "float64"]
 
@@ -16,7 +20,7 @@ class Target:
         self.kind = np.ndarray if name == "numpy" else torch.Tensor
 
     def array(self, values, dtype="float32"):
-        if self.kind is torch.Tensor:
+        if self.kind is not np.ndarray:
             return torch.tensor(np.asarray(values), dtype=getattr(torch, dtype), device=self.device)
         if dtype == "bfloat16":
             dtype = pytest.importorskip("ml_dtypes").bfloat16
@@ -45,13 +49,33 @@ class Target:
         return self.array([[position, 0, 0] for position in x], dtype)
 
 
+class JaxTarget(Target):
+    """Its arrays go to JAX's default device."""
+
+    def __init__(self, device):
+        self.name, self.device, self.kind = "jax", device, pytest.importorskip("jax").Array
+
+    def array(self, values, dtype="float32"):
+        return pytest.importorskip("jax.numpy").asarray(np.asarray(values), dtype)
+
+
+class MlxTarget(Target):
+    def __init__(self):
+        self.name, self.device, self.kind = "mlx", "cpu", pytest.importorskip("mlx.core").array
+
+    def array(self, values, dtype="float32"):
+        mx = pytest.importorskip("mlx.core")
+        return mx.array(np.asarray(values), getattr(mx, dtype))
+
+
 def along_x(value):
     return (value, 1, 1)
 
 
 def host(array):
     """A NumPy array, with half types widened."""
-    if not isinstance(array, torch.Tensor):
+    if torch is None or not isinstance(array, torch.Tensor):
+        array = np.asarray(array)
         return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
     array = array.detach().cpu()
     return (array.float() if array.dtype == torch.bfloat16 else array).numpy()

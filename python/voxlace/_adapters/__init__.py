@@ -8,7 +8,13 @@ from voxlace._types import Array
 __all__ = ["Adapter", "adapter_of"]
 
 # The package that defines an array type, and the module whose `ADAPTER` serves it.
-_MODULES = {"numpy": "voxlace._adapters.numpy", "torch": "voxlace.torch._adapter"}
+_MODULES = {
+    "numpy": "voxlace._adapters.numpy",
+    "torch": "voxlace.torch._adapter",
+    "jax": "voxlace.jax._adapter",
+    "jaxlib": "voxlace.jax._adapter",
+    "mlx": "voxlace.mlx._adapter",
+}
 
 _by_type: dict[type, Adapter] = {}
 

@@ -1,14 +1,19 @@
 """NumPy arrays, with bfloat16 from ml_dtypes."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from voxlace import _core
 from voxlace._adapters.base import Adapter
+from voxlace._tracing import is_traced
 from voxlace._types import Array
+
+if TYPE_CHECKING:
+    from voxlace._primitives import Primitive
 
 
 class NumPyAdapter(Adapter):
@@ -37,6 +42,11 @@ class NumPyAdapter(Adapter):
     def claim_for_writing(self, array: Array, operands: Sequence[Array]) -> bool:
         return bool(array.flags.writeable)
 
+    def bind(self, primitive: "Primitive", arguments: tuple[Any, ...]) -> Any:
+        if is_traced(arguments):  # JAX's users mix NumPy's arrays with their own.
+            return import_module("voxlace.jax._binder").bind(primitive, arguments)
+        return primitive.compute(*arguments)
+
     def to_device(self, array: Array, device: Any) -> Array:
         if str(device) != "cpu":
             raise ValueError(
@@ -45,10 +55,14 @@ class NumPyAdapter(Adapter):
         return array
 
 
+def view_of(array: _core.Array, *, read_only: bool) -> Array:
+    """bfloat16 comes as uint16."""
+    interface = array.array_interface(read_only)
+    return np.asarray(SimpleNamespace(__array_interface__=interface, of=array))
+
+
 def _view(array: _core.Array, *, read_only: bool) -> Array:
-    view = np.asarray(
-        SimpleNamespace(__array_interface__=array.array_interface(read_only), of=array)
-    )
+    view = view_of(array, read_only=read_only)
     if array.dtype != "bfloat16":
         return view
     import ml_dtypes

@@ -10,6 +10,7 @@ from voxlace import _core
 from voxlace._cells import Cells
 from voxlace._kernel import KernelSpec, Kind, Request, request
 from voxlace._relation import KernelRelation
+from voxlace._tracing import call
 from voxlace._types import Array, Axes, Bounds, Offsets, Support
 
 
@@ -122,12 +123,12 @@ def check_kernel(kind: Kind, spec: KernelSpec) -> None:
 
 
 def _cells(coords: Array, stride: Axes, active_rows: Array | None, *, wait: bool) -> Cells:
-    return Cells(*_core.CoordinateSet.make(coords, stride, active_rows, wait))
+    return Cells(*call(_core.CoordinateSet.make, coords, stride, active_rows, wait))
 
 
 def _build(source: Cells, asked: Request, target: Cells | None = None) -> KernelRelation:
-    native = _core.KernelRelation.build(
-        source.place, source.native, asked, (target or source).native
+    native = call(
+        _core.KernelRelation.build, source.place, source.native, asked, (target or source).native
     )
     return KernelRelation(native, source, target or Cells(native.output, source.place))
 

@@ -15,6 +15,7 @@ from voxlace._cells import Cells
 from voxlace._checks import check_operands
 from voxlace._primitives import without_padding
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
+from voxlace._tracing import call
 from voxlace._types import Array, BinaryOp, Join
 
 _JOINS = get_args(Join)
@@ -122,13 +123,13 @@ def _join_sets(
     owner: SparseTensor, operands: list[Cells], op: str, join: Join, capacity: int | None
 ) -> tuple[Cells, Sequence[_core.RowMap | None]]:
     own = owner._cells
-    made, maps = _core.join_sets(own.place, [x.native for x in operands], op, join, capacity)
+    made, maps = call(_core.join_sets, own.place, [x.native for x in operands], op, join, capacity)
     return own if made.is_same(own.native) else owner._manager._insert(made, own.place), maps
 
 
 def _aligned(x: SparseTensor, cells: Cells, row_map: _core.RowMap | None, fill: float) -> Array:
     if row_map is None:
-        return x._feats
+        return without_padding(cells, x._feats)
     rows = _primitives.gather_rows(row_map, x._feats)
     return rows if fill == 0 else adapter_of(rows).fill_missing(cells, row_map, rows, fill)
 

@@ -10,6 +10,7 @@ from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._neighbors import NeighborRelation
 from voxlace._tensor import SparseTensor, cells_of
+from voxlace._tracing import StandIn, call, place_of
 from voxlace._types import Array
 
 
@@ -47,10 +48,10 @@ def build_knn_relation(
 
     Batch indices are for points. Rows may repeat, and a point that is not finite is in no edge.
     """
-    place = _core.Place.of(source_coords, "source")
+    place = place_of(source_coords, "source")
     source = source_coords, source_batch_indices, source_active_rows
     query = query_coords, query_batch_indices, query_active_rows
-    native = _core.NeighborRelation.build_knn(place, source, query, (k, capacity))
+    native = call(_core.NeighborRelation.build_knn, place, source, query, (k, capacity))
     return NeighborRelation(native, place)
 
 
@@ -67,11 +68,13 @@ def build_radius_relation(
     capacity: int | None = None,
 ) -> NeighborRelation:
     """`radius_relation` on the cells or points that `build_knn_relation` takes."""
-    place = _core.Place.of(source_coords, "source")
+    place = place_of(source_coords, "source")
     source = source_coords, source_batch_indices, source_active_rows
     query = query_coords, query_batch_indices, query_active_rows
     asked = radius, max_neighbors, capacity
-    return NeighborRelation(_core.NeighborRelation.build_radius(place, source, query, asked), place)
+    return NeighborRelation(
+        call(_core.NeighborRelation.build_radius, place, source, query, asked), place
+    )
 
 
 def gather_neighbor_features(source: SparseTensor | Array, relation: NeighborRelation) -> Array:
@@ -98,5 +101,8 @@ def _cached(
     sources = cells_of(source, "source")
     manager = source._manager
     queries = sources if query is None else cells_of(query, "query")
-    native = find(manager._native, sources.place, sources.native, queries.native, asked)
-    return manager._neighbors.setdefault(native.identity, NeighborRelation(native, sources.place))
+    native = call(find, manager._native, sources.place, sources.native, queries.native, asked)
+    relation = NeighborRelation(native, sources.place)
+    if isinstance(native, StandIn):
+        return relation
+    return manager._neighbors.setdefault(native.identity, relation)

@@ -4,12 +4,16 @@ A point p lies at u = (p - origin) / voxel_size, computed in the points' precisi
 voxel floor(u). A point that is not finite lies nowhere.
 """
 
-from typing import Literal, TypedDict, Unpack, overload
+from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
 from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._tensor import SparseTensor, cells_of, tensor_on_new_set
+from voxlace._tracing import call
 from voxlace._types import Array, Axes, Interpolation, RealAxes, Reduction
+
+PointsOnGrid: TypeAlias = tuple[Array, Array | None, Array | None, RealAxes, RealAxes]
+"""Points, batch indices, active rows, voxel size and origin."""
 
 
 class _VoxelizeOptions(TypedDict, total=False):
@@ -57,11 +61,11 @@ def voxelize(
     `return_inverse` adds each point's row, or -1. `capacity` pads the voxels to that many rows and
     does not wait for the GPU.
     """
-    placed = _core.PlacedPoints.make(points, batch_indices, active_rows, voxel_size, origin)
-    voxels, row_map = placed.quantize(stride, capacity)
+    placed = points, batch_indices, active_rows, voxel_size, origin
+    voxels, row_map, place = call(quantize, placed, stride, capacity)
     combined = _primitives.reduce_rows(row_map, feats, reduction)
-    tensor = tensor_on_new_set(voxels, placed.place, combined)
-    return (tensor, row_map.index(placed.place)) if return_inverse else tensor
+    tensor = tensor_on_new_set(voxels, place, combined)
+    return (tensor, row_map.index(place)) if return_inverse else tensor
 
 
 def devoxelize(
@@ -78,17 +82,34 @@ def devoxelize(
 
     "containing" reads floor(u), "nearest" reads floor(u + 0.5), and "linear" blends the corners.
     """
-    placed = _core.PlacedPoints.make(points, batch_indices, point_active_rows, voxel_size, origin)
+    placed = points, batch_indices, point_active_rows, voxel_size, origin
     if interpolation == "linear":
         _refuse_gradient(points, "devoxelize")
-    row_map = placed.voxel_map(cells_of(voxels, "voxels").native, interpolation)
+    row_map = call(voxel_map, placed, cells_of(voxels, "voxels").native, interpolation)
     return _primitives.gather_rows(row_map, voxels.feats)
 
 
 def voxel_fractions(points: Array, voxel_size: RealAxes = 1.0, *, origin: RealAxes = 0.0) -> Array:
     """u - floor(u) as float32 (N, D): where in its voxel each point lies. Zeros if nowhere."""
     _refuse_gradient(points, "voxel_fractions")
-    return _core.PlacedPoints.make(points, None, None, voxel_size, origin).fractions()
+    return call(fractions, (points, None, None, voxel_size, origin))
+
+
+def quantize(
+    points: PointsOnGrid, stride: Axes, capacity: int | None
+) -> tuple[_core.CoordinateSet, _core.RowMap, _core.Place]:
+    placed = _core.PlacedPoints.make(*points)
+    return *placed.quantize(stride, capacity), placed.place
+
+
+def voxel_map(
+    points: PointsOnGrid, voxels: _core.CoordinateSet, interpolation: Interpolation
+) -> _core.RowMap:
+    return _core.PlacedPoints.make(*points).voxel_map(voxels, interpolation)
+
+
+def fractions(points: PointsOnGrid) -> Array:
+    return _core.PlacedPoints.make(*points).fractions()
 
 
 def _refuse_gradient(points: Array, where: str) -> None:

@@ -10,6 +10,7 @@ from voxlace._kernel import Request, request
 from voxlace._manager import CoordinateManager, CoordinateMapKey
 from voxlace._relation import KernelRelation
 from voxlace._tensor import SparseTensor, cells_of
+from voxlace._tracing import call
 from voxlace._types import Array, Axes, Offsets
 
 Target: TypeAlias = SparseTensor | CoordinateMapKey | Array
@@ -90,5 +91,5 @@ def _target_cells(x: SparseTensor, target: Target, asked: Request, *, to_finer: 
         return cells if target._manager is manager else manager._insert(cells.native, cells.place)
     if isinstance(target, CoordinateMapKey):
         return manager._cells_of(target)
-    stride = _core.stride_across(x._cells.native, asked[1], to_finer)
+    stride = call(_core.stride_across, x._cells.native, asked[1], to_finer)
     return manager._insert_coords(target, stride, None)

@@ -11,6 +11,7 @@ from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._manager import CoordinateManager
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
+from voxlace._tracing import call, place_of
 from voxlace._types import Array, Axes, Reduction, dtype_name
 
 
@@ -19,7 +20,7 @@ def prune(x: SparseTensor, rows: Array, *, capacity: int | None = None) -> Spars
     if dtype_name(getattr(rows, "dtype", None)) == "bool":
         return prune_mask(x, rows, capacity=capacity)
     cells = cells_of(x)
-    return _kept(x, _core.select_rows(cells.place, cells.native, rows, False, capacity))
+    return _kept(x, call(_core.select_rows, cells.place, cells.native, rows, False, capacity))
 
 
 def prune_mask(x: SparseTensor, mask: Array, *, capacity: int | None = None) -> SparseTensor:
@@ -27,7 +28,7 @@ def prune_mask(x: SparseTensor, mask: Array, *, capacity: int | None = None) -> 
     cells = cells_of(x)
     adapter_of(mask, "mask")
     # The library has no bool arrays, and this makes integers of them in every framework.
-    return _kept(x, _core.select_rows(cells.place, cells.native, mask * 1, True, capacity))
+    return _kept(x, call(_core.select_rows, cells.place, cells.native, mask * 1, True, capacity))
 
 
 def crop(
@@ -35,7 +36,9 @@ def crop(
 ) -> SparseTensor:
     """Keeps the cells with min_coord <= cell <= max_coord on every spatial axis."""
     cells = cells_of(x)
-    return _kept(x, _core.select_box(cells.place, cells.native, min_coord, max_coord, capacity))
+    return _kept(
+        x, call(_core.select_box, cells.place, cells.native, min_coord, max_coord, capacity)
+    )
 
 
 def topk_rows(x: SparseTensor, counts: Sequence[int] | Array, *, rho: float = 1.0) -> Array:
@@ -43,7 +46,7 @@ def topk_rows(x: SparseTensor, counts: Sequence[int] | Array, *, rho: float = 1.
 
     They are listed item by item in ascending order of (score, row), and NaN is above every number.
     """
-    return _core.topk_rows(cells_of(x).native, x._feats, counts, rho)
+    return call(_core.topk_rows, cells_of(x).native, x._feats, counts, rho)
 
 
 def sparse_collate(
@@ -66,7 +69,7 @@ def sparse_collate(
     coords, feats = list(coords), list(feats)
     if not coords:
         raise ValueError("[coords] needs at least one batch item, but is empty")
-    cells = _core.collate_coords(_core.Place.of(coords[0], "coords"), coords, feats)
+    cells = call(_core.collate_coords, place_of(coords[0], "coords"), coords, feats)
     rows = adapter_of(feats[0]).cat_rows(feats)
     return SparseTensor(cells, rows, stride, coord_manager=coord_manager, reduce=reduce)
 

@@ -8,6 +8,7 @@ rows, nothing waits for the GPU, and bad rows or overflow are raised by its `che
 from voxlace import _core
 from voxlace._cells import Cells
 from voxlace._sets import CoordinateSet, OccupancyExpansion, SparseOccupancy
+from voxlace._tracing import call, place_of
 from voxlace._types import Array, Axes
 
 
@@ -20,8 +21,8 @@ def union_coords(
     capacity: int | None = None,
 ) -> CoordinateSet:
     """The cells that are in either array."""
-    place = _core.Place.of(lhs, "lhs")
-    made = _core.union_coords(place, lhs, lhs_active_rows, rhs, rhs_active_rows, capacity)
+    place = place_of(lhs, "lhs")
+    made = call(_core.union_coords, place, lhs, lhs_active_rows, rhs, rhs_active_rows, capacity)
     return CoordinateSet(Cells(made, place))
 
 
@@ -34,8 +35,10 @@ def intersection_coords(
     capacity: int | None = None,
 ) -> CoordinateSet:
     """The cells that are in both arrays."""
-    place = _core.Place.of(lhs, "lhs")
-    made = _core.intersection_coords(place, lhs, lhs_active_rows, rhs, rhs_active_rows, capacity)
+    place = place_of(lhs, "lhs")
+    made = call(
+        _core.intersection_coords, place, lhs, lhs_active_rows, rhs, rhs_active_rows, capacity
+    )
     return CoordinateSet(Cells(made, place))
 
 
@@ -47,8 +50,8 @@ def lookup_coords(
     query_active_rows: Array | None = None,
 ) -> Array:
     """For each row of `queries`, which may repeat, its row in `coords`, which may not, or -1."""
-    known, _ = _core.CoordinateSet.make(coords, 1, active_rows, True)
-    return known.lookup(queries, query_active_rows)
+    known, _ = call(_core.CoordinateSet.make, coords, 1, active_rows, True)
+    return call(_core.CoordinateSet.lookup, known, queries, query_active_rows)
 
 
 def contains_coords(
@@ -73,8 +76,8 @@ def downsample_coords(
     capacity: int | None = None,
 ) -> CoordinateSet:
     """The distinct floor(cell / stride)."""
-    place = _core.Place.of(coords, "coords")
-    made = _core.downsample_coords(place, coords, active_rows, stride, capacity)
+    place = place_of(coords, "coords")
+    made = call(_core.downsample_coords, place, coords, active_rows, stride, capacity)
     return CoordinateSet(Cells(made, place))
 
 
@@ -83,15 +86,15 @@ def morton_order(coords: Array, *, active_rows: Array | None = None) -> Array:
 
     Negative values come first, equal cells keep their order, and padding rows come last.
     """
-    return _core.morton_order(_core.Place.of(coords, "coords"), coords, active_rows)
+    return call(_core.morton_order, place_of(coords, "coords"), coords, active_rows)
 
 
 def occupancy_downsample(
     coords: Array, active_rows: Array | None = None, *, capacity: int | None = None
 ) -> SparseOccupancy:
     """The parents at stride 2, with bit x + 2y + 4z + 8w set for each child that exists."""
-    place = _core.Place.of(coords, "coords")
-    parents, occupancy = _core.occupancy_downsample(place, coords, active_rows, capacity)
+    place = place_of(coords, "coords")
+    parents, occupancy = call(_core.occupancy_downsample, place, coords, active_rows, capacity)
     return SparseOccupancy(Cells(parents, place), occupancy)
 
 
@@ -103,6 +106,6 @@ def occupancy_expand(
     capacity: int | None = None,
 ) -> OccupancyExpansion:
     """The reverse of `occupancy_downsample`. The rows of `coords` must be unique."""
-    parents, place = _core.CoordinateSet.make(coords, 2, active_rows, capacity is None)
-    children, rows, indices = _core.occupancy_expand(place, parents, occupancy, capacity)
+    parents, place = call(_core.CoordinateSet.make, coords, 2, active_rows, capacity is None)
+    children, rows, indices = call(_core.occupancy_expand, place, parents, occupancy, capacity)
     return OccupancyExpansion(Cells(children, place), rows, indices)

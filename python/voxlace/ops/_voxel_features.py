@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from voxlace import _core
 from voxlace._adapters import adapter_of
 from voxlace._tensor import SparseTensor, tensor_on_new_set
+from voxlace._tracing import call, place_of
 from voxlace._types import Array, RealAxes
 
 VoxelFeature: TypeAlias = Literal["occupancy", "offset", "offset_min", "offset_max"]
@@ -29,10 +30,15 @@ def voxel_features(
         if array is not None:
             message = f"[voxel_features] has no gradient for the {name}; detach them"
             adapter_of(array, name).refuse_gradient(array, message)
-    cells, values, inverse = _core.voxel_features(
-        points, batch_indices, voxel_size, names_in(features, "features"), feats
+    cells, values, inverse = call(
+        _core.voxel_features,
+        points,
+        batch_indices,
+        voxel_size,
+        names_in(features, "features"),
+        feats,
     )
-    return tensor_on_new_set(cells, _core.Place.of(points, "points"), values), inverse
+    return tensor_on_new_set(cells, place_of(points, "points"), values), inverse
 
 
 def names_in(names: Sequence[str], argument: str) -> list[str]:

@@ -24,7 +24,7 @@ def alike(**arguments: Any) -> list[Array]:
         array = adapter.beside(leader, array, name)
         is_list = isinstance(arguments[name], list | tuple)
         if is_list and not adapter.is_traced(leader):
-            return adapter.to_device(array, leader.device)
+            return adapter.to_device(array, getattr(leader, "device", "cpu"))
         return array
 
     return [joined(name, x) for name, x in named]

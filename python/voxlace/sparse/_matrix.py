@@ -13,6 +13,7 @@ from voxlace import _core
 from voxlace._adapters import adapter_of
 from voxlace._primitives import sparse_values as primitives
 from voxlace._primitives.sparse_patterns import Format, Indices, extent
+from voxlace._tracing import call
 from voxlace._types import Array, dtype_name
 from voxlace.sparse import _products, _scipy
 from voxlace.sparse._arrays import alike, is_exact, listed_indices, listed_numbers, with_dtype
@@ -123,7 +124,7 @@ class SparseMatrix:
     def check(self) -> None:
         """Raises what was found without waiting: a bad index, or too small an `nnz`."""
         if self._pattern.indices.faults is not None:
-            _core.sparse_check_faults(self._pattern.indices.faults)
+            call(_core.sparse_check_faults, self._pattern.indices.faults)
 
     def with_values(self, values: Array) -> Self:
         """Keeps the pattern and all that is cached on it."""

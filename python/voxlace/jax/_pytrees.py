@@ -1,0 +1,71 @@
+"""Makes tensors, relations and sets pytrees, with one structure however they were built."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from jax.tree_util import register_pytree_node
+
+from voxlace._cells import Cells
+from voxlace._manager import CoordinateManager
+from voxlace._neighbors import NeighborRelation
+from voxlace._relation import KernelRelation
+from voxlace._sets import CoordinateSet, OccupancyExpansion, SparseOccupancy
+from voxlace._tensor import SparseTensor, tensor_on
+from voxlace.jax._faults import CLEAN
+from voxlace.jax._neighbors import Neighbors
+from voxlace.jax._relations import Relation, build_parts, relation_of
+from voxlace.jax._sets import TRACED, Set, UnflattenedCells, set_of
+
+
+def _recorded(arrays: Any) -> Any:
+    return arrays if arrays is None or arrays.faults is not None else replace(arrays, faults=CLEAN)
+
+
+def _arrays(cells: Cells) -> Set:
+    arrays: Set = _recorded(set_of(cells))
+    return arrays
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """The platform that a relation's parts were on. It is no part of the tree's structure."""
+
+    platform: str | None = field(compare=False)
+
+
+def _flatten_relation(relation: KernelRelation) -> tuple[list[Relation], _Origin]:
+    arrays = relation_of(relation)
+    recorded = replace(arrays, fine=_recorded(arrays.fine), coarse=_recorded(arrays.coarse))
+    return [recorded], _Origin(arrays.platform)
+
+
+def _unflatten_relation(origin: _Origin, children: Any) -> KernelRelation:
+    (arrays,) = children
+    if origin.platform and arrays.platform not in (None, origin.platform):  # As by `device_put`.
+        arrays = replace(arrays, parts=build_parts(arrays.fine, arrays.coarse, arrays.kernel))
+    relation: KernelRelation = arrays.wrapped()
+    return relation
+
+
+def _register_set(kind: type[CoordinateSet], *others: str) -> None:
+    register_pytree_node(
+        kind,
+        lambda x: ([_arrays(x._cells), *(getattr(x, name) for name in others)], None),
+        lambda _, children: kind(UnflattenedCells(children[0]), *children[1:]),
+    )
+
+
+register_pytree_node(
+    SparseTensor,
+    lambda x: ([x._feats, _arrays(x._cells)], None),
+    lambda _, children: tensor_on(UnflattenedCells(children[1]), children[0], CoordinateManager()),
+)
+register_pytree_node(KernelRelation, _flatten_relation, _unflatten_relation)
+register_pytree_node(
+    NeighborRelation,
+    lambda relation: ([_recorded(Neighbors.of(relation))], None),
+    lambda _, children: NeighborRelation(children[0], TRACED),
+)
+_register_set(CoordinateSet)
+_register_set(SparseOccupancy, "occupancy")
+_register_set(OccupancyExpansion, "parent_rows", "child_indices")
