@@ -25,7 +25,9 @@ class Matrix:
 
     def as_torch(self) -> Tensor:
         shape = self.size, self.size
-        return torch.sparse_csr_tensor(self.indptr, self.cols, self.values, shape)
+        return torch.sparse_csr_tensor(
+            self.indptr, self.cols, self.values, shape, check_invariants=False
+        )
 
 
 def stencil(side: int, reach: int, device: torch.device) -> Entries:
