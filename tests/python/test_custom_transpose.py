@@ -252,6 +252,17 @@ def test_a_compiled_backward_pass_runs_the_rule():
     torch.compiler.reset()
     torch.compile(lambda x: divide(PAIR, 4, 3 * x).sum(), backend="aot_eager")(x).backward()
     assert flat(x.grad) == [1.5, 1.5]
+    with pytest.raises(RuntimeError, match="disable"):
+        torch.compile(lambda x: divide(PAIR, 4, x), backend="eager", fullgraph=True)(x)
+
+
+def test_lin_is_not_kept_for_its_own_gradient():
+    double = defined(vt.custom_transpose, lambda _, x: 2 * x, lambda _, t: 2 * t)
+    x = torch.ones(2, requires_grad=True)
+    hidden = x + 1
+    y = double(PAIR, None, hidden)
+    hidden.zero_()
+    assert flat(torch.autograd.grad(y.sum(), x)[0]) == [2, 2]
 
 
 def test_a_closed_over_parameter_gets_its_gradient_or_a_clear_error():

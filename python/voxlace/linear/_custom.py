@@ -46,7 +46,7 @@ class CustomTranspose:
 
     def bind(self, out_types: Tree, res: Tree, in_types: Tree) -> LinearMap:
         """The function of `lin` alone."""
-        like = first_array(res, in_types, out_types)
+        like = first_array(in_types, out_types, res)
 
         def as_map(flat: FlatFunction) -> LinearMap:
             apply = functools.partial(self._apply, flat, res)

@@ -12,7 +12,7 @@ from torch.autograd import Function, forward_ad
 from voxlace._primitives import Spec
 from voxlace._types import Array
 from voxlace.linear._custom import CustomTranspose, FlatFunction
-from voxlace.linear._trees import Tree, leaves_of, map_leaves, zeros
+from voxlace.linear._trees import Tree, first_array, leaves_of, map_leaves, zeros
 from voxlace.sparse import SparseMatrix
 from voxlace.torch._closures import ClosureWatch, is_wrapped, joined
 from voxlace.torch._modes import is_differentiated
@@ -114,14 +114,20 @@ class _Transposable(Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.call, *tensors = inputs
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*tensors)
+        # Only a gradient for `res` reads `lin`.
+        of_res = ctx.call.count
+        ctx.save_for_backward(
+            *tensors[: None if any(ctx.needs_input_grad[1:][:of_res]) else of_res]
+        )
         ctx.save_for_forward(*tensors)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         call, tensors, needs = ctx.call, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        if (like := first_array(grads)) is None:
+            return None, *(None for _ in needs)
         dense = tuple(
-            zeros(spec, tensors[0]) if grad is None else grad
+            zeros(spec, like) if grad is None else grad
             for grad, spec in zip(grads, call.flat.outputs.specs, strict=True)
         )
         found: dict[int, Tensor] = {}
@@ -131,7 +137,7 @@ class _Transposable(Function):
             found.update(enumerate(map(_conj, cotangents), start=call.count))
         if places := [place for place in range(call.count) if needs[place]]:
             found.update(zip(places, call.pullback(tensors, places)(dense), strict=True))
-        return None, *(found.get(place) for place in range(len(tensors)))
+        return None, *(found.get(place) for place in range(len(needs)))
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Any:
