@@ -7,7 +7,7 @@ import pytest
 import torch
 from targets import flat
 from torch import func
-from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
 
 import voxlace as vl
 import voxlace.torch as vt
@@ -278,6 +278,8 @@ def test_a_closed_over_parameter_gets_its_gradient_or_a_clear_error():
         torch.autograd.grad(loss(c, x), x, create_graph=True)
     with pytest.raises(RuntimeError, match="closes over a tensor"):
         func.grad(loss, argnums=(0, 1))(c.detach(), x.detach())
+    with pytest.raises(RuntimeError, match="closes over a tensor"), forward_ad.dual_level():
+        loss(*(forward_ad.make_dual(each.detach(), each.detach()) for each in (c, x)))
 
 
 def test_a_sparse_matrix_in_res_and_a_solver_in_the_body(device):
@@ -292,3 +294,5 @@ def test_a_sparse_matrix_in_res_and_a_solver_in_the_body(device):
     learned = matrix.with_values(matrix.values.clone().requires_grad_())
     with pytest.raises(RuntimeError, match=r"\[cg\] has no derivative"):
         solve(b, learned, b).sum().backward()
+    vt.custom_transpose(lambda a, x: a @ x)(b, learned, b.detach()).sum().backward()
+    assert flat(learned.values.grad) == [4, 1, 4, 1]

@@ -22,7 +22,7 @@ def _refusal(name: str) -> RuntimeError:
 
 
 class ClosureWatch(TorchFunctionMode):
-    """Refuses the tensors of a `torch.func` that has been left, which would pass for constants."""
+    """Refuses tensors of an enclosing transformation, which would pass for constants here."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -37,8 +37,11 @@ class ClosureWatch(TorchFunctionMode):
 
 
 def _varies(value: object) -> bool:
-    if not isinstance(value, Tensor) or not is_wrapped(value):
+    if not isinstance(value, Tensor):
         return False
+    if not is_wrapped(value):
+        with forward_ad._set_fwd_grad_enabled(True):
+            return forward_ad.unpack_dual(value).tangent is not None
     if _functorch.is_dead_tensor_wrapper(value):  # type: ignore[attr-defined]
         return False
     may_have_tangent = forward_ad._current_level >= 0

@@ -15,7 +15,7 @@ from voxlace.linear._custom import CustomTranspose, FlatFunction
 from voxlace.linear._trees import Tree, first_array, leaves_of, map_leaves, zeros
 from voxlace.sparse import SparseMatrix
 from voxlace.torch._closures import ClosureWatch, is_wrapped, joined
-from voxlace.torch._modes import is_differentiated
+from voxlace.torch._modes import is_differentiated, is_transformed
 
 
 class custom_transpose(CustomTranspose):
@@ -43,8 +43,8 @@ class _Call:
     count: int
     """Of the tensors of `res`."""
     wants_graph: bool
-    is_wrapped: bool
-    """Whether its tensors come from `torch.func`."""
+    is_transformed: bool
+    """Whether it was made in forward mode or under `torch.func`."""
     through_closure: list[Tensor] = field(default_factory=list)
     """The results once more, if they depend on a closed-over tensor that needs a gradient."""
 
@@ -80,7 +80,7 @@ def _tensor_in(leaf: object) -> Tensor | None:
     return array if isinstance(array, Tensor) else None
 
 
-# Unlike the public one, this does not import the compiler.
+# Unlike the public one, this imports the compiler only at the first call.
 @torch._disable_dynamo  # type: ignore[attr-defined]
 def _apply(flat: FlatFunction, res: Tree, leaves: Sequence[Array]) -> list[Array]:
     of_res = [tensor for tensor in map(_tensor_in, leaves_of(res)) if tensor is not None]
@@ -90,7 +90,7 @@ def _apply(flat: FlatFunction, res: Tree, leaves: Sequence[Array]) -> list[Array
     if not all(isinstance(leaf, Tensor) for leaf in leaves):
         raise TypeError(f"[{flat.name}] the leaves of lin must be tensors")
     outline = map_leaves(lambda leaf: _TENSOR if isinstance(leaf, Tensor) else leaf, res)
-    call = _Call(flat, outline, len(of_res), torch.is_grad_enabled(), any(map(is_wrapped, tensors)))
+    call = _Call(flat, outline, len(of_res), torch.is_grad_enabled(), is_transformed())
     results = _Transposable.apply(call, *of_res, *leaves)
     if not call.through_closure:
         return list(results)
@@ -102,7 +102,7 @@ class _Transposable(Function):
     @staticmethod
     def forward(call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         plain = [tensor.detach() for tensor in tensors]
-        watch = ClosureWatch(call.flat.name) if call.is_wrapped else nullcontext()
+        watch = ClosureWatch(call.flat.name) if call.is_transformed else nullcontext()
         with torch.set_grad_enabled(call.wants_graph), watch:
             results = call.body(plain)
         if any(result.requires_grad for result in results):
@@ -114,11 +114,8 @@ class _Transposable(Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.call, *tensors = inputs
         ctx.set_materialize_grads(False)
-        # Only a gradient for `res` reads `lin`.
-        of_res = ctx.call.count
-        ctx.save_for_backward(
-            *tensors[: None if any(ctx.needs_input_grad[1:][:of_res]) else of_res]
-        )
+        reads_lin = any(ctx.needs_input_grad[1 : 1 + ctx.call.count])
+        ctx.save_for_backward(*(tensors if reads_lin else tensors[: ctx.call.count]))
         ctx.save_for_forward(*tensors)
 
     @staticmethod
