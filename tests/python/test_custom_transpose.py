@@ -252,7 +252,7 @@ def test_a_compiled_backward_pass_runs_the_rule():
     torch.compiler.reset()
     torch.compile(lambda x: divide(PAIR, 4, 3 * x).sum(), backend="aot_eager")(x).backward()
     assert flat(x.grad) == [1.5, 1.5]
-    with pytest.raises(RuntimeError, match="disable"):
+    with pytest.raises(RuntimeError, match="runs outside the compiled graph"):
         torch.compile(lambda x: divide(PAIR, 4, x), backend="eager", fullgraph=True)(x)
 
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import scipy.io
+import scipy.sparse.linalg
 import torch
 from targets import flat, host
 
@@ -50,6 +52,19 @@ def test_lsqr_finds_the_least_squares_solution_of_least_norm(on, dtype, rtol, sh
     np.testing.assert_allclose(host(found.x), expected, atol=100 * rtol)
     assert found.residual == pytest.approx(np.linalg.norm(b - a @ expected), abs=100 * rtol)
     assert found.converged
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(("solve", "name"), [(cg, "1138_bus"), (lsqr, "ani1_nonsymm")])
+def test_real_matrices_take_as_many_iterations_as_with_scipy(on, shared_data, solve, name):
+    matrix = scipy.io.mmread(shared_data / f"files/matrices/ginkgo-{name}.mtx").tocsr()
+    b, steps = matrix @ np.ones(matrix.shape[1]), []
+    if solve is cg:
+        scipy.sparse.linalg.cg(matrix, b, rtol=1e-8, callback=steps.append)
+    expected = len(steps) or scipy.sparse.linalg.lsqr(matrix, b, atol=0, btol=1e-8)[2]
+    found = solve(sparse(on, matrix.toarray()), on.array(b, "float64"), rtol=1e-8)
+    assert np.linalg.norm(b - matrix @ host(found.x)) <= 1e-8 * np.linalg.norm(b)
+    assert found.iterations == pytest.approx(expected, rel=0.1)
 
 
 def test_an_exact_preconditioner_or_start_saves_the_iterations(on):

@@ -124,7 +124,8 @@ class TorchAdapter(Adapter):
 
     def claim_for_writing(self, array: Tensor, operands: Sequence[Array]) -> bool:
         if (
-            _modes.is_transformed()
+            torch.compiler.is_compiling()
+            or _modes.is_watched()
             or array.requires_grad
             or any(map(_modes.is_differentiated, operands))
         ):
