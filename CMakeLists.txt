@@ -12,6 +12,8 @@ endif()
 option(VOXLACE_CUDA "Build the CUDA back end" ${have_nvcc})
 option(VOXLACE_PYTHON "Build the Python module" OFF)
 option(VOXLACE_TESTS "Build the C++ tests" OFF)
+option(VOXLACE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(VOXLACE_FUZZ "Build the libFuzzer targets, with those sanitizers; needs Clang" OFF)
 option(VOXLACE_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -50,11 +52,19 @@ include(cmake/Dependencies.cmake)
 include(cmake/EmbedModels.cmake)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow>")
 
+if(VOXLACE_SANITIZE OR VOXLACE_FUZZ)
+  include(cmake/Sanitizers.cmake)
+endif()
+
 add_subdirectory(src)
 add_subdirectory(cli)
 
 if(VOXLACE_PYTHON)
   add_subdirectory(python)
+endif()
+
+if(VOXLACE_FUZZ)
+  add_subdirectory(fuzz)
 endif()
 
 if(VOXLACE_TESTS)

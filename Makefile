@@ -1,23 +1,29 @@
 # Every target first installs what it needs, through scripts/setup.sh.
 #
-#   make demo     build the command and run its demo
-#   make test     the C++ and Python tests
-#   make lint     clang-format, clang-tidy, ruff and mypy
-#   make format   rewrite the sources in the project's style
-#   make bench    time voxlace and its peers; ARGS='--help' lists the options
+#   make demo      build the command and run its demo
+#   make test      the C++ and Python tests
+#   make lint      clang-format, clang-tidy, ruff and mypy
+#   make sanitize  the C++ tests under AddressSanitizer and UBSan
+#   make fuzz      libFuzzer on every parser, or on TARGETS, for FUZZ_SECONDS each; needs Clang 16+
+#   make format    rewrite the sources in the project's style
+#   make bench     time voxlace and its peers; ARGS='--help' lists the options
 
 # GPU architectures to compile for, as in CUDA=90a, or nothing for none. Those of this machine's
 # GPUs by default; CMake's "native" would leave out Hopper's own instructions.
 CUDA ?= $(shell command -v nvcc >/dev/null && nvidia-smi --query-gpu=compute_cap --format=csv,noheader \
   2>/dev/null | tr -d . | grep -x '[0-9]*' | sed 's/^90$$/90a/' | sort -u | paste -sd';')
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 600
+CLANG ?= clang
 
 PYTHON := $(CURDIR)/.venv/bin/python
 CONFIGURE = cmake -S . -B build -G Ninja $(CMAKE_FLAGS) \
   $(if $(CUDA),-DVOXLACE_CUDA=ON '-DCMAKE_CUDA_ARCHITECTURES=$(CUDA)',-DVOXLACE_CUDA=OFF)
 CONFIGURE_ALL = $(CONFIGURE) -DVOXLACE_TESTS=ON -DVOXLACE_PYTHON=ON '-DPython_EXECUTABLE=$(PYTHON)'
-BUILD = cmake --build build --parallel $(shell getconf _NPROCESSORS_ONLN)
-CXX_FILES = $(shell find cli include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+CONFIGURE_CHECKED = cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=None -DVOXLACE_CUDA=OFF
+CORES = $(shell getconf _NPROCESSORS_ONLN)
+BUILD = cmake --build build --parallel $(CORES)
+CXX_FILES = $(shell find cli fuzz include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 # .conda exists only where the system's packages could not be installed. `env` makes old versions
 # of make search this PATH too.
@@ -26,7 +32,7 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.conda/bin:$(PATH)
 export CMAKE_PREFIX_PATH := $(CURDIR)/.conda$(if $(CMAKE_PREFIX_PATH),:$(CMAKE_PREFIX_PATH))
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 
-.PHONY: demo build test lint format bench
+.PHONY: demo build test lint sanitize fuzz format bench
 .NOTPARALLEL:
 
 demo:
@@ -52,6 +58,19 @@ lint: build
 	ruff check
 	mypy
 	run-clang-tidy.py -quiet -p build $(filter %.cpp,$(CXX_FILES))
+
+sanitize:
+	scripts/setup.sh
+	$(CONFIGURE_CHECKED) -B build-sanitize -DVOXLACE_SANITIZE=ON -DVOXLACE_TESTS=ON
+	cmake --build build-sanitize --parallel $(CORES) --target voxlace_tests
+	ctest --test-dir build-sanitize --output-on-failure --no-tests=error
+
+# The ordinary build writes the files that fuzzing starts from.
+fuzz: build
+	CC=$(CLANG) CXX=$(subst clang,clang++,$(CLANG)) $(CONFIGURE_CHECKED) -B build-fuzz -DVOXLACE_FUZZ=ON
+	cmake --build build-fuzz --parallel $(CORES) --target voxlace_fuzz
+	python fuzz/seeds.py build-fuzz/corpus
+	fuzz/run.sh build-fuzz $(FUZZ_SECONDS) $(TARGETS)
 
 format:
 	scripts/setup.sh lint

@@ -5,3 +5,10 @@ add_executable(voxlace_tests ${sources})
 target_link_libraries(voxlace_tests PRIVATE voxlace hwy::hwy GTest::gmock_main stb::stb)
 target_include_directories(voxlace_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 add_test(NAME voxlace_tests COMMAND voxlace_tests)
+
+if(VOXLACE_SANITIZE)
+  # One test runs out of memory on purpose.
+  set(leaks ${PROJECT_SOURCE_DIR}/cmake/known_leaks.txt)
+  set_tests_properties(voxlace_tests PROPERTIES ENVIRONMENT
+                       "ASAN_OPTIONS=allocator_may_return_null=1;LSAN_OPTIONS=suppressions=${leaks}")
+endif()

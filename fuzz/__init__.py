@@ -1,0 +1,1 @@
+"""Seeds for the libFuzzer targets beside this file."""
