@@ -103,9 +103,11 @@ def solves(workload: str, device: torch.device) -> Iterator[Cell]:
     for batch, size, columns in (4096, 256, 1), (64, 4096, 1), (64, 256, 16):
         dl, d, du = (jnp.tanh(random(batch, size, seed=seed)) for seed in range(3))
         operands = dl.at[:, 0].set(0), d + 4, du.at[:, -1].set(0), random(batch, size, columns)
-        solvers = {"voxlace": vl.sparse.tridiagonal_solve, "lax": jax.lax.linalg.tridiagonal_solve}
-        runs = {name: jitted(solve, *operands) for name, solve in solvers.items()}
+        runs = {
+            "voxlace": jitted(vl.sparse.tridiagonal_solve, *operands),
+            "lax": jitted(jax.lax.linalg.tridiagonal_solve, *operands),
+        }
         yield Cell(f"{batch} tridiagonal systems of {size}, k = {columns}", runs)
 
 
-SUITES = {"network": networks, "products": products, "solves": solves}
+SUITES = {"network": networks, "solves": solves, "products": products}

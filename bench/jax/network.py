@@ -57,8 +57,8 @@ def forward(
             case vt.Linear():
                 return x.replace(jnp.matmul(x.feats, own("weight").T, precision="highest"))
             case vt.BatchNorm():
-                moments = {"mean": own("running_mean"), "var": own("running_var")}
-                return ops.batch_norm(x, weight=own("weight"), bias=own("bias"), **moments)
+                mean, var = own("running_mean"), own("running_var")
+                return ops.batch_norm(x, weight=own("weight"), bias=own("bias"), mean=mean, var=var)
             case vt.ReLU():
                 return ops.relu(x)
         raise TypeError(f"MinkUNet has no {type(module).__name__}")

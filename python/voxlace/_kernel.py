@@ -1,5 +1,6 @@
 """Kernel geometry."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -69,5 +70,5 @@ def kernel_offsets(
     return KernelSpec(kernel_size, dilation=dilation, dims=dims).offsets
 
 
-def as_taps(flat: list[int], dims: int) -> tuple[tuple[int, ...], ...]:
+def as_taps(flat: Sequence[int], dims: int) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(flat[start : start + dims]) for start in range(0, len(flat), dims))

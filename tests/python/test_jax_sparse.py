@@ -70,7 +70,7 @@ def test_every_operation_works_on_a_traced_pattern(on_jax, kind):
 
 def test_a_traced_fault_is_a_flag_until_it_is_checked(on_jax):
     cut = jax.jit(lambda dense: CSR.fromdense(dense, nnz=3))(matrices())
-    assert cut.has_fault
+    assert vj.has_fault(cut)
     with pytest.raises(ValueError, match="nnz"):
         cut.check()
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="nnz"):
@@ -138,8 +138,8 @@ def test_one_pattern_converts_to_bcsr_and_bcoo_and_back(on_jax, batch):
 
 def test_other_layouts_are_refused():
     with pytest.raises(ValueError, match="n_dense=1"):
-        vj.from_bcoo(theirs.BCOO.fromdense(matrices(), n_dense=1))
+        vj.from_bcoo(theirs.empty((5, 7), sparse_format="bcoo", n_dense=1))
     with pytest.raises(ValueError, match="each item of this batch has its own"):
-        vj.from_bcsr(theirs.BCSR.fromdense(matrices(2), n_batch=1))
+        vj.from_bcsr(theirs.BCSR((np.ones((2, 1)), [[0], [1]], [[0, 1]] * 2), shape=(2, 1, 2)))
     with pytest.raises(TypeError, match="needs a BCSR"):
         vj.from_bcsr(matrices())

@@ -37,7 +37,8 @@ def test_tensors_and_relations_pass_through_jit(on_jax):
     assert edges(relation.T) == edges(ops.submanifold_kernel_relation(x, **LINE).T)
     for each in relation, ops.submanifold_kernel_relation(x, **LINE):
         assert flat(jax.jit(ops.convolve)(each.T, x.feats, weight)) == [12, 23]
-        assert flat(ops.convolve(each, np.asarray(x.feats) * jnp.ones(1), weight)) == [32, 21]
+        for taps in weight, ops.pack_weight(weight):
+            assert flat(ops.convolve(each, x.feats, taps)) == [32, 21]
         assert jax.tree.structure(each) == jax.tree.structure(relation)
 
 

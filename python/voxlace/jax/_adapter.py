@@ -27,10 +27,10 @@ class JaxAdapter(FunctionalAdapter):
 
     bind = staticmethod(_binder.bind)
     namespace = jnp
-    sigmoid = staticmethod(jax.nn.sigmoid)
-    erf = staticmethod(jax.lax.erf)
+    sigmoid: Any = staticmethod(jax.nn.sigmoid)
+    erf: Any = staticmethod(jax.lax.erf)
     untraced = staticmethod(outside_any_trace)
-    constant = staticmethod(jax.lax.stop_gradient)
+    constant: Any = staticmethod(jax.lax.stop_gradient)
 
     def is_traced(self, array: Array) -> bool:
         return isinstance(array, Tracer)

@@ -19,7 +19,7 @@ from voxlace.jax._linear_call import Body, linear_call
 def bind(primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
     count = primitive.end_of_operands
     topology, faults = _topologies.to_arrays(arguments[0])
-    operands = [
+    operands: list[Array] = [
         None if operand is None else as_array(operand, name)
         for name, operand in zip(primitive.operands, arguments[1:count], strict=True)
     ]

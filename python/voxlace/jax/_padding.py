@@ -13,6 +13,7 @@ from voxlace._sets import CoordinateSet
 from voxlace._tensor import SparseTensor
 from voxlace._types import Array
 from voxlace.jax import _faults
+from voxlace.sparse import SparseMatrix
 
 Tree = TypeVar("Tree")
 
@@ -36,10 +37,16 @@ def pad(arrays: Tree, capacity: int) -> tuple[Tree, Array]:
     return jax.tree.map(padded, arrays), np.array([rows], np.int32)
 
 
-def has_fault(x: SparseTensor | KernelRelation | NeighborRelation | CoordinateSet) -> Array:
+def has_fault(
+    x: SparseTensor | KernelRelation | NeighborRelation | CoordinateSet | SparseMatrix,
+) -> Array:
     """A bool on the device: whether `x.check()` would raise, for overflow or a bad row."""
+    if isinstance(x, SparseMatrix):
+        return jnp.asarray(x.has_fault)
     holders = jax.tree.leaves(x, is_leaf=lambda node: hasattr(node, "faults"))
     records = [holder.faults for holder in holders if hasattr(holder, "faults")]
     if not records:
-        raise TypeError(f"[has_fault] needs a tensor or a relation, but got {type(x).__name__}")
+        raise TypeError(
+            f"[has_fault] needs a tensor, relation or matrix, but got {type(x).__name__}"
+        )
     return _faults.is_raised(_faults.first(*records))

@@ -108,10 +108,10 @@ class Relation(StandIn):
         _faults.check(self.faults)
 
     def edges(self, place: _core.Place) -> tuple[Array, ...]:
-        return self._in_cpp().edges(place)
+        return self.in_cpp().edges(place)
 
     def to_csr(self, place: _core.Place) -> tuple[Array, ...]:
-        return self._in_cpp().to_csr(place)
+        return self.in_cpp().to_csr(place)
 
     def _asked(self) -> Request:
         size, stride, padding, dilation, offsets = self.kernel
@@ -119,7 +119,7 @@ class Relation(StandIn):
             "target", size, stride, padding, dilation, as_taps(offsets, len(size)) or None
         )
 
-    def _in_cpp(self) -> _core.KernelRelation:
+    def in_cpp(self) -> _core.KernelRelation:
         if holds_tracers(self):
             not_known("the number of edges", "list them outside jit")
         (fine, place), (coarse, _) = self.fine.in_cpp, (self.coarse or self.fine).in_cpp

@@ -54,7 +54,7 @@ def _constant(view: _core.Array | None) -> Array | None:
     if view is None:
         return None
     with outside_any_trace():
-        array = jnp.from_dlpack(view, copy=True)
+        array: Array = jnp.from_dlpack(view, copy=True)
     return np.asarray(array) if array.device.platform == "cpu" else array
 
 
@@ -150,7 +150,8 @@ class UnflattenedCells(Cells):
         if name not in ("native", "place"):
             raise AttributeError(name)
         arrays = self.arrays
-        self.native, self.place = (arrays, TRACED) if holds_tracers(arrays) else arrays.in_cpp
+        resolved: Any = (arrays, TRACED) if holds_tracers(arrays) else arrays.in_cpp
+        self.native, self.place = resolved
         return getattr(self, name)
 
     def coords(self) -> Array:

@@ -56,7 +56,8 @@ class custom_transpose(CustomTranspose):
 
         def body(function: FlatFunction) -> Body:
             return lambda fixed, linear: function(
-                res_tree.unflatten(replaced(untraced, traced, fixed[: len(traced)])), list(linear)
+                jax.tree.unflatten(res_tree, replaced(untraced, traced, fixed[: len(traced)])),
+                list(linear),
             )
 
         forward = _hoisted(body(flat), fixed, flat.inputs.specs)

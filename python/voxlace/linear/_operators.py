@@ -14,6 +14,7 @@ from voxlace._neighbors import NeighborRelation
 from voxlace._primitives import Spec
 from voxlace._primitives.convolution import by_tap, transposed_taps
 from voxlace._relation import KernelRelation
+from voxlace._tracing import call
 from voxlace._types import Array
 from voxlace.linear._map import LinearMap
 from voxlace.linear._trees import Types
@@ -153,7 +154,7 @@ def gather(
     if isinstance(relation, NeighborRelation):
         rows, like = relation._native.source_map(), relation.active_edges
     elif isinstance(relation, KernelRelation):
-        rows = _core.edge_inputs(relation._native, relation._input.place)
+        rows = call(_core.edge_inputs, relation._native, relation._input.place)
         like = relation.out_active_rows
     else:
         raise TypeError(f"[gather] needs a relation, but got {type(relation).__name__}")

@@ -5,6 +5,7 @@ from voxlace._adapters import adapter_of
 from voxlace._core import PackedWeight
 from voxlace._quantized import QuantizedWeight
 from voxlace._relation import KernelRelation
+from voxlace._tracing import call
 from voxlace._types import Array, dtype_name
 
 
@@ -35,7 +36,7 @@ def convolve(
     adapter_of(feats).refuse_gradient(
         feats, "[convolve] a packed weight gives no gradients; use a plain one"
     )
-    return _core.convolve_packed(relation._in_use(), feats, weight)
+    return call(_core.convolve_packed, relation._in_use(), feats, weight)
 
 
 def convolve_weight_grad(

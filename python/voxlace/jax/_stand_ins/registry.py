@@ -9,6 +9,8 @@ from jax import numpy as jnp
 from voxlace._tracing import is_traced
 from voxlace._types import Array
 from voxlace.jax._extend import Tracer
+from voxlace.jax._relations import Relation
+from voxlace.jax._sets import holds_tracers
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,12 +22,13 @@ def call(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     arguments = map_arrays(_without_derivative, arguments)
     if not is_traced(arguments):
         return function(*arguments)
-    if function not in _STAND_INS:
+    if function in _STAND_INS:
+        return _STAND_INS[function](*arguments)
+    if holds_tracers(arguments):
         raise TypeError(
-            f"[{function.__name__}] the shape of its result depends on values, so JAX cannot "
-            "trace it; call it outside jit, vmap and scan"
+            f"[{function.__name__}] needs concrete arrays; call it outside jit, vmap and scan"
         )
-    return _STAND_INS[function](*arguments)
+    return function(*(x.in_cpp() if isinstance(x, Relation) else x for x in arguments))
 
 
 def stands_in_for(function: Callable[..., Any]) -> Callable[[F], F]:
