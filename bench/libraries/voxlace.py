@@ -1,4 +1,4 @@
-"""voxlace as users call it, with weights packed beforehand, and as an exported model."""
+"""voxlace as users call it, with weights packed beforehand, frozen, and as an exported model."""
 
 import tempfile
 from collections.abc import Callable, Collection
@@ -70,6 +70,14 @@ class Packed(Voxlace):
         return vl.ops.pack_weight(weight)
 
 
+class Frozen(Voxlace):
+    variant = "frozen"
+    suites = ("inference",)
+
+    def frame(self, network: nn.Module) -> Callable[[Sites, Tensor], Tensor]:
+        return super().frame(voxlace.torch.freeze(network))
+
+
 class Exported(Voxlace):
     variant = "exported"
     suites = ("inference",)
@@ -90,4 +98,4 @@ class Replayed(Exported):
 
 
 def variants() -> list[Library]:
-    return [Voxlace(), Packed(), Exported(), Replayed()]
+    return [Voxlace(), Packed(), Frozen(), Exported(), Replayed()]

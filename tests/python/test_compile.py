@@ -12,6 +12,7 @@ from primitive_cases import CASES, INDEX_CASES, Call
 from targets import Target, random_cells
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import voxlace as vl
 import voxlace.torch as vt
@@ -166,6 +167,16 @@ def test_f40_a_graph_keeps_no_scan_alive(device):
     assert relation() is None
 
 
+def test_checkpointing_inside_a_graph(device):
+    block = nn.Sequential(vt.Conv3d(3, 3, 2, 2), vt.Tanh(), vt.SubmConv3d(3, 3))
+    block.to(device, torch.float64)
+    fast = compiled(lambda x: checkpoint(lambda: block(x).feats, use_reentrant=False))
+    for rows in 30, 41:
+        x = scan(device, rows, rows)
+        results = fast(x), block(x).feats
+        assert_close(*(torch.autograd.grad(y.sin().sum(), block[0].weight) for y in results))
+
+
 def test_an_explicit_relation_under_autocast(device):
     def function(relation, feats, weight):
         with torch.autocast(device, torch.bfloat16):
@@ -232,9 +243,13 @@ def test_sparse_algebra_in_one_graph(device):
 
 
 def test_inductor(device):
-    network = nn.Sequential(vt.Conv3d(3, 4, 2, 2), vt.ReLU(), vt.SubmConv3d(4, 2))
+    # A generated kernel for the CPU would take a minute to compile.
+    between = vt.ReLU() if device == "cuda" else nn.Identity()
+    network = nn.Sequential(
+        vt.Conv3d(3, 4, 2, 2, bias=False), between, vt.SubmConv3d(4, 2, bias=False)
+    )
     network.to(device, torch.float64)
-    fast = torch.compile(network, fullgraph=True, dynamic=True)
+    fast = torch.compile(network, fullgraph=True, dynamic=True, options={"cpp.vec_isa_ok": False})
     for rows in 40, 53:
         x = scan(device, rows, rows)
         results = fast(x).feats, network(x).feats

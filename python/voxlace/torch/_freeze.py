@@ -41,7 +41,9 @@ class FrozenConvolution(Layer):
     def __init__(self, layer: Convolution, norm: BatchNorm | None, relu: bool) -> None:
         super().__init__()
         self.name, self.dims, self.groups = type(layer).__name__, layer.dims, layer.groups
+        self.in_channels, self.out_channels = layer.in_channels, layer.out_channels
         kernel = layer.kernel_size, layer.stride, layer.padding, layer.dilation
+        self.kernel_size, self.stride, self.padding, self.dilation = kernel
         self.asked, self.relu = request(layer.kind, *kernel, None), relu
         weight, bias = (layer.weight, layer.bias) if norm is None else _folded(layer, norm)
         # Out of the state_dict: loading one would leave the packed copies behind.
@@ -67,7 +69,9 @@ class FrozenConvolution(Layer):
         return f"{self.name}, weight={tuple(self._weight.shape)}, relu={self.relu}"
 
     def _pack(self, feats: Tensor) -> _core.PackedWeight:
-        packed = pack_weight(self._weight, self._bias, dtype=feats.dtype)
+        wide = torch.promote_types(self._weight.dtype, torch.float32)  # It suits either half type.
+        bias = None if self._bias is None else self._bias.to(wide)
+        packed = pack_weight(self._weight.to(wide), bias, dtype=feats.dtype)
         if self._weight.is_cuda:  # Any stream may read it from now on.
             torch.cuda.current_stream(self._weight.device).synchronize()
         self._packed[feats.dtype, feats.get_device()] = packed

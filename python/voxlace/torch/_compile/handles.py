@@ -1,5 +1,6 @@
 """Tensors that refer to Python objects."""
 
+import secrets
 from array import array
 from functools import reduce
 from itertools import count
@@ -16,7 +17,8 @@ class _Holder(array):  # type: ignore[type-arg]
     held: object
 
 
-_serials = count()
+# The start is random, so that a handle that was saved by another process finds nothing here.
+_serials = count(secrets.randbits(62))
 _holders: WeakValueDictionary[int, _Holder] = WeakValueDictionary()
 
 
