@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import inspect
 import itertools
 import weakref
 
@@ -18,6 +19,7 @@ import voxlace as vl
 import voxlace.torch as vt
 from voxlace import ops
 from voxlace.torch._compile.operators import operator_arguments
+from voxlace.torch._compile.twins.base import TWINS
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +68,15 @@ def test_opcheck(device, case):
     arguments = call.arguments(*(x.requires_grad_(is_direct) for x in call.inputs))
     operator = getattr(torch.ops.voxlace, call.primitive.name)
     torch.library.opcheck(operator, operator_arguments(arguments))
+
+
+def test_a_twin_takes_the_keywords_of_its_original():
+    def keywords(function):
+        parameters = inspect.signature(function).parameters.values()
+        return {each.name: each.default for each in parameters if each.default is not each.empty}
+
+    for original, twin in TWINS.items():
+        assert keywords(twin) == keywords(original), original
 
 
 def test_a_unet_trains_in_one_graph_on_scans_of_any_size(device):
