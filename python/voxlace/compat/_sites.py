@@ -114,7 +114,7 @@ class Sites:
         """
         sites = self.apart()
         if sites.rows != feats.shape[0]:  # As after pooling by hand, which leaves stale rows.
-            sites = _one_cell_each(feats.new_zeros(len(feats), dtype=torch.int32))
+            sites = one_cell_each(feats.new_zeros(len(feats), dtype=torch.int32))
         relation = sites.manager._relation(sites.cells, _ONE_TAP)
         taps = weight if weight.dim() == 3 else weight.unsqueeze(0)
         return convolve(relation, feats, taps, bias)  # type: ignore[no-any-return]
@@ -124,11 +124,11 @@ class Sites:
         if self.copies is None:
             return self
         if self._apart is None:
-            self._apart = _one_cell_each(self.coords()[:, 0])
+            self._apart = one_cell_each(self.coords()[:, 0])
         return self._apart
 
 
-def _one_cell_each(batch_indices: Tensor) -> Sites:
+def one_cell_each(batch_indices: Tensor) -> Sites:
     numbers = torch.arange(len(batch_indices), dtype=torch.int32, device=batch_indices.device)
     return Sites.read(torch.stack([batch_indices, numbers, numbers], dim=1))
 

@@ -1,0 +1,83 @@
+"""Rows of features that a user's own index arranges. Sums have the same bits on every run."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from voxlace import _core, _primitives, ops
+from voxlace._types import Axes, Reduction
+from voxlace.compat._sites import Sites
+
+
+def gather(feats: Tensor, index: Tensor, weights: Tensor | None = None) -> Tensor:
+    """feats[index], with zeros for -1. An (M, J) index gives the weighted sum over J."""
+    return cast(Tensor, _primitives.gather_rows(_row_map(index, len(feats), weights), feats))
+
+
+def reduce(
+    feats: Tensor,
+    index: Tensor,
+    rows: int,
+    reduction: Reduction = "sum",
+    weights: Tensor | None = None,
+) -> Tensor:
+    """`rows` rows, each made of the `feats` that name it: with "sum", the transpose of `gather`."""
+    return cast(Tensor, _primitives.reduce_rows(_row_map(index, rows, weights), feats, reduction))
+
+
+def first_rows(index: Tensor, rows: int) -> Tensor:
+    """For each of `rows` values, the first place where `index` holds it."""
+    places = torch.arange(len(index), device=index.device)
+    return places.new_zeros(rows).scatter_reduce_(0, index, places, "amin", include_self=False)
+
+
+def sorted_sites(cells: Tensor, stride: Axes) -> Sites:
+    """The distinct rows of `cells`, in ascending order."""
+    return Sites.read(ops.downsample_coords(cells, 1).coords, stride)
+
+
+def merge_sorted(
+    cells: Tensor, feats: Tensor, stride: Axes, reduction: Reduction
+) -> tuple[Sites, Tensor]:
+    """`sorted_sites`, and the features of each cell's rows combined."""
+    sites = sorted_sites(cells, stride)
+    return sites, reduce(feats, sites.cells.native.lookup(cells), sites.rows, reduction)
+
+
+def corners(dims: int, device: torch.device) -> Tensor:
+    """(2^D, D): those of the unit cube, last axis fastest."""
+    return torch.tensor(list(product((0, 1), repeat=dims)), device=device)
+
+
+def corner_weights(fractions: Tensor) -> Tensor:
+    """(N, 2^D): the share of each of `corners` in places (N, D) within the unit cube."""
+    is_far = corners(fractions.shape[1], fractions.device).bool()
+    return torch.where(is_far, fractions[:, None], 1 - fractions[:, None]).prod(dim=2)
+
+
+def to_grid(feats: Tensor, cells: Tensor, shape: Sequence[int]) -> Tensor:
+    """(*shape, C), with the sum of each cell's rows. `shape` starts with the batch size."""
+    sizes = torch.tensor(list(shape), device=cells.device)
+    outside = ((cells < 0) | (cells >= sizes)).any(dim=1)
+    if outside.any():
+        raise ValueError(
+            f"[dense] the cell {cells[outside][0].tolist()} is outside the grid {sizes.tolist()}"
+        )
+    places = torch.zeros_like(outside, dtype=torch.int64)
+    for axis, size in enumerate(shape):
+        places = places * size + cells[:, axis]
+    if feats.is_floating_point():
+        rows = reduce(feats, places, int(sizes.prod()))
+    else:
+        rows = feats.new_zeros(int(sizes.prod()), feats.shape[1]).index_add_(0, places, feats)
+    return rows.view(*shape, feats.shape[1])
+
+
+def _row_map(index: Tensor, rows: int, weights: Tensor | None) -> _core.RowMap:
+    if index.dim() not in (1, 2) or index.is_floating_point():
+        raise ValueError(f"[index] needs (M,) or (M, J) integers, not {index.dtype} {index.shape}")
+    weights = None if weights is None else weights.detach()
+    return _core.RowMap.make(index.to(torch.int32), rows, weights)

@@ -1,0 +1,138 @@
+"""MinkowskiEngine 0.5.4 on voxlace. `voxlace.compat.install()` gives it the original's name."""
+
+# ruff: noqa: F401
+import sys
+
+from voxlace import cuda_is_available as is_cuda_available
+from voxlace.compat._missing import not_provided
+from voxlace.compat.minkowski import MinkowskiFunctional, modules, utils
+from voxlace.compat.minkowski._convolution import (
+    MinkowskiChannelwiseConvolution,
+    MinkowskiConvolution,
+    MinkowskiConvolutionBase,
+    MinkowskiConvolutionTranspose,
+    MinkowskiGenerativeConvolutionTranspose,
+)
+from voxlace.compat.minkowski._dense import (
+    MinkowskiToDenseTensor,
+    MinkowskiToFeature,
+    MinkowskiToSparseTensor,
+    dense_coordinates,
+    to_sparse,
+    to_sparse_all,
+)
+from voxlace.compat.minkowski._enums import (
+    ConvolutionMode,
+    CoordinateMapType,
+    GPUMemoryAllocatorType,
+    MinkowskiAlgorithm,
+    PoolingMode,
+    RegionType,
+    SparseTensorOperationMode,
+    SparseTensorQuantizationMode,
+)
+from voxlace.compat.minkowski._field import TensorField
+from voxlace.compat.minkowski._global import (
+    MinkowskiBroadcast,
+    MinkowskiBroadcastAddition,
+    MinkowskiBroadcastConcatenation,
+    MinkowskiBroadcastMultiplication,
+    MinkowskiGlobalAvgPooling,
+    MinkowskiGlobalMaxPooling,
+    MinkowskiGlobalPooling,
+    MinkowskiGlobalSumPooling,
+)
+from voxlace.compat.minkowski._kernel import KernelGenerator
+from voxlace.compat.minkowski._key import CoordinateMapKey
+from voxlace.compat.minkowski._layer import MinkowskiModuleBase, MinkowskiNetwork
+from voxlace.compat.minkowski._manager import CoordinateManager
+from voxlace.compat.minkowski._normalization import (
+    MinkowskiBatchNorm,
+    MinkowskiInstanceNorm,
+    MinkowskiStableInstanceNorm,
+    MinkowskiSyncBatchNorm,
+)
+from voxlace.compat.minkowski._pooling import (
+    MinkowskiAvgPooling,
+    MinkowskiMaxPooling,
+    MinkowskiPoolingBase,
+    MinkowskiPoolingTranspose,
+    MinkowskiSumPooling,
+)
+from voxlace.compat.minkowski._rowwise import (
+    MinkowskiAlphaDropout,
+    MinkowskiCELU,
+    MinkowskiDropout,
+    MinkowskiELU,
+    MinkowskiGELU,
+    MinkowskiHardshrink,
+    MinkowskiHardsigmoid,
+    MinkowskiHardswish,
+    MinkowskiHardtanh,
+    MinkowskiLeakyReLU,
+    MinkowskiLinear,
+    MinkowskiLogSigmoid,
+    MinkowskiLogSoftmax,
+    MinkowskiNonlinearityBase,
+    MinkowskiPReLU,
+    MinkowskiReLU,
+    MinkowskiReLU6,
+    MinkowskiRReLU,
+    MinkowskiSELU,
+    MinkowskiSigmoid,
+    MinkowskiSiLU,
+    MinkowskiSinusoidal,
+    MinkowskiSoftmax,
+    MinkowskiSoftmin,
+    MinkowskiSoftplus,
+    MinkowskiSoftshrink,
+    MinkowskiSoftsign,
+    MinkowskiTanh,
+    MinkowskiTanhshrink,
+    MinkowskiThreshold,
+)
+from voxlace.compat.minkowski._sets import MinkowskiInterpolation, MinkowskiPruning, MinkowskiUnion
+from voxlace.compat.minkowski._sharing import (
+    clear_global_coordinate_manager,
+    global_coordinate_manager,
+    set_global_coordinate_manager,
+    set_sparse_tensor_operation_mode,
+    sparse_tensor_operation_mode,
+)
+from voxlace.compat.minkowski._stacks import (
+    MinkowskiStackCat,
+    MinkowskiStackMean,
+    MinkowskiStackSum,
+    MinkowskiStackVar,
+    cat,
+    mean,
+    sum,
+    var,
+)
+from voxlace.compat.minkowski._tensor import SparseTensor
+
+__version__ = "0.5.4"
+
+
+def set_gpu_allocator(backend: GPUMemoryAllocatorType) -> None:
+    """Does nothing: GPU memory always comes from PyTorch."""
+
+
+set_memory_manager_backend = set_gpu_allocator
+
+# Users import from the original's source files too. Each of these stands for the whole package.
+for _file in (
+    "MinkowskiCommon",
+    "MinkowskiCoordinateManager",
+    "MinkowskiKernelGenerator",
+    "MinkowskiNonlinearity",
+    "MinkowskiNormalization",
+    "MinkowskiOps",
+    "MinkowskiPooling",
+    "MinkowskiSparseTensor",
+    "MinkowskiTensor",
+    "MinkowskiTensorField",
+):
+    globals()[_file] = sys.modules[f"{__name__}.{_file}"] = sys.modules[__name__]
+
+__getattr__ = not_provided(__name__)

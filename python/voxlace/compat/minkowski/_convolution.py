@@ -1,0 +1,149 @@
+"""The convolutions."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from voxlace import ops
+from voxlace._types import Axes
+from voxlace.compat.minkowski._enums import ConvolutionMode
+from voxlace.compat.minkowski._kernel import KernelGenerator
+from voxlace.compat.minkowski._layer import KernelLayer, Target
+from voxlace.compat.minkowski._tensor import SparseTensor, tensor_on
+
+
+class _Weighted(KernelLayer):
+    """A layer with a `kernel` and a (1, C_out) `bias`."""
+
+    in_channels: int
+    out_channels: int
+
+    def _make_parameters(self, kernel_shape: tuple[int, ...], bias: bool) -> None:
+        self.kernel = nn.Parameter(torch.empty(kernel_shape))
+        self.bias = nn.Parameter(torch.empty(1, self.out_channels)) if bias else None
+        self.reset_parameters(self.is_transpose)
+
+    def reset_parameters(self, is_transpose: bool = False) -> None:
+        channels = self.out_channels if is_transpose else self.in_channels
+        bound = 1 / math.sqrt(channels * self.kernel_generator.kernel_volume)
+        for parameter in self.parameters(recurse=False):
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        return f"in={self.in_channels}, out={self.out_channels}, {super().extra_repr()}"
+
+    def _flat_bias(self) -> Tensor | None:
+        bias = self.bias
+        return None if bias is None else bias.view(-1)
+
+
+class MinkowskiConvolutionBase(_Weighted):
+    """`kernel` is (K, C_in, C_out), first axis fastest, or (C_in, C_out) if `use_mm`."""
+
+    _is_transpose = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Axes = -1,
+        stride: Axes = 1,
+        dilation: Axes = 1,
+        bias: bool = False,
+        kernel_generator: KernelGenerator | None = None,
+        expand_coordinates: bool = False,
+        convolution_mode: ConvolutionMode = ConvolutionMode.DEFAULT,
+        dimension: int | None = None,
+    ) -> None:
+        shape = kernel_generator or KernelGenerator(
+            kernel_size, stride, dilation, dimension=dimension
+        )
+        shape.expand_coordinates = expand_coordinates
+        super().__init__(shape, is_transpose=self._is_transpose, is_pooling=False)
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.convolution_mode = convolution_mode
+        # On a line the original overlooks the stride of a single tap, and checkpoints show it.
+        keeps_cells = max(shape.kernel_stride) == 1 or self.dimension == 1
+        self.use_mm = shape.kernel_volume == 1 and keeps_cells
+        taps = () if self.use_mm else (shape.kernel_volume,)
+        self._make_parameters((*taps, in_channels, out_channels), bias)
+
+    def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
+        """`coordinates` fixes the output set, unless `use_mm`."""
+        if self.use_mm:
+            self._check(input)
+            features = input._sites().pointwise(input._F, self.kernel, self._flat_bias())
+            return tensor_on(features, input._key, input._manager)
+        link, key = self._link(input, coordinates, self.kernel_generator.expand_coordinates)
+        features = link.convolve(input._F, self.kernel, self._flat_bias())
+        return tensor_on(features, key, input._manager)
+
+
+class MinkowskiConvolution(MinkowskiConvolutionBase):
+    """Onto the input's parent cells, or with `expand_coordinates` onto each input plus offset."""
+
+
+class MinkowskiConvolutionTranspose(MinkowskiConvolutionBase):
+    """Onto the manager's first set at the finer stride, or else onto each input plus offset."""
+
+    _is_transpose = True
+
+
+class MinkowskiGenerativeConvolutionTranspose(MinkowskiConvolutionBase):
+    """Onto a new set: each input plus offset."""
+
+    _is_transpose = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Axes = -1,
+        stride: Axes = 1,
+        dilation: Axes = 1,
+        bias: bool = False,
+        kernel_generator: KernelGenerator | None = None,
+        convolution_mode: ConvolutionMode = ConvolutionMode.DEFAULT,
+        dimension: int | None = None,
+    ) -> None:
+        shape = kernel_size, stride, dilation
+        super().__init__(
+            in_channels,
+            out_channels,
+            *shape,
+            bias,
+            kernel_generator,
+            True,
+            convolution_mode,
+            dimension,
+        )
+
+
+class MinkowskiChannelwiseConvolution(_Weighted):
+    """Each channel on its own: `kernel` is (K, C)."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        kernel_size: Axes = -1,
+        stride: Axes = 1,
+        dilation: Axes = 1,
+        bias: bool = False,
+        kernel_generator: KernelGenerator | None = None,
+        dimension: int = -1,
+    ) -> None:
+        shape = kernel_generator or KernelGenerator(
+            kernel_size, stride, dilation, dimension=dimension
+        )
+        super().__init__(shape, is_transpose=False, is_pooling=False)
+        self.in_channels = self.out_channels = in_channels
+        self._make_parameters((shape.kernel_volume, in_channels), bias)
+
+    def forward(self, input: SparseTensor, coords: Target = None) -> SparseTensor:
+        """`coords` is ignored, as in the original."""
+        link, key = self._link(input, None, False)
+        weight, bias = self.kernel.unsqueeze(1), self._flat_bias()
+        features = ops.convolve(link.relation, input._F, weight, bias, groups=self.in_channels)
+        return tensor_on(features, key, input._manager)

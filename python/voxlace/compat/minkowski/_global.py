@@ -1,0 +1,79 @@
+"""Between the rows of a tensor and its batch items, of which a pooled tensor has one row each."""
+
+from typing import ClassVar, cast
+
+import torch
+
+from voxlace import ops
+from voxlace._types import BroadcastMode, PoolMode
+from voxlace.compat._rows import reduce
+from voxlace.compat.minkowski._enums import PoolingMode
+from voxlace.compat.minkowski._features import Features
+from voxlace.compat.minkowski._layer import MinkowskiModuleBase
+from voxlace.compat.minkowski._tensor import SparseTensor, tensor_on
+
+
+class MinkowskiGlobalPooling(MinkowskiModuleBase):
+    """A tensor at stride 0, whose rows are the manager's batch items in ascending order."""
+
+    _usual_mode = PoolingMode.GLOBAL_AVG_POOLING_PYTORCH_INDEX
+    _tensor_type = SparseTensor
+
+    def __init__(self, mode: PoolingMode | None = None) -> None:
+        super().__init__()
+        self.pooling_mode = self._usual_mode if mode is None else PoolingMode(mode)
+        if not self.pooling_mode.name.startswith("GLOBAL"):
+            raise ValueError(f"[mode] must be a global one, not {self.pooling_mode.name}")
+
+    def forward(self, input: Features, coordinates: object = None) -> SparseTensor:
+        origin = input._manager._registry.origin()
+        mode = cast(PoolMode, self.pooling_mode.name.split("_")[1].lower())
+        pooled = ops.global_pool(input._by_item(), mode=mode, batch_size=origin.batch_size)
+        present = pooled[origin.items] if origin.has_gaps else pooled
+        return tensor_on(present, origin.key, input._manager)
+
+    def extra_repr(self) -> str:
+        return f"mode={self.pooling_mode.name}"
+
+
+class MinkowskiGlobalAvgPooling(MinkowskiGlobalPooling):
+    pass
+
+
+class MinkowskiGlobalSumPooling(MinkowskiGlobalPooling):
+    _usual_mode = PoolingMode.GLOBAL_SUM_POOLING_PYTORCH_INDEX
+
+
+class MinkowskiGlobalMaxPooling(MinkowskiGlobalPooling):
+    _usual_mode = PoolingMode.GLOBAL_MAX_POOLING_PYTORCH_INDEX
+
+
+class MinkowskiBroadcast(MinkowskiModuleBase):
+    """Gives each row of `input` its batch item's row of `input_glob`."""
+
+    _mode: ClassVar[BroadcastMode] = "copy"
+
+    def forward(self, input: Features, input_glob: SparseTensor) -> Features:
+        origin, values = input._manager._registry.origin(), input_glob._F
+        if len(values) != len(origin.items):
+            raise ValueError(
+                f"[input_glob] needs a row for each of the batch items {origin.items}, "
+                f"but has {len(values)}"
+            )
+        if origin.has_gaps:
+            items = torch.tensor(origin.items, device=values.device)
+            values = reduce(values, items, origin.batch_size)
+        return input._like(ops.broadcast(input._by_item(), values, mode=self._mode).feats)
+
+
+class MinkowskiBroadcastAddition(MinkowskiBroadcast):
+    _mode = "add"
+
+
+class MinkowskiBroadcastMultiplication(MinkowskiBroadcast):
+    _mode = "mul"
+
+
+class MinkowskiBroadcastConcatenation(MinkowskiBroadcast):
+    def forward(self, input: Features, input_glob: SparseTensor) -> Features:
+        return input._like(torch.cat([input._F, super().forward(input, input_glob)._F], dim=1))

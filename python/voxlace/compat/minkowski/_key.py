@@ -1,0 +1,54 @@
+"""The name of a coordinate set."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from voxlace.compat._taps import Cell
+
+
+class CoordinateMapKey:
+    """A tensor stride and a string. Given a coordinate size alone, it names no set yet."""
+
+    __slots__ = ("_hash", "_is_set", "stride", "string_id")
+
+    stride: Cell
+    string_id: str
+
+    def __init__(self, tensor_stride: int | Sequence[int], string_id: str = "") -> None:
+        if isinstance(tensor_stride, int):
+            self.set_key([1] * (tensor_stride - 1), string_id)
+            self._is_set = False
+        else:
+            self.set_key(tensor_stride, string_id)
+
+    def set_key(self, tensor_stride: Any, string_id: str | None = None) -> None:
+        if string_id is None:
+            tensor_stride, string_id = tensor_stride
+        self.stride = tuple(int(step) for step in tensor_stride)
+        self.string_id = string_id
+        self._hash = hash((self.stride, string_id))
+        self._is_set = True
+
+    def is_key_set(self) -> bool:
+        return self._is_set
+
+    def get_key(self) -> tuple[list[int], str]:
+        return list(self.stride), self.string_id
+
+    def get_tensor_stride(self) -> list[int]:
+        return list(self.stride)
+
+    def get_coordinate_size(self) -> int:
+        return len(self.stride) + 1
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, CoordinateMapKey):
+            return NotImplemented
+        return self.stride == other.stride and self.string_id == other.string_id
+
+    def __repr__(self) -> str:
+        suffix = f":{self.string_id}" if self.string_id else ""
+        return f"coordinate map key:{list(self.stride)}{suffix}"

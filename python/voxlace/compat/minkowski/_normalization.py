@@ -1,0 +1,101 @@
+"""The norms."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from voxlace import ops
+from voxlace.compat.minkowski._features import Features
+from voxlace.compat.minkowski._layer import MinkowskiModuleBase
+from voxlace.torch import SyncBatchNorm
+
+
+class MinkowskiBatchNorm(nn.Module):
+    """Holds a `torch.nn.BatchNorm1d` as `bn`."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+    ) -> None:
+        super().__init__()
+        self.bn: Any = nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
+
+    def forward(self, input: Features) -> Features:
+        return input._like(self.bn(input._F))
+
+
+class _SyncedRows(SyncBatchNorm):
+    """voxlace's, which unlike PyTorch's also runs on the CPU, for plain features."""
+
+    forward = SyncBatchNorm.on_rows  # type: ignore[assignment]
+
+
+class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
+    """With statistics over the rows of all processes."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+    ) -> None:
+        nn.Module.__init__(self)
+        self.bn = _SyncedRows(
+            num_features, eps, momentum, affine, track_running_stats, process_group
+        )
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
+        """Replaces each MinkowskiBatchNorm by one of these, on the same parameters and buffers."""
+        if not isinstance(module, MinkowskiBatchNorm):
+            for name, child in module.named_children():
+                module.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+            return module
+        plain = module.bn
+        options = plain.eps, plain.momentum, plain.affine, plain.track_running_stats
+        synced = cls(plain.num_features, *options, process_group)
+        for name, state in plain.state_dict(keep_vars=True).items():
+            setattr(synced.bn, name, state)
+        return synced.train(plain.training)
+
+
+class MinkowskiInstanceNorm(MinkowskiModuleBase):
+    """Over the rows of each batch item. `weight` and `bias` are (1, C)."""
+
+    eps = 1e-8
+
+    def __init__(self, num_features: int, dimension: int = -1) -> None:
+        """Code for version 0.4 gives a `dimension`, which is not needed."""
+        super().__init__()
+        self.num_features = num_features
+        self.weight = nn.Parameter(torch.ones(1, num_features))
+        self.bias = nn.Parameter(torch.zeros(1, num_features))
+
+    def reset_parameters(self) -> None:
+        nn.init.ones_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, input: Features) -> Features:
+        normalized = ops.instance_norm(
+            input._by_item(),
+            weight=self.weight.view(-1),
+            bias=self.bias.view(-1),
+            eps=self.eps,
+            batch_size=input._manager._registry.origin().batch_size,
+        )
+        return input._like(normalized.feats)
+
+    def extra_repr(self) -> str:
+        return f"nchannels={self.num_features}"
+
+
+class MinkowskiStableInstanceNorm(MinkowskiInstanceNorm):
+    eps = 1e-6

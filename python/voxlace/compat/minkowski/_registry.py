@@ -1,0 +1,154 @@
+"""The sets that a manager has named, and the rules by which a layer picks its output set."""
+
+from itertools import count
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from voxlace.compat._sites import Link, Sites
+from voxlace.compat._taps import Cell, mirrored
+from voxlace.compat.minkowski import _lattice
+from voxlace.compat.minkowski._kernel import Kernel, over, times
+from voxlace.compat.minkowski._key import CoordinateMapKey as Key
+
+
+class Origin(NamedTuple):
+    """The set at stride 0, which has a row for each batch item."""
+
+    key: Key
+    items: list[int]
+    batch_size: int
+
+    @property
+    def has_gaps(self) -> bool:
+        return len(self.items) != self.batch_size
+
+
+class Registry:
+    """A set is found by its key alone, so a layer lands on whichever set first took that key."""
+
+    def __init__(self, dims: int) -> None:
+        self.dims = dims
+        self.sets: dict[Key, Sites] = {}
+        self.fields: dict[Key, Tensor] = {}
+        self._links: dict[tuple[Key, Kernel, Key | None], tuple[Link, Key]] = {}
+        self._rows_of_points: dict[tuple[Key, Key], Tensor] = {}
+        self._origin = Origin(Key((0,) * dims), [], 0)
+        self._uncounted: list[Sites | Tensor] = []  # Inputs whose batch items the origin may lack.
+        self._suffixes = count(1)
+
+    def sites(self, key: Key) -> Sites:
+        sites = self.sets.get(key)
+        if sites is None:
+            raise ValueError(f"[coordinate_map_key] this manager has no set with the {key!r}")
+        return sites
+
+    def points(self, key: Key) -> Tensor:
+        if key not in self.fields:
+            raise ValueError(f"[coordinate_field_map_key] this manager has no field with {key!r}")
+        return self.fields[key]
+
+    def free_key(self, stride: Cell, string_id: str = "", *, of_field: bool = False) -> Key:
+        key = Key(stride, string_id)
+        while key in (self.fields if of_field else self.sets):
+            key = Key(stride, f"{string_id}-{next(self._suffixes)}")
+        return key
+
+    def add(self, sites: Sites, stride: Cell, string_id: str = "") -> Key:
+        """Names a set that was derived from others."""
+        key = self.free_key(stride, string_id)
+        self.sets[key] = sites
+        return key
+
+    def insert(self, sites: Sites, stride: Cell, string_id: str = "") -> Key:
+        """Names the distinct cells of a user's rows."""
+        distinct = Sites(sites.cells, sites.manager)
+        self._uncounted.append(distinct)
+        return self.add(distinct, stride, string_id)
+
+    def insert_field(self, points: Tensor, stride: Cell, string_id: str = "") -> Key:
+        key = self.free_key(stride, string_id, of_field=True)
+        self.fields[key] = points.detach().to(torch.float32, copy=True)
+        self._uncounted.append(self.fields[key])
+        return key
+
+    def rows_of_points(self, field: Key, key: Key) -> Tensor:
+        rows = self._rows_of_points.get((field, key))
+        if rows is None:
+            cells, _ = _lattice.containing_cells(self.points(field), key.stride)
+            rows = self._rows_of_points[field, key] = _lattice.find(self.sites(key), cells).long()
+        return rows
+
+    def origin(self) -> Origin:
+        """Waits for the device, once after each insertion."""
+        if self._uncounted:
+            rows = [x.coords() if isinstance(x, Sites) else x.round() for x in self._uncounted]
+            found = torch.unique(torch.cat([x[:, 0].int() for x in rows])).tolist()
+            items = sorted({*self._origin.items, *found})
+            self._origin = Origin(self._origin.key, items, max(items, default=-1) + 1)
+            cells = torch.zeros(len(items), 1 + self.dims, dtype=torch.int32)
+            cells[:, 0] = torch.tensor(items)
+            origin = _lattice.read_cells(cells.to(rows[0].device), (1,) * self.dims)
+            self.sets[self._origin.key] = origin
+            self._uncounted.clear()
+        return self._origin
+
+    def link(
+        self, key: Key, kernel: Kernel, target: Key | None = None, expand: bool = False
+    ) -> tuple[Link, Key]:
+        """A layer's relation, and the key of its output. `expand` always makes a new key."""
+        if expand and target is None:
+            return self._grow(key, kernel)
+        question = key, kernel, target
+        answer = self._links.get(question)
+        if answer is None:
+            answer = self._links[question] = self._answer(key, kernel, target)
+        return answer
+
+    def output_stride(self, key: Key, kernel: Kernel) -> Cell:
+        if 0 in key.stride:
+            raise ValueError("[input] a globally pooled tensor has no neighbours for a kernel")
+        if not kernel.is_transposed:
+            return times(key.stride, kernel.stride)
+        finer = over(key.stride, kernel.stride)
+        if times(finer, kernel.stride) != key.stride:
+            raise ValueError(
+                f"[stride] {list(kernel.stride)} of a transposed layer must divide "
+                f"the tensor_stride {list(key.stride)}"
+            )
+        return finer
+
+    def _answer(self, key: Key, kernel: Kernel, target: Key | None) -> tuple[Link, Key]:
+        if target is not None:
+            return self._onto(key, kernel, target), target
+        stride = self.output_stride(key, kernel)
+        usual = Key(stride, "" if kernel.is_transposed else key.string_id)
+        if kernel.is_transposed and usual not in self.sets:
+            return self._grow(key, kernel)
+        if kernel.is_transposed or (usual in self.sets and usual != key):
+            return self._onto(key, kernel, usual), usual
+        taps = kernel.taps(kernel.stride)
+        link = self.sites(key).link(_lattice.ask("forward", taps, kernel.stride))
+        self.sets.setdefault(usual, link.output)
+        return link, key if usual == key else usual
+
+    def _onto(self, key: Key, kernel: Kernel, target: Key) -> Link:
+        source, output = (self.sites(key), key.stride), (self.sites(target), target.stride)
+        if kernel.is_transposed:
+            return _lattice.link_between(*output, *source, kernel).T
+        return _lattice.link_between(*source, *output, kernel)
+
+    def _grow(self, key: Key, kernel: Kernel) -> tuple[Link, Key]:
+        """Onto every input plus offset that lies on the output's lattice."""
+        stride, region = self.output_stride(key, kernel), kernel.region
+        if kernel.is_transposed:
+            taps, asked = region, _lattice.ask("transposed", region, kernel.stride)
+        else:
+            # A cell reads output plus offset, so these are not the cells that read something.
+            is_symmetric = set(region) == set(mirrored(region))
+            taps = region if is_symmetric else mirrored(region)
+            asked = _lattice.ask("forward", taps, kernel.stride, "reached")
+        link = self.sites(key).link(asked)
+        grown = self.add(link.output, stride)
+        return link if taps == kernel.taps(kernel.stride) else self._onto(key, kernel, grown), grown

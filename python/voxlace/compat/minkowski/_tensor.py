@@ -1,0 +1,226 @@
+"""The sparse tensor."""
+
+from __future__ import annotations
+
+import operator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from torch import Tensor
+
+from voxlace import _primitives, ops
+from voxlace._tensor import SparseTensor as VoxlaceTensor
+from voxlace._types import Axes
+from voxlace.compat._rows import gather, to_grid
+from voxlace.compat._sites import Sites
+from voxlace.compat.minkowski._enums import MinkowskiAlgorithm
+from voxlace.compat.minkowski._enums import SparseTensorQuantizationMode as Mode
+from voxlace.compat.minkowski._features import Device, Features, Operation, reduction_of
+from voxlace.compat.minkowski._key import CoordinateMapKey as Key
+from voxlace.compat.minkowski._manager import CoordinateManager, row_maps
+
+if TYPE_CHECKING:
+    from voxlace.compat.minkowski._field import TensorField
+
+
+class SparseTensor(Features):
+    """Features on `coordinates`, (N, 1 + D) multiples of `tensor_stride`, or on a manager's key.
+
+    Rows that share a cell are merged as `quantization_mode` says, in order of first appearance.
+    """
+
+    _given: Sites | None = None  # The constructor's rows, copies included.
+
+    def __init__(
+        self,
+        features: Tensor,
+        coordinates: Tensor | None = None,
+        tensor_stride: Axes = 1,
+        coordinate_map_key: Key | None = None,
+        coordinate_manager: CoordinateManager | None = None,
+        quantization_mode: Mode = Mode.RANDOM_SUBSAMPLE,
+        allocator_type: object = None,
+        minkowski_algorithm: MinkowskiAlgorithm | None = None,
+        requires_grad: bool | None = None,
+        device: Device = None,
+    ) -> None:
+        self.quantization_mode = Mode(quantization_mode)
+        coordinates = self._take_arguments(
+            features,
+            coordinates,
+            coordinate_map_key,
+            coordinate_manager,
+            minkowski_algorithm,
+            device,
+        )
+        if coordinates is not None:
+            self._key, self._given = self._manager._insert(coordinates, tensor_stride)
+            self._F = self._merged(self._given)
+        if requires_grad is not None:
+            self._F.requires_grad_(requires_grad)
+
+    @property
+    def coordinate_map_key(self) -> Key:
+        return self._key
+
+    @property
+    def unique_index(self) -> Tensor:
+        """For each row, the first of the constructor's rows in its cell."""
+        return self._row_maps[0]
+
+    @property
+    def inverse_mapping(self) -> Tensor:
+        """For each of the constructor's rows, the row that it became."""
+        return self._row_maps[1]
+
+    def slice(self, X: TensorField | SparseTensor) -> TensorField:
+        """Gives each point or input row of `X` the features of its cell, or zeros."""
+        if not isinstance(X, SparseTensor):
+            self._check_manager(X, "slice")
+            return X._like(gather(self._F, X.inverse_mapping(self._key)))
+        from voxlace.compat.minkowski import _field  # It is built on this module.
+
+        X._operand(self, "slice")
+        rows = X.inverse_mapping
+        return _field.TensorField(
+            gather(self._F, rows),
+            self._C[rows],
+            coordinate_manager=self._manager,
+            quantization_mode=self.quantization_mode,
+        )
+
+    def cat_slice(self, X: TensorField | SparseTensor) -> TensorField:
+        """`slice`, followed by the channels of `X`."""
+        sliced = self.slice(X)
+        own = gather(X._F, X.inverse_mapping) if isinstance(X, SparseTensor) else X._F
+        return sliced._like(torch.cat([sliced._F, own], dim=1))
+
+    def features_at_coordinates(self, query_coordinates: Tensor) -> Tensor:
+        """Linear interpolation at float (M, 1 + D). Missing cells count as zero."""
+        return gather(self._F, *self._manager._corners(self._key, query_coordinates))
+
+    def interpolate(self, X: TensorField) -> TensorField:
+        return X._like(self.features_at_coordinates(X._points()))
+
+    def dense(
+        self,
+        shape: torch.Size | None = None,
+        min_coordinate: Tensor | int | None = None,
+        contract_stride: bool = True,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """(B, C, *sizes) from `min_coordinate` or else from 0, that minimum, and the stride."""
+        if min_coordinate is None and (self._C < 0).any():
+            raise ValueError("[dense] needs a min_coordinate, because a coordinate is negative")
+        cells = self._cells_from(0 if min_coordinate is None else min_coordinate, contract_stride)
+        sizes = _extent(cells) if shape is None else [shape[0], *shape[2:]]
+        if len(sizes) != 1 + self.D:
+            raise ValueError(f"[shape] needs a batch size, channels and {self.D} sizes: {shape}")
+        grid = to_grid(self._F, cells, sizes).movedim(-1, 1).contiguous()
+        lowest = self._lowest() if min_coordinate is None else self._as_row(min_coordinate)
+        return grid, lowest, torch.tensor(self._key.stride, dtype=torch.int32)
+
+    def sparse(
+        self,
+        min_coords: Tensor | None = None,
+        max_coords: Tensor | None = None,
+        contract_coords: bool = True,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """A torch.sparse (B, *sizes, C) from the lowest coordinate, that one, and the stride."""
+        lowest = self._lowest() if min_coords is None else self._as_row(min_coords)
+        cells = self._cells_from(lowest, contract_coords)
+        unit = self._as_row(self._key.stride if contract_coords else 1).clamp(min=1)
+        sizes = _extent(cells)
+        if max_coords is not None:
+            sizes[1:] = ((self._as_row(max_coords) - lowest) // unit + 1)[0].tolist()
+        shape = (*sizes, self._F.shape[1])
+        with torch.sparse.check_sparse_tensor_invariants():  # type: ignore[no-untyped-call]
+            grid = torch.sparse_coo_tensor(cells.T, self._F, shape)
+        return grid, lowest // unit, torch.tensor(self._key.stride, dtype=torch.int32)
+
+    def _like(self, features: Tensor) -> SparseTensor:
+        return tensor_on(features, self._key, self._manager)
+
+    def _read_coordinates(self) -> Tensor:
+        return self._manager.get_coordinates(self._key)
+
+    def _read_origin_map(self) -> tuple[Tensor, list[Tensor]]:
+        return self._manager.origin_map(self._key)
+
+    def _by_item(self) -> VoxlaceTensor:
+        return self._sites().tensor(self._F)
+
+    def _sites(self) -> Sites:
+        return self._manager._registry.sites(self._key)
+
+    def _to_voxlace(self) -> VoxlaceTensor | Tensor:
+        """For export. A model file holds a global pooling's result as a plain array."""
+        return self._F if 0 in self._key.stride else self._by_item()
+
+    @classmethod
+    def _from_voxlace(cls, x: VoxlaceTensor, like: SparseTensor | None) -> SparseTensor:
+        manager = CoordinateManager(len(x.stride) if like is None else like.D)
+        key = manager._registry.insert(Sites.of_tensor(x), x.stride[: manager.D])
+        return tensor_on(x.feats, key, manager)
+
+    @cached_property
+    def _row_maps(self) -> tuple[Tensor, Tensor]:
+        return row_maps(self._given or self._sites())
+
+    def _merged(self, given: Sites) -> Tensor:
+        if given.copies is None:
+            # As in the original, an in-place layer reaches the caller's array only on a GPU.
+            return self._F.clone() if self._F.is_cpu else self._F
+        reduction = reduction_of(self.quantization_mode)
+        if reduction == "first" and not self._F.is_floating_point():
+            return self._F[self.unique_index]
+        merged: Tensor = _primitives.reduce_rows(given.copies, self._F, reduction)
+        return merged
+
+    def _combined(self, other: Self | Tensor, operation: Operation) -> Any:
+        """On other cells: rows of `self` alone pass through, and those of `other` meet a zero."""
+        if not isinstance(other, SparseTensor) or other._key == self._key:
+            return super()._combined(other, operation)
+        self._check_manager(other, operation.__name__)
+        (left, right), unit = self._manager._on_one_lattice([self._key, other._key])
+        dtype = torch.promote_types(self.dtype, other.dtype)
+        rhs = other._F.reciprocal() if operation is operator.truediv else other._F
+        operands = left.tensor(self._F.to(dtype)), right.tensor(rhs.to(dtype))
+        if operation is operator.add:
+            union = ops.sparse_add(*operands)
+        elif operation is operator.sub:
+            union = ops.sparse_sub(*operands)
+        else:
+            union = ops.sparse_mul(*operands, join="outer", rhs_fill=1.0)
+        key = self._manager._registry.add(Sites.of_tensor(union), unit, "merge")
+        return tensor_on(union.feats, key, self._manager)
+
+    def _as_row(self, values: Any) -> Tensor:
+        row = torch.as_tensor(values, dtype=torch.int32, device=self.device)
+        return row.reshape(1, -1).expand(1, self.D).contiguous()
+
+    def _lowest(self) -> Tensor:
+        return self._C[:, 1:].amin(0, keepdim=True) if len(self) else self._as_row(0)
+
+    def _cells_from(self, lowest: Tensor | int, contract: bool) -> Tensor:
+        start, stride = self._as_row(lowest), self._as_row(self._key.stride).clamp(min=1)
+        if (start % stride).any():
+            raise ValueError(
+                f"[min_coordinate] {start[0].tolist()} must be a multiple of the tensor_stride "
+                f"{self.tensor_stride}"
+            )
+        places = self._C[:, 1:].long() - start
+        return torch.cat([self._C[:, :1], places // stride if contract else places], dim=1)
+
+
+def tensor_on(features: Tensor, key: Key, manager: CoordinateManager) -> SparseTensor:
+    """A tensor from parts that are known to fit."""
+    tensor = object.__new__(SparseTensor)
+    tensor._F = features
+    tensor._key = key
+    tensor._manager = manager
+    return tensor
+
+
+def _extent(cells: Tensor) -> list[int]:
+    return (cells.amax(0) + 1).tolist() if len(cells) else [0] * cells.shape[1]

@@ -1,0 +1,123 @@
+"""Which cells a convolution makes and joins, in each dialect and mode."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch.nn import functional
+
+from voxlace._kernel import Kind, request
+from voxlace._types import Axes, Bounds
+from voxlace.compat._rows import sorted_sites
+from voxlace.compat._sites import Link, Sites
+from voxlace.compat._taps import Cell, Taps, box, mirrored
+
+_NO_LIMIT = 2**31 - 1
+
+
+class BoundsFromLowest(tuple[Axes, Axes]):
+    """Bounds that follow from a set's lowest cell, for which a model file has no rule."""
+
+    follows_lowest_cell = True
+
+
+class Rules(NamedTuple):
+    """All that decides a layer's relation, but for its input's rows."""
+
+    size: Cell
+    stride: Cell
+    padding: Cell
+    spatial_range: Cell | None
+    mode: str
+    """An old dialect, a kmap_mode, or "minkowski" for "hashmap" with that downsample_mode."""
+    allows_negatives: bool
+
+    @property
+    def output_range(self) -> Cell | None:
+        if self.spatial_range is None:
+            return None
+        batch_size, *extent = self.spatial_range
+        axes = zip(extent, self.size, self.stride, self.padding, strict=True)
+        return batch_size, *((n + 2 * p - k) // s + 1 for n, k, s, p in axes)
+
+
+@cache
+def window(size: Cell, before: Cell | None = None) -> Taps:
+    """The kernel's taps, from `before` cells back or else centred, with any spare cell ahead."""
+    before = tuple((k - 1) // 2 for k in size) if before is None else before
+    axes = [range(-b, k - b) for k, b in zip(size, before, strict=True)]
+    return box(axes, first_axis_fastest=math.prod(size) % 2 == 1)
+
+
+def forward_link(sites: Sites, rules: Rules) -> Link:
+    size, stride = rules.size, rules.stride
+    is_on_the_fly = rules.mode == "hashmap_on_the_fly"
+    if stride == (1, 1, 1):
+        starts_at_zero = is_on_the_fly and math.prod(size) % 2 == 0
+        return _link(sites, "forward", window(size, (0, 0, 0) if starts_at_zero else None), stride)
+    if is_on_the_fly:
+        return _reached(sites, window(size, rules.padding), stride, _bounds(sites, rules))
+
+    taps = window(size)
+    tiles = all(s in (1, k) for k, s in zip(size, stride, strict=True))
+    if tiles and rules.mode == "2.0" and min(_lowest(sites)) < 0:
+        cells = sites.coords()
+        parents = cells.div(cells.new_tensor((1, *stride)), rounding_mode="trunc")
+        output = sorted_sites(parents, _coarser(sites, stride))
+    elif tiles or rules.mode == "minkowski":
+        return _link(sites, "forward", taps, stride)
+    else:
+        reach, bounds = _reach(sites, rules)
+        if set(reach) == set(taps):
+            return _reached(sites, taps, stride, bounds)
+        output = _reached(sites, reach, stride, bounds).output
+    return _link(sites, "target", taps, stride, output)
+
+
+def generative_link(sites: Sites, rules: Rules, output_stride: Axes) -> Link:
+    """Onto each input plus offset, clamped to the range. Output plus offset reads the input."""
+    if rules.mode == "hashmap_on_the_fly" or (extent := rules.output_range) is None:
+        raise ValueError('[generative] needs kmap_mode="hashmap" and a tensor with a spatial_range')
+    cells, taps = sites.cells.coords().long(), window(rules.size)
+    offsets = functional.pad(cells.new_tensor(taps), (1, 0))
+    grown = (cells[:, None] * cells.new_tensor((1, *rules.stride)) + offsets).flatten(0, 1)
+    grown[:, 1:] = torch.minimum(grown[:, 1:].clamp(min=0), cells.new_tensor(extent[1:]) - 1)
+    output = sorted_sites(grown, output_stride)
+    return _link(output, "target", mirrored(taps), rules.stride, sites).T
+
+
+def _reach(sites: Sites, rules: Rules) -> tuple[Taps, Bounds]:
+    """The taps and bounds that make the output set, which need not be the taps that read it."""
+    if rules.mode == "hashmap":
+        return window(rules.size, rules.padding), _bounds(sites, rules)
+    # The old versions take input plus offset, from the input's lowest cell on.
+    before = tuple(k // 2 if k % 2 else 0 for k in rules.size) if rules.mode == "2.0" else None
+    lower = tuple(-(-low // s) for low, s in zip(_lowest(sites), rules.stride, strict=True))
+    return mirrored(window(rules.size, before)), BoundsFromLowest((lower, _NO_LIMIT))
+
+
+def _bounds(sites: Sites, rules: Rules) -> Bounds:
+    margin = [2 * p - (k - 1) for k, p in zip(rules.size, rules.padding, strict=True)]
+    extent = rules.output_range
+    bounds = (0, extent[1:]) if extent else sites.bounds_from_extent(margin, rules.stride)
+    if not rules.allows_negatives:
+        return bounds
+    axes = zip(_lowest(sites), margin, rules.stride, strict=True)
+    return BoundsFromLowest((tuple(math.trunc((low - m) / s) for low, m, s in axes), bounds[1]))
+
+
+def _lowest(sites: Sites) -> list[int]:
+    return sites.coords()[:, 1:].amin(0).tolist() if sites.rows else [0, 0, 0]
+
+
+def _coarser(sites: Sites, stride: Cell) -> Cell:
+    return tuple(own * step for own, step in zip(sites.cells.stride, stride, strict=True))
+
+
+def _link(sites: Sites, kind: Kind, taps: Taps, stride: Cell, target: Sites | None = None) -> Link:
+    return sites.link(request(kind, 1, stride, 0, 1, taps), target)
+
+
+def _reached(sites: Sites, taps: Taps, stride: Cell, bounds: Bounds) -> Link:
+    return sites.link(request("forward", 1, stride, 0, 1, taps, "reached", bounds))

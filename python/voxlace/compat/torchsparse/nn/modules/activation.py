@@ -1,0 +1,29 @@
+"""PyTorch's activations, on the features."""
+
+from typing import Any
+
+from torch import nn
+
+from voxlace.compat._missing import not_provided
+
+
+class OnFeatures(nn.Module):
+    """Goes before a PyTorch module among a class's bases."""
+
+    def forward(self, input: Any) -> Any:
+        return input._like(super().forward(input.feats))
+
+
+class ReLU(OnFeatures, nn.ReLU):
+    pass
+
+
+class LeakyReLU(OnFeatures, nn.LeakyReLU):
+    pass
+
+
+class SiLU(OnFeatures, nn.SiLU):
+    pass
+
+
+__getattr__ = not_provided(__name__)

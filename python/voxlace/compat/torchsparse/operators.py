@@ -1,0 +1,30 @@
+"""Several tensors made into one."""
+
+from collections.abc import Sequence
+
+import torch
+
+from voxlace.compat._coordinates import Coordinates
+from voxlace.compat._missing import not_provided
+from voxlace.compat._rows import merge_sorted
+from voxlace.compat.torchsparse.tensor import SparseTensor, tensor_on
+
+
+def cat(inputs: Sequence[SparseTensor]) -> SparseTensor:
+    """The channels side by side, row by row. As in the original, `spatial_range` is dropped."""
+    joined = inputs[0]._like(torch.cat([x.feats for x in inputs], dim=1))
+    joined.spatial_range = None
+    return joined
+
+
+def generative_add(a: SparseTensor, b: SparseTensor) -> SparseTensor:
+    """The sum on the sorted union of the cells, with the stride and caches of the longer tensor."""
+    longer = a if len(a.feats) >= len(b.feats) else b
+    units = longer._coordinates.units
+    cells = units.to_cells(torch.cat([a.coords, b.coords]))
+    sites, feats = merge_sorted(cells, torch.cat([a.feats, b.feats]), units.stride, "sum")
+    coordinates = Coordinates.of(sites, units)
+    return tensor_on(feats, coordinates, longer.stride, longer.spatial_range, longer._caches)
+
+
+__getattr__ = not_provided(__name__)

@@ -1,0 +1,211 @@
+"""The sparse tensor, and the tensor of points."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Self
+
+from torch import Tensor
+
+from voxlace._tensor import SparseTensor as VoxlaceTensor
+from voxlace._types import Array, Axes
+from voxlace.compat._coordinates import Coordinates
+from voxlace.compat._missing import not_provided
+from voxlace.compat._sites import Sites
+from voxlace.compat._taps import Cell
+from voxlace.compat.torchsparse._dialect import units_at
+from voxlace.compat.torchsparse.utils import make_ntuple, to_dense
+from voxlace.compat.torchsparse.utils.tensor_cache import TensorCache, cache_for_new_tensor
+
+__all__ = ["PointTensor", "SparseTensor"]
+
+_allow_negative_coordinates = False
+
+
+def get_allow_negative_coordinates() -> bool:
+    return _allow_negative_coordinates
+
+
+def set_allow_negative_coordinates(allow_negative_coordinates: bool) -> None:
+    """Lets the strided layers of 2.1 make cells below zero."""
+    global _allow_negative_coordinates
+    _allow_negative_coordinates = allow_negative_coordinates
+
+
+class _Movable:
+    """Every method changes the tensor itself, and returns it."""
+
+    F: Any
+    C: Any
+
+    def to(self, device: Any, non_blocking: bool = True) -> Self:
+        # A copy to the host must be complete before it is read.
+        self.C = self.C.to(device, non_blocking=non_blocking and self.C.is_cpu)
+        self.F = self.F.to(device, non_blocking=non_blocking and self.F.is_cpu)
+        return self
+
+    def cpu(self) -> Self:
+        self.C, self.F = self.C.cpu(), self.F.cpu()
+        return self
+
+    def cuda(self) -> Self:
+        self.C, self.F = self.C.cuda(), self.F.cuda()
+        return self
+
+    def half(self) -> Self:
+        self.F = self.F.half()
+        return self
+
+    def detach(self) -> Self:
+        self.F = self.F.detach()
+        if self.C.requires_grad:
+            self.C = self.C.detach()
+        return self
+
+
+class SparseTensor(_Movable):
+    """Holds whatever it is given; a layer reads `coords` when it needs them, edits included.
+
+    `spatial_range` is (batch size, x, y, z), and bounds what strided layers make.
+    """
+
+    def __init__(
+        self, feats: Array, coords: Array, stride: Axes = 1, spatial_range: Axes | None = None
+    ) -> None:
+        self.feats = feats
+        self._stride = make_ntuple(stride, 3)
+        self._coordinates = Coordinates(coords, units_at(self._stride))
+        self._is_settled = False
+        self.spatial_range = None if spatial_range is None else make_ntuple(spatial_range, 4)
+        self._caches = cache_for_new_tensor()
+
+    @property
+    def F(self) -> Array:
+        return self.feats
+
+    @F.setter
+    def F(self, feats: Array) -> None:
+        self.feats = feats
+
+    @property
+    def coords(self) -> Array:
+        return self._coordinates.tensor
+
+    @coords.setter
+    def coords(self, coords: Array) -> None:
+        if not self._coordinates.holds(coords):
+            self._move(coords)
+
+    C = coords
+
+    @property
+    def stride(self) -> Cell:
+        return self._stride
+
+    @stride.setter
+    def stride(self, stride: Axes) -> None:
+        if (spelled_out := make_ntuple(stride, 3)) != self._stride:
+            self._stride = spelled_out
+            self._move(self.coords)
+
+    s = stride
+
+    @property
+    def cmaps(self) -> dict[Any, Any]:
+        return self._caches.cmaps
+
+    @cmaps.setter
+    def cmaps(self, cmaps: dict[Any, Any]) -> None:
+        self._caches = copy.copy(self._caches)
+        self._caches.cmaps = cmaps
+
+    @property
+    def kmaps(self) -> dict[Any, Any]:
+        return self._caches.kmaps
+
+    @kmaps.setter
+    def kmaps(self, kmaps: dict[Any, Any]) -> None:
+        self._caches = copy.copy(self._caches)
+        self._caches.kmaps = kmaps
+
+    def dense(self) -> Tensor:
+        """(*spatial_range, C)."""
+        if self.spatial_range is None:
+            raise ValueError("[dense] needs a tensor with a spatial_range")
+        return to_dense(self.feats, self.coords, self.spatial_range)
+
+    def __add__(self, other: SparseTensor) -> SparseTensor:
+        """Row by row, whatever the coordinates of `other`."""
+        return self._like(self.feats + other.feats)
+
+    def _like(self, feats: Array) -> SparseTensor:
+        tensor = tensor_on(feats, self._coordinates, self._stride, self.spatial_range, self._caches)
+        tensor._is_settled = self._is_settled
+        return tensor
+
+    def _move(self, coords: Array) -> None:
+        self._coordinates = Coordinates(coords, units_at(self._stride))
+        self._is_settled = False
+
+    def _sites(self) -> Sites:
+        """The rows as they are now, which the caches may have indexed already."""
+        if not self._is_settled:
+            if not isinstance(self.coords, Tensor) or self.coords.shape[1:] != (4,):
+                raise ValueError(
+                    "[coords] need to be a tensor of shape (N, 4), as sparse_collate makes"
+                )
+            self._coordinates = self._caches.known(self._coordinates)
+            self._is_settled = True
+        return self._coordinates.sites()
+
+    def _by_item(self) -> VoxlaceTensor:
+        """Every row, for operators that look at batch indices alone."""
+        return self._sites().apart().tensor(self.feats)
+
+    def _to_voxlace(self) -> VoxlaceTensor:
+        return self._sites().tensor(self.feats)
+
+    @classmethod
+    def _from_voxlace(cls, x: VoxlaceTensor, like: SparseTensor | None) -> SparseTensor:
+        coordinates = Coordinates.of(Sites.of_tensor(x), units_at(x.stride))
+        extent = None if like is None else like.spatial_range
+        return tensor_on(x.feats, coordinates, x.stride, extent, TensorCache())
+
+
+def tensor_on(
+    feats: Array, coordinates: Coordinates, stride: Cell, extent: Cell | None, caches: TensorCache
+) -> SparseTensor:
+    """A tensor from parts that are known to fit."""
+    tensor = object.__new__(SparseTensor)
+    tensor.feats = feats
+    tensor._coordinates = coordinates
+    tensor._stride = stride
+    tensor._is_settled = True
+    tensor.spatial_range = extent
+    tensor._caches = caches
+    return tensor
+
+
+class PointTensor(_Movable):
+    """Features at points, with room for what point-voxel networks look up."""
+
+    def __init__(
+        self,
+        feats: Array,
+        coords: Array,
+        idx_query: dict[Any, Any] | None = None,
+        weights: dict[Any, Any] | None = None,
+    ) -> None:
+        self.F = feats
+        self.C = coords
+        self.idx_query = {} if idx_query is None else idx_query
+        self.weights = {} if weights is None else weights
+        self.additional_features: dict[str, Any] = {"idx_query": {}, "counts": {}}
+
+    def __add__(self, other: PointTensor) -> PointTensor:
+        total = copy.copy(self)
+        total.F = self.F + other.F
+        return total
+
+
+__getattr__ = not_provided(__name__)
