@@ -157,6 +157,7 @@ def test_quantisation_keeps_first_points_and_marks_conflicts(kind, dims):
     assert index.tolist() == [rows[0] for rows in voxels.values()]
     assert np.array_equal(feats, points[index]) and type(feats) is type(kind(points))
     assert np.array_equal(cells[inverse], np.floor(points / 0.5))
+    assert agreed.dtype == (np.int32 if kind is np.asarray else torch.int64)
     assert agreed.tolist() == [
         labels[rows[0]] if len(set(labels[rows])) == 1 else 255 for rows in voxels.values()
     ]

@@ -28,8 +28,8 @@ def sparse_quantize(
     """The cells floor(coordinates / quantization_size), each with its first point's features.
 
     Returns those of cells, features, labels, index and inverse that were given or asked for. A cell
-    whose points differ in label gets `ignore_label`. As in the original, cells and maps are NumPy
-    arrays only if the coordinates are and there are labels.
+    whose points differ in label gets `ignore_label`. As in the original, cells, labels and maps are
+    NumPy's int32 if the coordinates are NumPy's and there are labels, and else tensors.
     """
     if not isinstance(coordinates, np.ndarray | Tensor) or coordinates.ndim != 2:
         raise ValueError("[coordinates] needs a NumPy array or a tensor of shape (N, D)")
@@ -43,14 +43,14 @@ def sparse_quantize(
 
     def returned(values: Tensor) -> Array:
         as_numpy = labels is not None and isinstance(coordinates, np.ndarray)
-        return values.cpu().numpy() if as_numpy else values
+        return values.int().cpu().numpy() if as_numpy else values
 
     results = [returned(cells[index])]
     if features is not None:
         is_numpy = isinstance(features, np.ndarray)
         results.append(features[index.cpu().numpy() if is_numpy else index.to(features.device)])
     if labels is not None:
-        given = as_tensor(labels).to(device)
+        given = as_tensor(labels).to(device, torch.int64)
         results.append(returned(_agreed_labels(given, index, inverse, ignore_label)))
     if return_index:
         results.append(returned(index))
@@ -87,7 +87,6 @@ def _in_cells(coordinates: Array, size: Any) -> Array:
 
 
 def _agreed_labels(labels: Tensor, index: Tensor, inverse: Tensor, ignore_label: int) -> Tensor:
-    labels = labels.to(torch.promote_types(labels.dtype, torch.int32))
     firsts = labels[index]
     firsts[inverse[(labels != firsts[inverse]).nonzero()[:, 0]]] = ignore_label
     return firsts
