@@ -62,6 +62,7 @@ MINKOWSKI = {
     "u_net": lambda: UNet(minkowski_conv, lambda: BasicBlock(4, 4, dimension=3), ME.cat),
     "classifier": lambda: nn.Sequential(
         ME.MinkowskiConvolution(3, 4, (3, 2, 1), 2, expand_coordinates=True, dimension=3),
+        ME.MinkowskiSyncBatchNorm(4),
         SEBasicBlock(4, 4, reduction=2),
         ME.MinkowskiChannelwiseConvolution(4, 3, dilation=2, bias=True, dimension=3),
         ME.MinkowskiMaxPooling(3, 3, dimension=3),

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from voxlace import ops
 from voxlace.compat.minkowski._features import Features
@@ -32,7 +32,8 @@ class MinkowskiBatchNorm(nn.Module):
 class _SyncedRows(SyncBatchNorm):
     """voxlace's, which unlike PyTorch's also runs on the CPU, for plain features."""
 
-    forward = SyncBatchNorm.on_rows  # type: ignore[assignment]
+    def forward(self, feats: Tensor) -> Tensor:  # type: ignore[override]
+        return self.on_rows(feats) if self.training else nn.BatchNorm1d.forward(self, feats)
 
 
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
