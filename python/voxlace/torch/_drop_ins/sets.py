@@ -75,7 +75,7 @@ class Sets:
         attributes = {"to": support if kind == "forward" else "children"} | _kernel_of(asked)
         if attributes["to"] == "parents":
             attributes = {key: attributes[key] for key in ("to", "stride")}
-        if hasattr(bounds, "follows_lowest_cell"):
+        if getattr(bounds, "follows_lowest_cell", False):
             nodes.refuse(" onto cells that depend on the input's lowest one")
         if hasattr(bounds, "margin"):
             attributes["margin"] = bounds.margin
