@@ -148,3 +148,21 @@ def test_without_waiting_a_duplicate_is_left_to_check(on):
     relation = ops.build_submanifold_kernel_relation(on.coords([3, 3]), wait=False)
     with pytest.raises(ValueError, match="row 1"):
         relation.check()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_bounds_only_clip_the_reached_sites(on, seed):
+    """Bounded boxes of taps are searched by runs, and unbounded ones tap by tap."""
+    rng = np.random.default_rng(seed)
+    dims = rng.integers(2, 5)
+    coords = np.unique(rng.integers([0] + [-9] * dims, [2] + [9] * dims, (20, 1 + dims)), axis=0)
+    stride = rng.integers(1, 4, dims)
+    size = np.maximum(stride + rng.integers(-(seed % 3 == 0), 3, dims), 1)
+    offsets = rng.permutation(vl.kernel_offsets(size.tolist()))[seed % 4 == 1 :]
+    options = {"stride": stride.tolist(), "padding": rng.integers(-2, 3, dims).tolist()}
+    options |= {"offsets": offsets.tolist(), "support": "reached"}
+    every = np.array(ops.build_kernel_relation(on.ints(coords), **options).out_coords.tolist())
+    for lower, upper in ((-3, 4), (-3, 2**31 - 1)):
+        clipped = ops.build_kernel_relation(on.ints(coords), bounds=(lower, upper), **options)
+        inside = ((every[:, 1:] >= lower) & (every[:, 1:] < upper)).all(1)
+        assert clipped.out_coords.tolist() == every[inside].tolist()
