@@ -5,6 +5,7 @@ import json
 import os
 import runpy
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from voxlace.compat._install import DIALECTS, LIBRARIES, install
@@ -31,8 +32,11 @@ def parse_arguments() -> argparse.Namespace:
         del arguments.command[0]
     if not arguments.command:
         parser.error("needs a script, or -m and a module")
-    if not arguments.m and not os.path.exists(arguments.command[0]):
-        parser.error(f"there is no file {arguments.command[0]!r}")
+    program = arguments.command[0]
+    if arguments.m and not find_spec(program.partition(".")[0]):
+        parser.error(f"there is no module {program!r}")
+    if not arguments.m and not os.path.exists(program):
+        parser.error(f"there is no file {program!r}")
     return arguments
 
 

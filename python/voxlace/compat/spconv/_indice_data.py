@@ -36,18 +36,17 @@ class IndiceData:
         """Raises unless another layer may run the relation forwards."""
         if not self.is_subm or window.kind != "submanifold":
             raise UsageError(f"[indice_key] {key!r} exists; only submanifold layers can share one")
-        _check_same(key, "kernel size", self.window.size, window.size)
-        _check_same(key, "dilation", self.window.dilation, window.dilation)
-        _check_same(key, "spatial_shape", self.spatial_shape, shape)
-        _check_same(key, "number of indices", self.link.source.rows, rows)
+        stored = self.window.size, self.window.dilation, self.spatial_shape, self.link.source.rows
+        if stored != (given := (window.size, window.dilation, shape, rows)):
+            _refuse(key, stored, given)
 
     def check_inverse(self, key: object, size: list[int], shape: list[int], rows: int) -> None:
         """Raises unless a layer may run the relation backwards."""
         if self.is_subm:
             raise UsageError(f"[indice_key] {key!r} is a submanifold layer's, which has no inverse")
-        _check_same(key, "kernel size", self.window.size, size)
-        _check_same(key, "spatial_shape", self.out_spatial_shape, shape)
-        _check_same(key, "number of indices", self.link.output.rows, rows)
+        stored = self.window.size, None, self.out_spatial_shape, self.link.output.rows
+        if stored != (given := (size, None, shape, rows)):
+            _refuse(key, stored, given)
 
     # The names that spconv's users read.
 
@@ -69,9 +68,11 @@ class IndiceData:
     dilation = property(lambda self: self.window.dilation)
 
 
-def _check_same(key: object, what: str, stored: object, given: object) -> None:
-    if stored != given:
-        raise UsageError(
-            f"[indice_key] layers that share {key!r} must have the same {what}, "
-            f"but the first had {stored} and this has {given}"
-        )
+def _refuse(key: object, stored: tuple[object, ...], given: tuple[object, ...]) -> None:
+    names = "kernel size", "dilation", "spatial_shape", "number of indices"
+    for name, first, this in zip(names, stored, given, strict=True):
+        if first != this:
+            raise UsageError(
+                f"[indice_key] layers that share {key!r} must have the same {name}, "
+                f"but the first had {first} and this has {this}"
+            )

@@ -7,9 +7,7 @@ from typing import NamedTuple, SupportsFloat
 import torch
 from torch import Tensor
 
-from voxlace import _core
 from voxlace.compat.spconv._errors import UsageError
-from voxlace.compat.spconv._window import units_for
 
 
 class Voxels(NamedTuple):
@@ -44,6 +42,8 @@ class Voxelizer:
         self.vsize: list[float] = size.tolist()
         self.coors_range: list[float] = lower.tolist() + upper.tolist()
         self.grid_size = [math.floor(cells + 0.5) for cells in ((upper - lower) / size).tolist()]
+        if math.prod(self.grid_size) >= 2**63 or max(self.grid_size) >= 2**31:
+            raise UsageError(f"[vsize_xyz] makes too large a grid: {self.grid_size} cells")
         self.num_point_features = num_point_features
         self.max_num_voxels = max_num_voxels
         self.max_num_points_per_voxel = max_num_points_per_voxel
@@ -55,40 +55,46 @@ class Voxelizer:
                 f"[points] needs shape (N, {self.num_point_features}), starting with "
                 f"{self.ndim} coordinates, but has {tuple(points.shape)}"
             )
-        inside, cells = self._cells(points)
-        indices, voxel = self._in_order_of_arrival(cells)
-        indices = indices[: self.max_num_voxels]
-        voxel_of_point = torch.full((len(points),), -1, device=points.device)
-        voxel_of_point[inside] = voxel.where(voxel < len(indices), -1)
+        rows, cells = self._cells(points)
+        voxel, place = _in_order_of_arrival(cells, self.grid_size)
+        indices = cells.index_select(0, (place == 0).nonzero()[: self.max_num_voxels, 0]).int()
+        count, room = len(indices), self.max_num_points_per_voxel
+        counts = voxel.bincount()[:count].clamp(max=room)
+        voxel_of_point = voxel.new_full((len(points),), -1)
+        voxel_of_point.index_copy_(0, rows, voxel.where(voxel < count, -1))
 
-        # Each voxel's points lie in a run, of which it takes the start.
-        runs, order = voxel.sort(stable=True)
-        bounds = torch.searchsorted(runs, torch.arange(len(indices) + 1, device=runs.device))
-        counts = bounds.diff().clamp(max=self.max_num_points_per_voxel)
-        places = torch.arange(self.max_num_points_per_voxel, device=runs.device)
-        is_filled = places < counts[:, None]
-        rows = inside[order][(bounds[:-1, None] + places) * is_filled]
-        kept = points.float()[rows].masked_fill_(~is_filled[..., None], 0)
+        # Points that came too late all go to one more slot, which is cut off.
+        slots = (voxel * room + place).where((voxel < count) & (place < room), count * room)
+        kept = points.new_zeros(count * room + 1, points.shape[1], dtype=torch.float32)
+        kept.index_copy_(0, slots, points.index_select(0, rows).float())
+        kept = kept[:-1].view(count, room, points.shape[1])
         if empty_mean:
-            means = kept.sum(1, keepdim=True) / counts[:, None, None]
-            kept = kept.where(is_filled[..., None], means)
-        return Voxels(kept, indices.contiguous(), counts.int(), voxel_of_point)
+            is_filled = torch.arange(room, device=kept.device) < counts[:, None]
+            kept = kept.where(is_filled[..., None], (kept.sum(1) / counts[:, None])[:, None])
+        return Voxels(kept, indices, counts.int(), voxel_of_point)
 
     def _cells(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The rows of the points that are in range, and their cells."""
         dtype = torch.promote_types(points.dtype, torch.float32)
         grid = [self.coors_range[: self.ndim], self.vsize, self.grid_size]
-        lower, size, extent = torch.tensor(grid, dtype=dtype, device=points.device)
-        cells = ((points[:, : self.ndim].flip(1) - lower) / size).floor()
-        inside = ((cells >= 0) & (cells < extent)).all(1).nonzero()[:, 0]
-        return inside, cells[inside].int()
+        lower, size, extent = torch.tensor(grid, dtype=dtype, device=points.device)[..., None]
+        # Axis by axis, so that the arithmetic runs along the points.
+        cells = ((torch.stack(points.unbind(1)[self.ndim - 1 :: -1]) - lower) / size).floor()
+        rows = ((cells >= 0) & (cells < extent)).all(0).nonzero()[:, 0]
+        return rows, cells.T.index_select(0, rows).long()
 
-    def _in_order_of_arrival(self, cells: Tensor) -> tuple[Tensor, Tensor]:
-        """The distinct cells, and the place among them of each."""
-        coords = units_for(self.ndim).to_cells(torch.nn.functional.pad(cells, (1, 0)))
-        distinct, row_map = _core.merge_duplicates(coords, 1, None)
-        place = _core.Place.of(coords, "points")
-        return distinct.coords(place)[:, 1 : 1 + self.ndim], row_map.index(place).long()
+
+def _in_order_of_arrival(cells: Tensor, grid_size: list[int]) -> tuple[Tensor, Tensor]:
+    """For each row, how many distinct cells came before its own, and how many rows of that cell."""
+    keys = torch.zeros_like(cells[:, 0])
+    for axis, extent in enumerate(grid_size):
+        keys = keys * extent + cells[:, axis]
+    keys, order = keys.sort(stable=True)
+    positions = torch.arange(len(keys), device=keys.device)
+    starts = (positions * (keys != keys.roll(1))).cummax(0).values
+    place = torch.empty_like(order).index_copy_(0, order, positions - starts)
+    first_rows = torch.empty_like(order).index_copy_(0, order, order.index_select(0, starts))
+    return ((place == 0).cumsum(0) - 1).index_select(0, first_rows), place
 
 
 def _as_float32(values: Iterable[SupportsFloat]) -> Tensor:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
@@ -156,7 +156,7 @@ class Recorder:
         return Nodes(self._graph, module or step, f"{step} (in {module})" if module else step)
 
     def _recorded(self, plain: Tensor, value: Any) -> Recorded:
-        recorded = cast(Recorded, plain.as_subclass(Recorded))
+        recorded = plain.as_subclass(Recorded)
         recorded.plain, recorded.value, recorded.recorder = plain, value, self
         return recorded
 

@@ -77,8 +77,8 @@ class Sets:
             attributes = {key: attributes[key] for key in ("to", "stride")}
         if getattr(bounds, "follows_lowest_cell", False):
             nodes.refuse(" onto cells that depend on the input's lowest one")
-        if hasattr(bounds, "margin"):
-            attributes["margin"] = bounds.margin
+        if (margin := getattr(bounds, "margin", None)) is not None:
+            attributes["margin"] = margin
         elif bounds is not None:
             attributes["lower"], attributes["upper"] = bounds
         name = self._find(nodes, source)
