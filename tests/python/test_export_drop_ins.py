@@ -36,7 +36,11 @@ def residual(x, first, second, norm):
 
 def heads(x, body, head):
     feats = body(x).features
-    return {"direction": functional.normalize(head(feats)), "radius": (2 - feats / 3).exp()}
+    return {
+        "direction": functional.normalize(head(feats)),
+        "descriptor": feats / torch.norm(feats, p=2, dim=1, keepdim=True),
+        "radius": (2 - feats / 3).exp(),
+    }
 
 
 def in_place_through_an_alias(x, conv):
@@ -97,6 +101,18 @@ def test_the_file_computes_what_the_network_does(path, name, device):
     net = trained(NETWORKS[name]()).to(device)
     vt.export(net, path, inputs=[random_tensor(sp, SHAPE, 3, device)])
     x = random_tensor(sp, SHAPE, 3, device, density=0.1)
+    assert_same(vl.load(path)(vl.SparseTensor(x.indices, x.features.detach())), net(x))
+
+
+def test_sets_that_are_equal_in_the_example_alone_stay_apart(path):
+    net = sp.SparseSequential(
+        sp.ConcatTable().add(sp.Identity()).add(sp.SparseConv3d(3, 3, 3, 1, 1)),
+        sp.tables.AddTableMisaligned(),
+        sp.SubMConv3d(3, 2, 3),
+    )
+    full = random_tensor(sp, [3, 3, 3], 3, "cpu", density=1)
+    vt.export(net, path, inputs=[sp.SparseConvTensor.from_dense(full.dense(False))])
+    x = random_tensor(sp, [3, 3, 3], 3, "cpu", density=0.1)
     assert_same(vl.load(path)(vl.SparseTensor(x.indices, x.features.detach())), net(x))
 
 

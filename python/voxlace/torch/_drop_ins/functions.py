@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,41 +11,59 @@ from torch.nn import functional
 from voxlace.torch._nodes import Nodes, Value
 from voxlace.torch._translate import Channel, translate_function
 
-# These change no value, if they keep the shape.
-_COPIES = {"clone", "contiguous", "detach", "dropout", "to", "type", "type_as", "cpu", "cuda"}
-_COPIES |= {"float", "double", "half", "bfloat16", "data"}
-_RESHAPES = {"flatten", "reshape", "squeeze", "view"}
+# These change no value, if they keep the shape and the kind of number.
+_COPIES = {"clone", "contiguous", "data", "detach", "dropout", "to", "cpu", "cuda"}
+_COPIES |= {"float", "double", "half", "bfloat16", "type", "type_as"}
+_COPIES |= {"flatten", "reshape", "squeeze", "view"}
 
 
-def translate_torch(
-    nodes: Nodes,
-    name: str,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    given: Any,
-    result: Tensor,
-) -> Value | Channel:
-    """`name` has no underscores at its ends. `given` is the first argument as it really was."""
-    first = args[0]
-    if name in _COPIES | _RESHAPES and isinstance(first, Value | Channel):
-        is_mask = given.dtype is torch.bool and len(result.shape) == 1
-        is_alike = (
-            result.shape == given.shape and result.is_floating_point() == given.is_floating_point()
-        )
-        if (is_mask or is_alike) and not kwargs.get("training"):
-            return first if isinstance(first, Channel) else Value(first.name, first.cells)
-        nodes.refuse(" that changes the shape or the values")
-    if name in _LAYERS and isinstance(first, Value):
-        return _LAYERS[name](nodes, given.shape[-1], *args, **kwargs)
-    if len(args) == 2 and not kwargs and (found := _with_constant(nodes, name, *args, result)):
+class Length(NamedTuple):
+    """Each row's Euclidean length, which only a division of that row may read."""
+
+    of: str
+
+
+class Call(NamedTuple):
+    """A call that has run, with graph values in place of the network's tensors."""
+
+    name: str
+    """The function's, without underscores at its ends."""
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    first: Any
+    """The first argument as it really was."""
+    result: Tensor
+
+
+def translate_torch(nodes: Nodes, call: Call) -> Value | Channel | Length:
+    name, args, kwargs = call.name, call.args, call.kwargs
+    x = args[0]
+    if name in _COPIES and isinstance(x, Value | Channel):
+        if not _keeps_values(call):
+            nodes.refuse(" that changes the shape or the values")
+        return Value(x.name, x.cells) if isinstance(x, Value) else x
+    if name in _LAYERS and isinstance(x, Value):
+        return _LAYERS[name](nodes, call.first.shape[-1], *args, **kwargs)
+    if name == "div" and isinstance(x, Value) and args[1:] == (Length(x.name),) and not kwargs:
+        return _normalize(nodes, call.first.shape[-1], x, p=2, dim=1, eps=1e-12)
+    if len(args) == 2 and not kwargs and (found := _with_constant(nodes, name, *args, call.result)):
         return found
-    if name == "gt" and isinstance(first, Value) and given.shape[1] == 1:
-        args = Channel(first, 0), *args[1:]
-    function = _FUNCTIONS.get(name) or getattr(torch, name, None) or getattr(functional, name, None)
+
     options = {key: value for key, value in kwargs.items() if key != "inplace"}
+    if name == "gt" and isinstance(x, Value) and call.first.shape[1:] == (1,):
+        args = Channel(x, 0), *args[1:]
     if name == "softplus":
         args, options = args[:1], dict(zip(("beta", "threshold"), args[1:], strict=False)) | options
+    function = _FUNCTIONS.get(name) or getattr(torch, name, None) or getattr(functional, name, None)
     return translate_function(nodes, function, args, options, is_dense=True)
+
+
+def _keeps_values(call: Call) -> bool:
+    before, after = call.first, call.result
+    if before.is_floating_point() != after.is_floating_point() or call.kwargs.get("training"):
+        return False
+    is_mask = before.dtype is torch.bool and after.dim() == 1
+    return bool(is_mask or after.shape == before.shape)
 
 
 def _with_constant(nodes: Nodes, name: str, lhs: Any, rhs: Any, result: Tensor) -> Value | None:
@@ -104,19 +122,28 @@ def _normalize(nodes: Nodes, channels: int, x: Value, **given: Any) -> Value:
     return nodes.add("rms_norm", [x], scale=scale, eps=given["eps"] ** 2 / channels)
 
 
+def _norm(
+    nodes: Nodes, _: int, x: Value, p: Any = 2, dim: Any = None, keepdim: bool = False, **__: Any
+) -> Length:
+    if p not in (2, "fro") or dim not in (1, -1) or not keepdim:
+        nodes.refuse(" but for the length of each row, with keepdim")
+    return Length(x.name)
+
+
 def _clamp(nodes: Nodes, _: int, x: Value, min: Any = None, max: Any = None) -> Value:
     if max is not None or not isinstance(min, int | float) or min != 0:
         nodes.refuse(" but from below at zero")
     return nodes.activation("relu", x, {})
 
 
-_LAYERS: dict[str, Callable[..., Value]] = {
+_LAYERS: dict[str, Callable[..., Value | Length]] = {
     "linear": _linear,
     "matmul": _matmul,
     "mm": _matmul,
     "batch_norm": _batch_norm,
     "layer_norm": _layer_norm,
     "normalize": _normalize,
+    "norm": _norm,
     "clamp": _clamp,
 }
 _FUNCTIONS: dict[str, Any] = {"getitem": operator.getitem, "gt": operator.gt, "concat": torch.cat}

@@ -19,7 +19,7 @@ from voxlace._relation import KernelRelation
 from voxlace._tensor import SparseTensor, tensor_on
 from voxlace.torch._adapter import TorchAdapter
 from voxlace.torch._drop_ins.examples import Example, results_of
-from voxlace.torch._drop_ins.functions import translate_torch
+from voxlace.torch._drop_ins.functions import Call, translate_torch
 from voxlace.torch._drop_ins.sets import Sets
 from voxlace.torch._graph import Graph
 from voxlace.torch._nodes import Nodes, Value
@@ -83,16 +83,15 @@ class Recorder:
         nodes = self._nodes(name)
         if not isinstance(result, Tensor) or not args:
             nodes.refuse()
-        given = _plain(args[0])
+        x, first = args[0], _plain(args[0])
         operands, options = tree_map(partial(self._value, nodes), (args, kwargs))
-        value = translate_torch(nodes, name, operands, options, given, result)
-        if isinstance(args[0], Recorded) and isinstance(value, Value) and _overlap(given, result):
-            value = args[0].value.become(value)  # A view, or a step in place.
-            if result is given:
-                return args[0]
-        elif result is given:
-            nodes.refuse(" into a tensor that is not the network's")
-        return self._recorded(result, value)
+        value = translate_torch(nodes, Call(name, operands, options, first, result))
+        if not isinstance(x, Recorded):
+            if result is first:
+                nodes.refuse(" into a tensor that is not the network's")
+        elif isinstance(value, Value) and _overlap(first, result):
+            value = x.value.become(value)  # A view, or a step in place.
+        return x if result is first else self._recorded(result, value)
 
     def primitive(self, primitive: Primitive, arguments: tuple[Any, ...]) -> Recorded:
         nodes = self._nodes(primitive.name)
@@ -122,6 +121,11 @@ class Recorder:
         )
         if not isinstance(result, SparseTensor):
             return self._recorded(result, value)
+        if not isinstance(value.cells, str):
+            # A join gives back an operand's set if the others match it, as they may here alone.
+            result = SparseTensor(
+                result.coords, result.feats, result.stride, coord_manager=result._manager
+            )
         value.cells = self._sets.name(result._cells, value.name)
         return tensor_on(result._cells, self._recorded(result.feats, value), result._manager)
 
