@@ -62,19 +62,23 @@ Value compile_cells(Builder& builder, Node& node) {
   // Children that would be finer than stride 1 have stride 1.
   const Axes stride =
       to_finer && !divides(spec.stride, source.stride) ? spec.stride : source.stride;
+  const Cells cells{builder.new_slot(), node.checked([&] {
+                      return stride_across(stride, spec.stride, to_finer, "cells");
+                    })};
 
-  Cells cells{kNoSlot,
-              node.checked([&] { return stride_across(stride, spec.stride, to_finer, "cells"); })};
-  cells.slot = builder.emit(StepKind::cells, {source.slot}, [=](const Frame& frame) {
+  const auto derive = [=](Frame& frame) {
     CoordinateSet set = frame.get<CoordinateSet>(source.slot);
     if (set.stride() != stride) {
       set = CoordinateSet(frame.ctx, set.coords(),
                           {stride, set.is_padded() ? set.active_rows(frame.ctx) : Array()});
     }
     const OutputOptions options{to == Destination::reached ? Support::reached : Support::parents,
-                                clipping.for_source(frame.ctx, set, spec.stride)};
-    return (to_finer ? finer_set : coarser_set)(frame.ctx, set, spec, options);
-  });
+                                clipping.for_source(frame.ctx, set, spec.stride),
+                                frame.capacity(cells.slot)};
+    frame.slots[cells.slot] = (to_finer ? finer_set : coarser_set)(frame.ctx, set, spec, options);
+  };
+  builder.program.steps.push_back({StepKind::cells, {source.slot}, {cells.slot}, derive});
+  builder.program.steps.back().is_replayable = !clipping.margin && stride == source.stride;
   const Slot zeros = builder.emit(StepKind::layer, {cells.slot}, [=](const Frame& frame) {
     return frame.ctx.zeros({frame.get<CoordinateSet>(cells.slot).rows(), 1}, frame.dtype);
   });

@@ -65,8 +65,8 @@ void check_replayable(const Program& program) {
   };
   if (!std::ranges::all_of(program.steps, &Step::is_replayable))
     refuse(
-        "it selects, joins or clips cells, pools a whole item, or has a linear layer on plain "
-        "rows");
+        "it selects or joins cells, has a cells node with a margin or below stride 1, pools a "
+        "whole item, or has a linear layer on plain rows");
   const auto clouds = std::ranges::count(program.info.inputs, PortKind::points, &Port::kind);
   for (const auto* ports : {&program.info.inputs, &program.info.outputs}) {
     for (const Port& port : *ports) {

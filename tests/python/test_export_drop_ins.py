@@ -104,6 +104,15 @@ def test_the_file_computes_what_the_network_does(path, name, device):
     assert_same(vl.load(path)(vl.SparseTensor(x.indices, x.features.detach())), net(x))
 
 
+def test_reached_sets_can_be_replayed(path, device):
+    net = trained(NETWORKS["clipped"]()).to(device)
+    vt.export(net, path, inputs=[random_tensor(sp, SHAPE, 3, device)])
+    model = vl.load(path, replay=True)
+    for density in (0.02, 0.01, 0.5, 0.4):
+        x = random_tensor(sp, SHAPE, 3, device, density)
+        assert_same(model(vl.SparseTensor(x.indices, x.features.detach())), net(x))
+
+
 def test_sets_that_are_equal_in_the_example_alone_stay_apart(path):
     net = sp.SparseSequential(
         sp.ConcatTable().add(sp.Identity()).add(sp.SparseConv3d(3, 3, 3, 1, 1)),
