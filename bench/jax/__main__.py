@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import textwrap
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,16 +22,30 @@ def as_doubles(array: Any) -> Any:
     return np.asarray(array.cpu() if isinstance(array, torch.Tensor) else array, np.float64)
 
 
+def objection(run: Callable[[], Any], ours: Any, tolerance: float) -> str | None:
+    """Why an entrant cannot be timed beside voxlace, if there is a reason."""
+    try:
+        theirs = as_doubles(run())
+    except Exception as error:
+        return f"failed: {textwrap.shorten(str(error), 100)}"
+    distance = np.linalg.norm(theirs - ours) / np.linalg.norm(theirs)
+    return None if distance <= tolerance else f"differs by {distance:.1e}"
+
+
 def measure(cell: Cell, seconds: float) -> str:
-    ours, *others = (as_doubles(run()) for run in cell.runs.values())
-    for name, result in zip(list(cell.runs)[1:], others, strict=True):
-        if not np.linalg.norm(result - ours) <= cell.tolerance * np.linalg.norm(result):
-            raise ArithmeticError(f"{cell.name}: voxlace and {name} disagree")
+    (_, own_run), *others = cell.runs.items()
+    ours = as_doubles(own_run())
+    notes = {name: objection(run, ours, cell.tolerance) for name, run in others}
+    agreeing = [name for name, note in notes.items() if note is None]
+    if not agreeing:
+        raise ArithmeticError(f"{cell.name}: nothing agrees with voxlace: {notes}")
     # Each run waits for its own result.
-    clocks = [partial(timing.wall_clock, run, torch.device("cpu")) for run in cell.runs.values()]
+    runs = own_run, *(cell.runs[name] for name in agreeing)
+    clocks = [partial(timing.wall_clock, run, torch.device("cpu")) for run in runs]
     own, *times = timing.medians(clocks, seconds)
-    peers = (f"{name} {1e6 * t:,.0f}" for name, t in zip(list(cell.runs)[1:], times, strict=True))
-    return f"| {cell.name} | {1e6 * own:,.0f} | {'; '.join(peers)} | {own / min(times):.2f} |"
+    notes |= {name: f"{1e6 * time:,.0f}" for name, time in zip(agreeing, times, strict=True)}
+    peers = "; ".join(f"{name} {note}" for name, note in notes.items())
+    return f"| {cell.name} | {1e6 * own:,.0f} | {peers} | {own / min(times):.2f} |"
 
 
 def main() -> None:

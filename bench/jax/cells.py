@@ -1,6 +1,7 @@
 """What is timed. In each cell voxlace under `jit` comes first, and all compute the same array."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -89,13 +90,18 @@ def products(workload: str, device: torch.device) -> Iterator[Cell]:
 
 
 def with_cusparse(run: Callable[[], Any]) -> Callable[[], Any]:
-    """Compiles it with JAX's switch on."""
-    jax.config.update("jax_bcoo_cusparse_lowering", True)
-    try:
-        run()
-    finally:
-        jax.config.update("jax_bcoo_cusparse_lowering", False)
-    return run
+    """JAX reads its switch when it compiles, which is at the first call."""
+
+    @cache
+    def compiled() -> Callable[[], Any]:
+        jax.config.update("jax_bcoo_cusparse_lowering", True)
+        try:
+            run()
+        finally:
+            jax.config.update("jax_bcoo_cusparse_lowering", False)
+        return run
+
+    return lambda: compiled()()
 
 
 def solves(workload: str, device: torch.device) -> Iterator[Cell]:

@@ -16,7 +16,7 @@ Weights = dict[str, jax.Array]
 
 
 def to_jax(tensor: Tensor) -> jax.Array:
-    return jnp.from_dlpack(tensor.detach().contiguous(), copy=True)
+    return jnp.from_dlpack(tensor.detach().contiguous())
 
 
 def weights_of(network: MinkUNet) -> Weights:
@@ -55,7 +55,8 @@ def forward(
             case vt.ConvTranspose3d():
                 return ops.conv_transpose3d(x, own("weight"), **options)
             case vt.Linear():
-                return x.replace(jnp.matmul(x.feats, own("weight").T, precision="highest"))
+                no_tf32 = "highest" if x.feats.dtype == jnp.float32 else None
+                return x.replace(jnp.matmul(x.feats, own("weight").T, precision=no_tf32))
             case vt.BatchNorm():
                 mean, var = own("running_mean"), own("running_var")
                 return ops.batch_norm(x, weight=own("weight"), bias=own("bias"), mean=mean, var=var)

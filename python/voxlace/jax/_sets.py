@@ -50,11 +50,11 @@ def spelled_out(stride: Axes, dims: int) -> tuple[int, ...]:
 
 
 def _constant(view: _core.Array | None) -> Array | None:
-    """The values of an array in C++. Those on the host suit a computation on any device."""
+    """An array in C++, which never changes. One on the host suits a computation on any device."""
     if view is None:
         return None
     with outside_any_trace():
-        array: Array = jnp.from_dlpack(view, copy=True)
+        array: Array = jnp.from_dlpack(view)
     return np.asarray(array) if array.device.platform == "cpu" else array
 
 
