@@ -189,6 +189,15 @@ def test_voxels_are_exact_under_grad_alone(on_jax):
     assert flat(jax.grad(loss)(on_jax.points([0.2, 0.4, 3]))[:, 0]) == [0.5, 0.5, 1]
 
 
+def test_concrete_items_collate_with_traced_features(on_jax):
+    items = [on_jax.ints([[1, 2], [3, 4]]), on_jax.ints([[1, 2]])]
+
+    def last_item(feats):
+        return ops.global_pool(ops.sparse_collate(items, [feats[:2], feats[2:]]))[1, 0]
+
+    assert flat(jax.jit(jax.grad(last_item))(on_jax.column([1, 2, 3]))) == [0, 0, 1]
+
+
 def test_edges_are_built_once_for_all_layers_and_both_passes(on_jax):
     def loss(weights, x):
         for weight in weights:

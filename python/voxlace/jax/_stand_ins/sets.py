@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-import numpy as np
 from jax import numpy as jnp
 
 from voxlace import _core
 from voxlace._primitives import Spec
 from voxlace._types import Array, Axes
 from voxlace.jax import _faults
+from voxlace.jax._extend import outside_any_trace
 from voxlace.jax._ffi import Call, ints, operands
 from voxlace.jax._sets import TRACED, RowMap, Set, holds_tracers, spelled_out
 from voxlace.jax._stand_ins.registry import stands_in_for
@@ -81,12 +80,13 @@ def merge_duplicates(coords: Array, stride: Axes, active_rows: Array) -> tuple[S
 
 
 @stands_in_for(_core.collate_coords)
-def collate_coords(place: object, coords: list[Array], feats: list[Array]) -> Array:
+def collate_coords(place: _core.Place, coords: list[Array], feats: list[Array]) -> Array:
     cells = [operands(coords=item) for item in coords]
     Call("check_collation", cells, [operands(feats=item) for item in feats]).rehearse()
     if not holds_tracers(coords):
-        blanks = [np.empty((len(item), 1), np.float32) for item in coords]
-        return _core.collate_coords(_core.Place.of(np.empty(0), ""), jax.device_get(coords), blanks)
+        with outside_any_trace():
+            unread = [item[:, :1].astype("float32") for item in coords]
+        return _core.collate_coords(place, coords, unread)
     return jnp.concatenate([jnp.insert(item, 0, i, axis=1) for i, item in enumerate(coords)])
 
 
