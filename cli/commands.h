@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "voxlace/context.h"
-#include "voxlace/io.h"
+#include "voxlace/clouds.h"
 
 // Each command returns its exit status, or throws.
 
@@ -46,6 +45,7 @@ struct RunOptions {
   /// The extension of the files in an output folder, without its dot.
   std::optional<std::string> format;
   fs::path png;
+  TileOptions tiles;
   io::ReadOptions read;
   ComputeOptions compute;
 };

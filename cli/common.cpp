@@ -6,6 +6,7 @@
 #include <iomanip>
 #include <iostream>
 #include <new>
+#include <numeric>
 
 #include "voxlace/picture.h"
 
@@ -43,12 +44,22 @@ void report(const std::exception& error, const fs::path& file) {
   say("voxlace: " + (file.empty() || names_a_file ? cause : place + cause));
 }
 
-void show_progress(std::size_t done, std::size_t total) {
-  constexpr std::size_t kWidth = 30;
-  if (!has_terminal()) return;
-  const std::size_t filled = kWidth * done / total;
-  std::cerr << kClearLine << '[' << std::string(filled, '#') << std::string(kWidth - filled, '.')
-            << "] " << done << '/' << total;
+void show_progress(std::string_view stage, std::int64_t done, std::int64_t total) {
+  constexpr std::int64_t kWidth = 30;
+  constexpr double kMillisecondsBetweenLines = 5000;
+  std::string line = std::string(stage) + ' ' + std::to_string(done);
+  if (total > 0) line += '/' + std::to_string(total);
+  if (has_terminal()) {
+    const std::int64_t filled = total > 0 ? kWidth * done / total : 0;
+    std::cerr << kClearLine << '[' << std::string(filled, '#') << std::string(kWidth - filled, '.')
+              << "] " << line;
+    return;
+  }
+  static Stopwatch watch;
+  static double silent = 0;
+  if ((silent += watch.lap()) < kMillisecondsBetweenLines) return;
+  silent = 0;
+  say(line);
 }
 
 std::string describe(const Context& ctx, DType dtype) {
@@ -61,25 +72,21 @@ std::string describe(const Context& ctx, DType dtype) {
   return text.str();
 }
 
-std::string describe_labels(const Model& model, const Array& labels) {
-  const std::vector<std::string>& classes = model.info().classes;
-  if (classes.empty()) return "";
-  std::map<std::int32_t, double> counts;
-  for (const std::int32_t label : labels.span<std::int32_t>()) ++counts[label];
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(1);
-  for (const auto& [label, count] : counts) {
-    text << (text.tellp() > 0 ? ", " : "") << 100 * count / static_cast<double>(labels.size())
-         << "% " << (label < 0 ? "not finite" : classes[label]);
-  }
-  return text.str();
+void LabelCounts::add(const Array& labels) {
+  if (classes_.empty()) return;
+  for (const std::int32_t label : labels.span<std::int32_t>()) ++counts_[1 + label];
 }
 
-std::optional<std::int32_t> ground_label(const Model& model) {
-  const std::vector<std::string>& classes = model.info().classes;
-  const auto found = std::ranges::find(classes, "ground");
-  if (found == classes.end()) return {};
-  return static_cast<std::int32_t>(found - classes.begin());
+std::string LabelCounts::describe() const {
+  const double all = std::accumulate(counts_.begin(), counts_.end(), 0.0);
+  std::ostringstream text;
+  text << std::fixed << std::setprecision(1);
+  for (std::size_t i = 0; i < counts_.size(); ++i) {
+    if (counts_[i] == 0) continue;
+    text << (text.tellp() > 0 ? ", " : "") << 100 * static_cast<double>(counts_[i]) / all << "% "
+         << (i == 0 ? "not finite" : classes_[i - 1]);
+  }
+  return text.str();
 }
 
 void say_warnings(const std::vector<std::string>& warnings) {

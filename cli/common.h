@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "commands.h"
-#include "voxlace/model.h"
 
 namespace voxlace::cli {
 
@@ -31,17 +30,29 @@ void say(std::string line);
 /// Says what went wrong, and names `file` if the error does not.
 void report(const std::exception& error, const fs::path& file = {});
 
-/// Draws a bar if standard error is a terminal.
-void show_progress(std::size_t done, std::size_t total);
+/// Draws a bar if standard error is a terminal, and else says a line now and then. `total` is 0 if
+/// it is not known.
+void show_progress(std::string_view stage, std::int64_t done, std::int64_t total);
 
 /// Such as "CPU with AVX2, 8 threads, float32".
 [[nodiscard]] std::string describe(const Context& ctx, DType dtype);
 
-/// Such as "39.2% other, 60.8% ground", for host labels; empty if the model names no classes.
-[[nodiscard]] std::string describe_labels(const Model& model, const Array& labels);
+/// How many points have each label.
+class LabelCounts {
+ public:
+  explicit LabelCounts(const Model& model)
+      : classes_(model.info().classes), counts_(1 + classes_.size()) {}
 
-/// The label of the class "ground", if the model has one.
-[[nodiscard]] std::optional<std::int32_t> ground_label(const Model& model);
+  /// Takes host labels.
+  void add(const Array& labels);
+  /// Such as "39.2% other, 60.8% ground"; empty if the model names no classes.
+  [[nodiscard]] std::string describe() const;
+
+ private:
+  std::vector<std::string> classes_;
+  /// From the label -1 on.
+  std::vector<std::int64_t> counts_;
+};
 
 void say_warnings(const std::vector<std::string>& warnings);
 

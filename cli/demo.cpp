@@ -50,8 +50,10 @@ int demo(const DemoOptions& options) {
   write_png(picture, scan.points, labels);
   stage("draw the picture", picture.string());
 
+  LabelCounts counts(model);
+  counts.add(labels);
   std::printf("%s; ground IoU against the simulator's own labels: %.3f\n",
-              describe_labels(model, labels).c_str(), ground_iou(scan, labels));
+              counts.describe().c_str(), ground_iou(scan, labels));
   return 0;
 }
 

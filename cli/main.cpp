@@ -12,7 +12,7 @@ Examples:
   voxlace demo
   voxlace run ground scan.bin -o labelled.ply --png labelled.png
   voxlace run net.safetensors scans/*.ply -o labels/
-  voxlace run ground survey.laz -o classified.laz
+  voxlace run ground survey.laz -o classified.laz --tile 100
   voxlace info scan.ply --json
   voxlace bench --device cpu scan.bin
 
@@ -95,6 +95,11 @@ void declare(CLI::App& command, RunOptions& options) {
       .add_option("--format", options.format, "The format of the files in a folder; npy by default")
       ->type_name("EXT");
   add_path(command, "--png", options.png, "Also draw the labelled cloud");
+  command
+      .add_option("--tile", options.tiles.size,
+                  "Run in square tiles of this side, for the same result in less memory; large "
+                  "inputs are tiled without it")
+      ->type_name("METRES");
   add_read_options(command, options.read);
   add_compute_options(command, options.compute);
 }

@@ -3,51 +3,8 @@
 #include <algorithm>
 
 namespace voxlace::cli {
-namespace {
 
-Array fields_as_channels(const io::PointCloud& cloud, const std::vector<std::string>& names) {
-  Array feats = Context().empty({cloud.positions.rows(), std::ssize(names)}, DType::float32);
-  for (std::size_t channel = 0; channel < names.size(); ++channel) {
-    const io::PointField* const field = cloud.find(names[channel]);
-    if (field == nullptr) {
-      fail<ValueError>("model", "it needs the field \"", names[channel],
-                       "\", which the file lacks");
-    }
-    const auto fill = [&]<class T>() {
-      std::size_t at = channel;
-      for (const T value : field->values.span<T>()) {
-        feats.data<float>()[std::exchange(at, at + names.size())] = static_cast<float>(value);
-      }
-    };
-    const DType dtype = field->values.dtype();
-    is_float(dtype) ? visit_float(dtype, fill) : visit_integer(dtype, fill);
-  }
-  return feats;
-}
-
-}  // namespace
-
-bool starts_from_points(const Model& model) {
-  const std::vector<Port>& ports = model.info().inputs;
-  return std::ranges::count(ports, PortKind::points, &Port::kind) == 1 &&
-         std::ranges::all_of(ports, [](const Port& port) {
-           return port.kind == PortKind::points ? port.dims == 3 : port.per_point;
-         });
-}
-
-ModelValues inputs_from(const Model& model, const io::PointCloud& cloud) {
-  ModelValues inputs;
-  for (const Port& port : model.info().inputs) {
-    if (port.kind == PortKind::points) {
-      inputs.emplace(port.name, Points{cloud.positions});
-    } else {
-      inputs.emplace(port.name, fields_as_channels(cloud, port.fields));
-    }
-  }
-  return inputs;
-}
-
-ModelValues inputs_from(const Model& model, const Context& ctx, io::NamedArrays arrays) {
+ModelValues values_of(const Model& model, const Context& ctx, io::NamedArrays arrays) {
   const auto take_if_there = [&](const std::string& name) {
     const auto entry = arrays.extract(name);
     return entry ? to_device(ctx, entry.mapped()) : Array();

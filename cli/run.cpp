@@ -3,6 +3,8 @@
 #include <set>
 
 #include "model_values.h"
+#include "thinned_cloud.h"
+#include "voxlace/tiling.h"
 
 namespace voxlace::cli {
 namespace {
@@ -13,16 +15,6 @@ struct Job {
 };
 
 bool holds_tensors(const fs::path& path) { return io::extension_of(path) == kTensorExtension; }
-
-/// The output that a point file gets: the first labels of the points, else their first array.
-const Port* point_output(const Model& model) {
-  for (const PortKind kind : {PortKind::labels, PortKind::array}) {
-    for (const Port& port : model.info().outputs) {
-      if (port.per_point && port.kind == kind) return &port;
-    }
-  }
-  return nullptr;
-}
 
 bool is_folder_output(const RunOptions& options) {
   std::error_code unknown;
@@ -94,28 +86,54 @@ void check_picture(const RunOptions& options, const Model& model) {
   }
 }
 
-/// Returns a few words about the result.
-std::string run_job(const Context& ctx, const Model& model, const RunOptions& options,
-                    const Job& job) {
+void check_tiles(const RunOptions& options, const Model& model, const std::vector<Job>& jobs) {
+  const std::optional<double> size = options.tiles.size;
+  if (!size) return;
+  if (!std::isfinite(*size) || *size <= 0) throw UsageError("--tile needs a positive size");
+  for (const Job& job : jobs) {
+    if (holds_tensors(job.input) || holds_tensors(job.output)) {
+      throw UsageError("--tile reads and writes point files, not .safetensors");
+    }
+  }
+  const TiledModel trial(model);  // refuses once, and not for each input
+}
+
+// Each of these returns a few words about the result.
+
+std::string run_to_tensors(const Context& ctx, const Model& model, const RunOptions& options,
+                           const Job& job) {
   const bool from_points = !holds_tensors(job.input);
   const io::PointCloud cloud = from_points ? read_cloud(job.input, options.read) : io::PointCloud();
   const ModelValues inputs = from_points
                                  ? inputs_from(model, cloud)
-                                 : inputs_from(model, ctx, io::read_tensors(job.input).arrays);
+                                 : values_of(model, ctx, io::read_tensors(job.input).arrays);
   const io::NamedArrays results = arrays_of(ctx, model.run(ctx, inputs));
-
-  const Port* const port = from_points ? point_output(model) : nullptr;
-  const Array result = port != nullptr ? results.at(port->name) : Array();
-  const bool is_labels = port != nullptr && port->kind == PortKind::labels;
-  if (!options.png.empty()) write_png(options.png, cloud.positions, result);
-  if (port == nullptr || holds_tensors(job.output)) {
-    io::write_tensors(job.output, {results});
-    return std::to_string(results.size()) + " arrays";
+  if (!options.png.empty()) {
+    write_png(options.png, cloud.positions, results.at(point_output(model)->name));
   }
-  io::write_result(job.output, cloud, result, is_labels ? "label" : port->name,
-                   is_labels ? ground_label(model) : std::nullopt);
-  const std::string shares = is_labels ? describe_labels(model, result) : "";
-  return std::to_string(result.rows()) + " points" + (shares.empty() ? "" : ", " + shares);
+  io::write_tensors(job.output, {results});
+  return std::to_string(results.size()) + " arrays";
+}
+
+std::string run_to_points(const Context& ctx, const Model& model, const RunOptions& options,
+                          const Job& job) {
+  LabelCounts counts(model);
+  ThinnedCloud picture;
+  const auto inspect = [&](const io::PointCloud& piece, const Array& result) {
+    if (point_output(model)->kind == PortKind::labels) counts.add(result);
+    if (!options.png.empty()) picture.add(piece.positions, result);
+  };
+  const FileSummary summary = run_file(ctx, model, job.input, job.output,
+                                       {options.read, options.tiles, show_progress, inspect});
+  say_warnings(summary.warnings);
+  if (!options.png.empty()) write_png(options.png, picture.positions(), picture.labels());
+
+  std::string words = std::to_string(summary.points) + " points";
+  if (summary.tiles > 0) {
+    words += " in " + std::to_string(summary.tiles) + (summary.tiles == 1 ? " tile" : " tiles");
+  }
+  const std::string shares = counts.describe();
+  return shares.empty() ? words : words + ", " + shares;
 }
 
 }  // namespace
@@ -126,16 +144,18 @@ int run(const RunOptions& options) {
   for (const Job& job : jobs) check_formats(job, model);
   check_picture(options, model);
   check_nothing_is_lost(options, jobs);
+  check_tiles(options, model, jobs);
 
   const Context ctx = options.compute.start();
   if (is_folder_output(options)) make_folder(options.output);
   int status = 0;
   for (std::size_t done = 0; done < jobs.size(); ++done) {
     const Job& job = jobs[done];
-    show_progress(done, jobs.size());
+    show_progress("files", static_cast<std::int64_t>(done), std::ssize(jobs));
     try {
       Stopwatch watch;
-      const std::string summary = run_job(ctx, model, options, job);
+      const std::string summary =
+          (holds_tensors(job.output) ? run_to_tensors : run_to_points)(ctx, model, options, job);
       say(job.input.string() + " -> " + job.output.string() + ": " + summary + " (" +
           std::to_string(std::lround(watch.lap())) + " ms)");
     } catch (const std::exception& error) {

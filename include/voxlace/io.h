@@ -144,6 +144,10 @@ class PointReader {
   /// The next `most` points; fewer, and then none, at the end. All pieces have the same types.
   [[nodiscard]] PointCloud read(std::int64_t most);
 
+  /// Whether `read_rest` would make this piece's positions float32, given that it would all the
+  /// others'. Text that declares float32 comes as float64, as a later point may need that.
+  [[nodiscard]] bool can_narrow(const PointCloud& piece) const;
+
   /// All the points that are left, with the warnings.
   [[nodiscard]] PointCloud read_rest();
 

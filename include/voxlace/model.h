@@ -96,6 +96,9 @@ class Model {
 
   [[nodiscard]] const ModelInfo& info() const;
   [[nodiscard]] DType dtype() const;
+  /// What `from_graph` would take to make this model.
+  [[nodiscard]] const std::string& graph() const;
+  [[nodiscard]] const io::NamedArrays& weights() const;
 
   /// Points and arrays may be on the host or on the context's device, and sparse tensors are on
   /// that device. So are the results.

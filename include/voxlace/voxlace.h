@@ -1,6 +1,7 @@
 #pragma once
 
 #include "voxlace/ceilings.h"
+#include "voxlace/clouds.h"
 #include "voxlace/convolution.h"
 #include "voxlace/dense.h"
 #include "voxlace/io.h"
@@ -16,6 +17,7 @@
 #include "voxlace/selection.h"
 #include "voxlace/size_limits.h"
 #include "voxlace/sparse.h"
+#include "voxlace/tiling.h"
 #include "voxlace/tridiagonal.h"
 #include "voxlace/voxel_features.h"
 #include "voxlace/voxelize.h"

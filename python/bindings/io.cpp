@@ -48,9 +48,7 @@ io::LasHeader to_header(const Las& las) {
 std::tuple<nb::any, Fields, std::vector<std::string>, std::optional<Las>, std::optional<Pcd>>
 read_points(const Place& place, const std::filesystem::path& path, nb::handle columns,
             std::vector<std::string> names, nb::handle decimal) {
-  io::ReadOptions options{.fields = std::move(names)};
-  if (!columns.is_none()) options.columns = to_integer<int>(columns, "columns");
-  options.decimal = to_decimal_mark(decimal);
+  const io::ReadOptions options = to_read_options(columns, std::move(names), decimal);
   const io::PointCloud cloud =
       place.run([&](const Context& /*ctx*/) { return io::read_points(path, options); });
   Fields fields;

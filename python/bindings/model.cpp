@@ -9,6 +9,7 @@
 
 #include "arguments.h"
 #include "arrays.h"
+#include "model.h"
 #include "voxlace/voxel_features.h"
 
 namespace voxlace::python {
@@ -42,34 +43,29 @@ SparseTensor move_tensor(const Context& from, const Context& to, const SparseTen
           {set.stride(), set.is_padded() ? move(gpu, set.active_rows(from)) : Array()}};
 }
 
-struct LoadedModel {
-  Model model;
-  /// Where inputs from the host are computed, if not there.
-  std::optional<Context> gpu;
-
-  [[nodiscard]] ModelValues run(const Context& ctx, const ModelValues& inputs) const {
-    if (ctx.device().is_cuda()) {
-      return model.run(Context(ctx.device(), ctx.stream(), std::make_shared<MemoryOnly>(ctx)),
-                       inputs);
-    }
-    if (!gpu) return model.run(ctx, inputs);
-    ModelValues moved = inputs;
-    for (auto& [name, value] : moved) {
-      if (const auto* const tensor = std::get_if<SparseTensor>(&value)) {
-        value = move_tensor(ctx, *gpu, *tensor, to_device);
-      }
-    }
-    ModelValues outputs = model.run(*gpu, moved);
-    for (auto& [name, value] : outputs) {
-      if (const auto* const tensor = std::get_if<SparseTensor>(&value)) {
-        value = move_tensor(*gpu, ctx, *tensor, to_host);
-      } else {
-        value = to_host(*gpu, std::get<Array>(value));
-      }
-    }
-    return outputs;
+ModelValues run_where_due(const LoadedModel& self, const Context& ctx, const ModelValues& inputs) {
+  const auto& [model, gpu] = self;
+  if (ctx.device().is_cuda()) {
+    return model.run(Context(ctx.device(), ctx.stream(), std::make_shared<MemoryOnly>(ctx)),
+                     inputs);
   }
-};
+  if (!gpu) return model.run(ctx, inputs);
+  ModelValues moved = inputs;
+  for (auto& [name, value] : moved) {
+    if (const auto* const tensor = std::get_if<SparseTensor>(&value)) {
+      value = move_tensor(ctx, *gpu, *tensor, to_device);
+    }
+  }
+  ModelValues outputs = model.run(*gpu, moved);
+  for (auto& [name, value] : outputs) {
+    if (const auto* const tensor = std::get_if<SparseTensor>(&value)) {
+      value = move_tensor(*gpu, ctx, *tensor, to_host);
+    } else {
+      value = to_host(*gpu, std::get<Array>(value));
+    }
+  }
+  return outputs;
+}
 
 LoadedModel load(const std::filesystem::path& source, nb::handle dtype, std::optional<int> gpu,
                  bool replay) {
@@ -94,7 +90,8 @@ std::vector<Rows> run(const LoadedModel& self, const Place& place, const std::ve
       inputs.emplace(port.name, array);
     }
   }
-  const ModelValues outputs = place.run([&](const Context& ctx) { return self.run(ctx, inputs); });
+  const ModelValues outputs =
+      place.run([&](const Context& ctx) { return run_where_due(self, ctx, inputs); });
 
   // On a GPU a result must be the framework's own array, for it to track the streams that use it.
   const auto to_python = [&](const Array& array) {
@@ -160,6 +157,8 @@ void bind(nb::module_& module) {
   nb::class_<LoadedModel>(module, "Model")
       .def_static("load", load, "source"_a, "dtype"_a.none(), "gpu"_a.none(), "replay"_a)
       .def("info", [](const LoadedModel& self) { return self.model.info(); })
+      .def("save", [](const LoadedModel& self,
+                      const std::filesystem::path& path) { self.model.save(path); })
       .def("run", run, "place"_a, "inputs"_a, "batch_indices"_a.none());
   module.def("save_model", save, "path"_a, "graph"_a, "weights"_a);
   module.def("voxel_features", features_of_voxels, "points"_a.none(), "batch_indices"_a.none(),

@@ -11,6 +11,7 @@ from voxlace._core import (
     release_idle_memory,
     set_num_threads,
 )
+from voxlace._files import FileSummary
 from voxlace._kernel import KernelSpec, kernel_offsets
 from voxlace._manager import CacheInfo, CoordinateManager, CoordinateMapKey
 from voxlace._model import Model, load
@@ -30,6 +31,7 @@ __all__ = [
     "CoordinateManager",
     "CoordinateMapKey",
     "CoordinateSet",
+    "FileSummary",
     "KernelCsr",
     "KernelEdges",
     "KernelRelation",

@@ -2,10 +2,18 @@
 
 import re
 from os import PathLike
-from typing import Any
+from typing import Any, Unpack
 
 from voxlace import _core
 from voxlace._adapters import adapter_of
+from voxlace._files import (
+    FileOptions,
+    FileSummary,
+    Progress,
+    flags_as_arguments,
+    native_options,
+    summary_of,
+)
 from voxlace._tensor import SparseTensor, tensor_on, tensor_on_new_set
 from voxlace._types import Array, dtype_name
 
@@ -55,6 +63,23 @@ class Model:
         if len(results) == 1:
             return results[0]
         return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
+
+    def run_file(
+        self,
+        input: str | PathLike[str],
+        output: str | PathLike[str],
+        *,
+        progress: Progress | None = None,
+        **options: Unpack[FileOptions],
+    ) -> FileSummary:
+        """As `voxlace run`: writes a result for each point of a file of any size.
+
+        A large file runs in tiles, for the same result in bounded memory. `progress` is then
+        called with a stage, the work done and its total, and may raise to stop the run.
+        """
+        with flags_as_arguments():
+            summary = _core.run_file(self._native, input, output, native_options(options, progress))
+        return summary_of(summary)
 
     def __repr__(self) -> str:
         return (

@@ -1,17 +1,13 @@
 """Point files and matrix files. A file's extension names its format."""
 
-import re
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from voxlace import _core
+from voxlace._files import field_names, flags_as_arguments, numpy_place, warn
 from voxlace._types import Array
 from voxlace.sparse import COO, SparseMatrix, from_scipy
 
@@ -87,13 +83,11 @@ def read_points(
     repeat at another width is read at that one, with a warning. `fields` names a text file's
     leading columns ("_" leaves one out), and `decimal` its decimal mark.
     """
-    names = fields.split(",") if isinstance(fields, str) else list(fields or ())
-    with _flags_as_arguments():
+    with flags_as_arguments():
         positions, values, messages, las, pcd = _core.read_points(
-            _numpy(), path, columns, names, decimal
+            numpy_place(), path, columns, field_names(fields), decimal
         )
-    for message in messages:
-        warnings.warn(_with_arguments(message), stacklevel=2)
+    warn(messages, stacklevel=2)
     cloud = PointCloud(positions, dict(values), pcd=PcdHeader(*pcd) if pcd else None)
     if las:
         cloud.las = LasHeader(*las[:4], [LasRecord(*record) for record in las[4]], las[5])
@@ -126,8 +120,8 @@ def read_matrix(
     Symmetry is expanded, duplicates are added, and entries are in row-major order. Integers and
     patterns become float64.
     """
-    with _flags_as_arguments():
-        return COO(*_core.read_matrix(_numpy(), path, decimal))
+    with flags_as_arguments():
+        return COO(*_core.read_matrix(numpy_place(), path, decimal))
 
 
 def write_matrix(
@@ -149,21 +143,3 @@ def write_matrix(
     coo = own.tocoo()
     arrays = (coo.rows, coo.cols, coo.values, coo.shape, coo.active_nnz)
     _core.write_matrix(path, *arrays, format or "", field or "", symmetry or "")
-
-
-def _numpy() -> _core.Place:
-    return _core.Place.of(np.empty(0), "positions")
-
-
-def _with_arguments(message: str) -> str:
-    """The library's messages name the command's flags."""
-    message = re.sub(r"(?<= )--(decimal|fields) (point|comma|id,x,y,z)", r'\1="\2"', message)
-    return re.sub(r"(?<= )--(columns|fields)\b", r"\1=", message)
-
-
-@contextmanager
-def _flags_as_arguments() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(_with_arguments(str(error))) from None

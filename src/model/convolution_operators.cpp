@@ -56,16 +56,16 @@ Value normalized(Builder& builder, Node& node, const LayerWeights& layer, const 
                   node.positive("eps", kNormalizationEps));
 }
 
-std::vector<std::int32_t> offsets_of(const Node& node, int dims) {
+std::vector<std::int32_t> offsets_of(const io::JsonValue& node, int dims) {
   std::vector<std::int32_t> offsets;
-  if (!node.json.has("offsets")) return offsets;
-  if (node.json.has("kernel_size")) node.json.refuse("cannot have a kernel_size beside offsets");
-  for (const io::JsonValue& tap : node.json["offsets"].items()) {
+  if (!node.has("offsets")) return offsets;
+  if (node.has("kernel_size")) node.refuse("cannot have a kernel_size beside offsets");
+  for (const io::JsonValue& tap : node["offsets"].items()) {
     const Axes steps = per_axis<std::int32_t>(
         tap, dims, [](const io::JsonValue& step) { return step.integer(-kMaxReach, kMaxReach); });
     offsets.insert(offsets.end(), steps.begin(), steps.end());
   }
-  if (offsets.empty()) node.json.refuse("needs at least one tap in its offsets");
+  if (offsets.empty()) node.refuse("needs at least one tap in its offsets");
   return offsets;
 }
 
@@ -87,13 +87,17 @@ KernelRelation relate_rows(const Context& ctx, std::int64_t count) {
 
 }  // namespace
 
+KernelSpec kernel_of(const io::JsonValue& node, int dims) {
+  return {.size = read_axes(node, "kernel_size", dims, 1, 1),
+          .stride = read_axes(node, "stride", dims, 1, 1),
+          .padding = read_axes(node, "padding", dims, -kMaxReach, 0),
+          .dilation = read_axes(node, "dilation", dims, 1, 1),
+          .offsets = offsets_of(node, dims)};
+}
+
 KernelSpec kernel_of(Node& node) {
   const int dims = node.cells(0).dims();
-  const KernelSpec spec{.size = read_axes(node.json, "kernel_size", dims, 1, 1),
-                        .stride = read_axes(node.json, "stride", dims, 1, 1),
-                        .padding = read_axes(node.json, "padding", dims, -kMaxReach, 0),
-                        .dilation = read_axes(node.json, "dilation", dims, 1, 1),
-                        .offsets = offsets_of(node, dims)};
+  const KernelSpec spec = kernel_of(node.json, dims);
   return node.checked([&] { return spec.spelled_out(dims); });
 }
 

@@ -114,6 +114,10 @@ const ModelInfo& Model::info() const { return state_->program.info; }
 
 DType Model::dtype() const { return state_->dtype; }
 
+const std::string& Model::graph() const { return state_->file.graph; }
+
+const io::NamedArrays& Model::weights() const { return state_->file.weights; }
+
 ModelValues Model::run(const Context& ctx, const ModelValues& inputs) const {
   const model::Program& program = state_->program;
   Resident& resident = state_->resident_on(ctx);

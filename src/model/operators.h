@@ -88,7 +88,11 @@ template <class T, class Read>
 [[nodiscard]] Axes read_axes(const io::JsonValue& object, std::string_view key, int dims,
                              std::int64_t least, std::int32_t fallback);
 
-/// The kernel of a node's attributes, spelled out.
+/// The grid of a node's attributes, spelled out.
+[[nodiscard]] VoxelGrid grid_of(const io::JsonValue& node, int dims);
+/// The kernel of a node's attributes.
+[[nodiscard]] KernelSpec kernel_of(const io::JsonValue& node, int dims);
+/// The same for the cells of input 0, checked and spelled out.
 [[nodiscard]] KernelSpec kernel_of(Node& node);
 /// From input 0 to its parents, or to the cells of input 1.
 [[nodiscard]] Link forward_link(Builder& builder, Node& node, const KernelSpec& spec);

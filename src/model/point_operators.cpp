@@ -20,24 +20,11 @@ Slot voxel_of_point(Builder& builder, Node& node) {
   return found->second;
 }
 
-VoxelGrid grid_of(const Node& node, int dims) {
-  VoxelGrid grid{per_axis<double>(node.json["voxel_size"], dims, [](const io::JsonValue& item) {
-    if (item.number() < 1e-30 || item.number() > 1e30) {
-      item.refuse("must be a positive float32, but is ", item.number());
-    }
-    return item.number();
-  })};
-  if (node.json.has("origin")) {
-    grid.origin = per_axis<double>(node.json["origin"], dims, std::mem_fn(&io::JsonValue::number));
-  }
-  return grid;
-}
-
 /// Reads the voxels around each point, on a grid that the node gives.
 Value interpolate(Builder& builder, Node& node) {
   const Cells cells = node.cells(0);
   const Slot points = builder.close(node.input(1, {PortKind::points}));
-  const VoxelGrid grid = grid_of(node, cells.dims());
+  const VoxelGrid grid = grid_of(node.json, cells.dims());
   const auto interpolation = node.choice<Interpolation>(
       "interpolation", {"containing", "nearest", "linear"}, Interpolation::linear);
   const Slot feats = builder.close(node.inputs[0]);
@@ -51,6 +38,20 @@ Value interpolate(Builder& builder, Node& node) {
 }
 
 }  // namespace
+
+VoxelGrid grid_of(const io::JsonValue& node, int dims) {
+  VoxelGrid grid{per_axis<double>(node["voxel_size"], dims, [](const io::JsonValue& item) {
+    if (item.number() < 1e-30 || item.number() > 1e30) {
+      item.refuse("must be a positive float32, but is ", item.number());
+    }
+    return item.number();
+  })};
+  grid.origin = grid.origin.spelled_out(dims, "model", "origin");
+  if (node.has("origin")) {
+    grid.origin = per_axis<double>(node["origin"], dims, std::mem_fn(&io::JsonValue::number));
+  }
+  return grid;
+}
 
 Value compile_points(Builder& builder, Node& node) {
   Value& given = node.input(0, {PortKind::points, PortKind::array});
@@ -78,7 +79,7 @@ Value compile_points(Builder& builder, Node& node) {
 Value compile_voxelize(Builder& builder, Node& node) {
   const Slot points = builder.close(node.input(0, {PortKind::points}));
   const int dims = static_cast<int>(node.inputs[0].channels);
-  const VoxelGrid grid = grid_of(node, dims);
+  const VoxelGrid grid = grid_of(node.json, dims);
   const VoxelizeOptions options{
       node.choice<Reduction>("reduction", {"sum", "mean", "max", "first"}, Reduction::mean),
       read_axes(node.json, "stride", dims, 1, 1)};

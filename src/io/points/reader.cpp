@@ -149,14 +149,16 @@ PointCloud PointReader::read(std::int64_t most) {
   return piece;
 }
 
+bool PointReader::can_narrow(const PointCloud& piece) const {
+  return state_->contents.is_widened &&
+         std::ranges::all_of(piece.positions.span<double>(), is_float32);
+}
+
 PointCloud PointReader::read_rest() {
   check_expansion(state_->file,
                   (count().value_or(state_->done) - state_->done) * state_->point_bytes);
   PointCloud cloud = read(std::numeric_limits<std::int64_t>::max());
-  if (state_->contents.is_widened &&
-      std::ranges::all_of(cloud.positions.span<double>(), is_float32)) {
-    cloud.positions = packed(Context(), cloud.positions, DType::float32);
-  }
+  if (can_narrow(cloud)) cloud.positions = packed(Context(), cloud.positions, DType::float32);
   cloud.warnings = warnings();
   return cloud;
 }

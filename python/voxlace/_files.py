@@ -1,0 +1,79 @@
+"""What the functions that read point files share."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal, NamedTuple, TypeAlias, TypedDict
+
+import numpy as np
+
+from voxlace import _core
+
+Progress: TypeAlias = Callable[[str, int, int], object]
+
+
+class FileOptions(TypedDict, total=False):
+    """How a model runs on a point file. The last three are as for `io.read_points`."""
+
+    tile: float | None
+    """The side of a square tile, in the points' units. Without it, only large files are tiled."""
+
+    most_points: int | None
+    """A tile is split if it has more points than this, or half as many voxels with its halo."""
+
+    columns: int | None
+    fields: Sequence[str] | None
+    decimal: Literal["point", "comma"] | None
+
+
+class FileSummary(NamedTuple):
+    """What a run on a point file did. `tiles` is 0 if the cloud ran whole."""
+
+    points: int
+    tiles: int
+
+
+def native_options(options: FileOptions, progress: Progress | None = None) -> _core.FileOptions:
+    if unknown := options.keys() - FileOptions.__annotations__.keys():
+        raise TypeError(f"[{min(unknown)}] is not one of {', '.join(FileOptions.__annotations__)}")
+    return _core.FileOptions(
+        options.get("tile"),
+        options.get("most_points"),
+        options.get("columns"),
+        field_names(options.get("fields")),
+        options.get("decimal"),
+        progress,
+    )
+
+
+def summary_of(native: _core.FileSummary) -> FileSummary:
+    warn(native.warnings, stacklevel=3)
+    return FileSummary(native.points, native.tiles)
+
+
+def field_names(fields: Sequence[str] | None) -> list[str]:
+    return fields.split(",") if isinstance(fields, str) else list(fields or ())
+
+
+def numpy_place() -> _core.Place:
+    return _core.Place.of(np.empty(0), "positions")
+
+
+def warn(messages: Iterable[str], stacklevel: int) -> None:
+    for message in messages:
+        warnings.warn(_with_arguments(message), stacklevel=stacklevel + 1)
+
+
+@contextmanager
+def flags_as_arguments() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(_with_arguments(str(error))) from None
+
+
+def _with_arguments(message: str) -> str:
+    """The library's messages name the command's flags."""
+    message = re.sub(r"(?<= )--(decimal|fields) (point|comma|id,x,y,z)", r'\1="\2"', message)
+    return re.sub(r"(?<= )--(columns|fields)\b", r"\1=", message)

@@ -1,0 +1,114 @@
+// Between point clouds and a model's inputs and outputs.
+
+#include "model/clouds.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "io/text.h"
+
+namespace voxlace {
+
+bool starts_from_points(const Model& model) {
+  const std::vector<Port>& ports = model.info().inputs;
+  return std::ranges::count(ports, PortKind::points, &Port::kind) == 1 &&
+         std::ranges::all_of(ports, [](const Port& port) {
+           return port.kind == PortKind::points ? port.dims == 3 : port.per_point;
+         });
+}
+
+ModelValues inputs_from(const Model& model, const io::PointCloud& cloud) {
+  return model::named_inputs(model, model::point_arrays(model, cloud));
+}
+
+const Port* point_output(const Model& model) {
+  for (const PortKind kind : {PortKind::labels, PortKind::array}) {
+    for (const Port& port : model.info().outputs) {
+      if (port.per_point && port.kind == kind) return &port;
+    }
+  }
+  return nullptr;
+}
+
+namespace model {
+namespace {
+
+Array fields_as_channels(const io::PointCloud& cloud, const std::vector<std::string>& names) {
+  Array feats = Context().empty({cloud.positions.rows(), std::ssize(names)}, DType::float32);
+  for (std::size_t channel = 0; channel < names.size(); ++channel) {
+    const io::PointField* const field = cloud.find(names[channel]);
+    if (field == nullptr) {
+      fail<ValueError>("model", "it needs the field ", io::in_quotes(names[channel]),
+                       ", which the file lacks");
+    }
+    const Array values = packed(Context(), field->values);
+    const auto fill = [&]<class T>() {
+      std::size_t at = channel;
+      for (const T value : values.span<T>()) {
+        feats.data<float>()[std::exchange(at, at + names.size())] = static_cast<float>(value);
+      }
+    };
+    is_float(values.dtype()) ? visit_float(values.dtype(), fill)
+                             : visit_integer(values.dtype(), fill);
+  }
+  return feats;
+}
+
+std::optional<std::int32_t> ground_label(const Model& model) {
+  const std::vector<std::string>& classes = model.info().classes;
+  const auto found = std::ranges::find(classes, "ground");
+  if (found == classes.end()) return {};
+  return static_cast<std::int32_t>(found - classes.begin());
+}
+
+}  // namespace
+
+void check_maps_points_to_points(const Model& model) {
+  if (!starts_from_points(model)) {
+    fail<ValueError>("model", "it does not start from points alone, so it takes no point file");
+  }
+  if (point_output(model) == nullptr) {
+    fail<ValueError>("model", "it has no output with a row for each point");
+  }
+}
+
+std::vector<Array> point_arrays(const Model& model, const io::PointCloud& cloud) {
+  std::vector<Array> arrays;
+  for (const Port& port : model.info().inputs) {
+    arrays.push_back(port.kind == PortKind::points ? packed(Context(), cloud.positions)
+                                                   : fields_as_channels(cloud, port.fields));
+  }
+  return arrays;
+}
+
+ModelValues named_inputs(const Model& model, const std::vector<Array>& arrays) {
+  const std::vector<Port>& ports = model.info().inputs;
+  if (arrays.size() != ports.size()) {
+    fail<ValueError>("model", "it has ", ports.size(), " inputs, not ", arrays.size());
+  }
+  ModelValues inputs;
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const bool is_points = ports[i].kind == PortKind::points;
+    inputs.emplace(ports[i].name, is_points ? ModelValue(Points{arrays[i]}) : arrays[i]);
+  }
+  return inputs;
+}
+
+Array run_on_points(const Context& ctx, const Model& model, const std::vector<Array>& arrays) {
+  const ModelValues outputs = model.run(ctx, named_inputs(model, arrays));
+  return to_host(ctx, std::get<Array>(outputs.at(point_output(model)->name)));
+}
+
+void write_piece(io::PointWriter& writer, const Model& model, const io::PointCloud& piece,
+                 const Array& result, const FileOptions& options) {
+  if (options.inspect) options.inspect(piece, result);
+  const Port& port = *point_output(model);
+  if (port.kind == PortKind::labels) {
+    writer.write_result(piece, result, "label", ground_label(model));
+  } else {
+    writer.write_result(piece, result, port.name);
+  }
+}
+
+}  // namespace model
+}  // namespace voxlace

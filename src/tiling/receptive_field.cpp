@@ -1,0 +1,161 @@
+#include "tiling/receptive_field.h"
+
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "core/arithmetic.h"
+#include "io/text.h"
+#include "model/operators.h"
+
+namespace voxlace::tiling {
+namespace {
+
+using io::JsonValue;
+using Reach = ReceptiveField::Reach;
+
+/// Where a node's cell reads its first input. It reads the others, such as a target, in place.
+enum class Footprint : std::uint8_t { in_place, finer, coarser, tent, interpolation };
+
+/// Nothing for an operator that may look anywhere, as one that is not listed may.
+std::optional<Footprint> footprint_of(const JsonValue& node) {
+  const auto is = [op = node["op"].text()](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, op) > 0;
+  };
+  if (is({"conv", "subm_conv", "normalized_subm_conv", "pool"})) return Footprint::finer;
+  if (is({"conv_transpose", "normalized_conv_transpose", "pool_transpose"})) {
+    return Footprint::coarser;
+  }
+  if (is({"cells"}) && !node.has("margin")) {
+    return node["to"].text() == "children" ? Footprint::coarser : Footprint::finer;
+  }
+  if (is({"trilinear_upsample"})) return Footprint::tent;
+  if (is({"devoxelize"}) && node.has("voxel_size")) return Footprint::interpolation;
+  if (is({"voxelize", "devoxelize", "argmax", "features", "replace"}) ||
+      is({"linear", "scale_shift", "activation", "layer_norm", "rms_norm", "softmax"}) ||
+      is({"pad_channels", "embedding", "add", "sub", "mul", "maximum", "minimum", "cat"}) ||
+      is({"reindex", "crop", "prune_mask", "greater"})) {
+    return Footprint::in_place;
+  }
+  return {};
+}
+
+/// No cell lies beyond int32, and ranges within it cannot overflow.
+Range within_int32(std::int64_t least, std::int64_t greatest) {
+  return {std::clamp<std::int64_t>(least, INT32_MIN, INT32_MAX),
+          std::clamp<std::int64_t>(greatest, INT32_MIN, INT32_MAX)};
+}
+
+Reach across_kernel(const JsonValue& node, Footprint footprint) {
+  const KernelSpec spec = model::kernel_of(node, kDims);
+  // Of fine - coarse * stride. A coarse cell's children count too: they decide that it exists.
+  Box shifts;
+  const std::vector<std::int32_t> offsets = kernel_offsets(spec, kDims);
+  for (int axis = 0; axis < kDims; ++axis) {
+    const std::int64_t last_child = spec.stride[axis] - 1;
+    shifts.axes[axis] = {footprint == Footprint::tent ? -last_child : 0, last_child};
+    for (std::size_t i = axis; i < offsets.size(); i += kDims) {
+      const std::int64_t shift = offsets[i] - spec.padding[axis];
+      shifts.axes[axis].include({shift, shift});
+    }
+  }
+  return [=, strides = spec.stride](int axis, Range own) {
+    const std::int64_t stride = strides[axis];
+    const Range shift = shifts.axes[axis];
+    if (footprint == Footprint::finer) {
+      return within_int32(own.least * stride + shift.least, own.greatest * stride + shift.greatest);
+    }
+    return within_int32(-floor_div(shift.greatest - own.least, stride),
+                        floor_div(own.greatest - shift.least, stride));
+  };
+}
+
+/// From points in voxels of `own` to the cells around them on the grid `read`.
+Reach across_grids(const VoxelGrid& own, const VoxelGrid& read) {
+  return [=](int axis, Range voxels) {
+    const auto cell_at = [&](std::int64_t voxel, double side) {
+      const double from_origin = static_cast<double>(voxel) * own.voxel_size[axis];
+      const double position = own.origin[axis] + from_origin - read.origin[axis];
+      // Points may be placed in float32, whose few roundings this exceeds.
+      const double error = 0x1p-21 * (std::abs(own.origin[axis]) + std::abs(from_origin) +
+                                      std::abs(read.origin[axis]));
+      const double cell = std::floor((position + side * error) / read.voxel_size[axis]);
+      return static_cast<std::int64_t>(std::clamp(cell, -0x1p32, 0x1p32));
+    };
+    return within_int32(cell_at(voxels.least, -1), cell_at(voxels.greatest + 1, 1) + 1);
+  };
+}
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  fail<ValueError>("model", "it cannot run in tiles: ", parts...);
+}
+
+/// The nodes that `value` depends on, last first.
+std::vector<JsonValue> nodes_behind(const JsonValue& graph, const std::string& value) {
+  const std::vector<JsonValue> all = graph["nodes"].items();
+  std::vector<JsonValue> nodes;
+  std::set<std::string> read{value};
+  for (auto node = all.rbegin(); node != all.rend(); ++node) {
+    if (!read.contains((*node)["name"].text())) continue;
+    for (const std::string& input : node->texts("inputs")) read.insert(input);
+    nodes.push_back(*node);
+  }
+  return nodes;
+}
+
+}  // namespace
+
+ReceptiveField::ReceptiveField(const Model& model, const Port& output) {
+  const JsonValue graph = JsonValue::parse(model.graph(), "model", "graph");
+  const std::string value =
+      graph["outputs"].items()[&output - model.info().outputs.data()]["value"].text();
+  const std::vector<JsonValue> nodes = nodes_behind(graph, value);
+  if (const auto first = std::find_if_not(nodes.rbegin(), nodes.rend(), footprint_of);
+      first != nodes.rend()) {
+    refuse("node ", io::in_quotes((*first)["name"].text()), " (", (*first)["op"].text(),
+           ") has no bounded receptive field");
+  }
+
+  const auto makes_voxels = [](const JsonValue& node) { return node["op"].text() == "voxelize"; };
+  if (const auto count = std::ranges::count_if(nodes, makes_voxels); count != 1) {
+    refuse("its output depends on ", count, " voxelize nodes, not on one");
+  }
+  const JsonValue& source = *std::ranges::find_if(nodes, makes_voxels);
+  source_name_ = source["name"].text();
+  grid_ = model::grid_of(source, kDims);
+
+  std::map<std::string, std::size_t> numbers;
+  const auto number_of = [&](const std::string& name) {
+    return numbers.try_emplace(name, numbers.size()).first->second;
+  };
+  output_ = number_of(value);
+  source_ = number_of(source_name_);
+  for (const JsonValue& node : nodes) {
+    const Footprint footprint = *footprint_of(node);
+    Reach reach;
+    if (footprint == Footprint::interpolation) {
+      reach = across_grids(grid_, model::grid_of(node, kDims));
+    } else if (footprint != Footprint::in_place) {
+      reach = across_kernel(node, footprint);
+    }
+    for (const std::string& input : node.texts("inputs")) {
+      links_.push_back(
+          {number_of(node["name"].text()), number_of(input), std::exchange(reach, {})});
+    }
+  }
+}
+
+Box ReceptiveField::around(const Box& core) const {
+  if (core.empty()) return core;
+  std::vector<Box> needed(links_.size() + 1);
+  needed[output_] = needed[source_] = core;
+  for (const auto& [reader, input, reach] : links_) {
+    Box box = needed[reader];
+    for (int axis = 0; reach && axis < kDims; ++axis) box.axes[axis] = reach(axis, box.axes[axis]);
+    needed[input].include(box);
+  }
+  return needed[source_];
+}
+
+}  // namespace voxlace::tiling
