@@ -10,6 +10,7 @@ else()
 endif()
 
 option(VOXLACE_CUDA "Build the CUDA back end" ${have_nvcc})
+option(VOXLACE_SHARED "Build a shared library, in place of a static one" OFF)
 option(VOXLACE_PYTHON "Build the Python module" OFF)
 option(VOXLACE_TESTS "Build the C++ tests" OFF)
 option(VOXLACE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
@@ -48,6 +49,10 @@ if(VOXLACE_CUDA)
   enable_language(CUDA)
 endif()
 
+# What is installed finds a shared libvoxlace beside itself, and other libraries where they are now.
+include(GNUInstallDirs)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
 include(cmake/Dependencies.cmake)
 include(cmake/EmbedModels.cmake)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow>")
@@ -58,6 +63,7 @@ endif()
 
 add_subdirectory(src)
 add_subdirectory(cli)
+include(cmake/Install.cmake)
 
 if(VOXLACE_PYTHON)
   add_subdirectory(python)

@@ -23,7 +23,7 @@ CONFIGURE_ALL = $(CONFIGURE) -DVOXLACE_TESTS=ON -DVOXLACE_PYTHON=ON '-DPython_EX
 CONFIGURE_CHECKED = cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=None -DVOXLACE_CUDA=OFF
 CORES = $(shell getconf _NPROCESSORS_ONLN)
 BUILD = cmake --build build --parallel $(CORES)
-CXX_FILES = $(shell find cli fuzz include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+CXX_FILES = $(shell find cli examples fuzz include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 # .conda exists only where the system's packages could not be installed. `env` makes old versions
 # of make search this PATH too.

@@ -10,6 +10,23 @@ function(voxlace_fetch name repository tag)
   set(${name}_SOURCE_DIR ${${name}_SOURCE_DIR} PARENT_SCOPE)
 endfunction()
 
+# Links the library to each target so that, once installed, it needs only those of the system that
+# have code. What was fetched becomes part of it.
+function(voxlace_use)
+  foreach(name IN LISTS ARGN)
+    get_target_property(type ${name} TYPE)
+    get_target_property(is_imported ${name} IMPORTED)
+    if(is_imported AND NOT type STREQUAL INTERFACE_LIBRARY)
+      target_link_libraries(voxlace PRIVATE ${name})
+      continue()
+    endif()
+    target_link_libraries(voxlace PRIVATE $<BUILD_INTERFACE:${name}>)
+    if(type STREQUAL STATIC_LIBRARY AND NOT VOXLACE_SHARED)
+      target_sources(voxlace PRIVATE $<TARGET_OBJECTS:${name}>)
+    endif()
+  endforeach()
+endfunction()
+
 find_package(nlohmann_json 3.11 QUIET)
 if(NOT nlohmann_json_FOUND)
   voxlace_fetch(json nlohmann/json v3.11.3)

@@ -45,5 +45,9 @@ add_custom_command(
           ${package} --quiet --module _core --output-file ${package}/_core.pyi
   VERBATIM)
 
-install(TARGETS voxlace_python LIBRARY DESTINATION voxlace)
-install(FILES ${package}/_core.pyi DESTINATION voxlace)
+# In a wheel the package's folder is the prefix, so the library, the command and headers lie in it.
+if(SKBUILD)
+  set_target_properties(voxlace_python PROPERTIES INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
+  install(TARGETS voxlace_python LIBRARY DESTINATION .)
+  install(FILES ${package}/_core.pyi DESTINATION .)
+endif()
