@@ -1,6 +1,7 @@
 """Copies of networks for inference, whose weights cannot change and so are packed only once."""
 
 import copy
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import torch
@@ -28,8 +29,11 @@ def freeze(network: Network) -> Network:
     Each convolution keeps its weight packed. In a `Sequential` it also takes over a `BatchNorm` and
     a `ReLU` that follow it, and so runs the three as one kernel. Layers with hooks are left alone.
     """
+    attributes = (value for part in network.modules() for value in vars(part).values())
+    # A Python module cannot be copied, and need not be.
+    shared = {id(value): value for value in attributes if isinstance(value, ModuleType)}
     with torch.no_grad():
-        return cast(Network, _frozen(copy.deepcopy(network).eval().requires_grad_(False)))
+        return cast(Network, _frozen(copy.deepcopy(network, shared).eval().requires_grad_(False)))
 
 
 class FrozenConvolution(Layer):
