@@ -117,7 +117,10 @@ class Product(AlgebraOnly):
 
 @dataclass
 class Tridiagonal(AlgebraOnly):
-    """gtsv2 and gtsv2_nopivot take one system, so they get a batch joined into one."""
+    """gtsv2 and gtsv2_nopivot take one system, so they get a batch joined into one.
+
+    The batched routines take one right-hand side, so they get a system for each.
+    """
 
     name = "cusparse"
     suites = ("tridiagonal",)
@@ -136,19 +139,22 @@ class Tridiagonal(AlgebraOnly):
         count, _, columns = shape_of(cell)
         pivots = self.routine == "gtsv2" or bool(self.algorithm)
         # An interleaved batch has a thread for each system.
-        fits = self.algorithm is None or count >= 32
-        takes_columns = columns == 1 or "Batch" not in self.routine
-        return fits and takes_columns and (pivots or cell.operator == "dominant")
+        fits = self.algorithm is None or count * columns >= 32
+        return fits and (pivots or cell.operator == "dominant")
 
     def tridiagonal_solver(self, systems: Systems) -> Solver:
         count, size, columns = systems.b.shape
         arguments: tuple[int | Tensor, ...]
-        if self.algorithm is not None:
-            arrays = [array.reshape(count, size).T.contiguous().clone() for array in systems]
-            arguments, x = (self.algorithm, size, *arrays, count), arrays[3].T
-        elif self.routine == "gtsv2StridedBatch":
-            arrays = [array.clone() for array in systems]
-            arguments, x = (size, *arrays, count, size), arrays[3]
+        if "Batch" in self.routine:
+            apart = [band.repeat_interleave(columns, dim=0) for band in systems[:3]]
+            apart.append(systems.b.mT.reshape(-1, size))
+            if self.algorithm is None:
+                arrays = [array.contiguous().clone() for array in apart]
+                arguments, x = (size, *arrays, count * columns, size), arrays[3]
+            else:
+                arrays = [array.T.contiguous().clone() for array in apart]
+                arguments, x = (self.algorithm, size, *arrays, count * columns), arrays[3].T
+            x = x.unflatten(0, (count, columns)).mT
         else:
             *bands, b = systems.joined()
             arrays = [array.contiguous().clone() for array in (*bands, b.mT)]

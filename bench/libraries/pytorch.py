@@ -86,7 +86,7 @@ class Convolve(torch.autograd.Function):
 class PyTorch(Peer):
     name = "pytorch"
     version = torch.__version__
-    suites = SUITES.keys() - {"neighbors"}
+    suites = SUITES.keys() - {"neighbors", "tridiagonal"}
 
     def submanifold(self, sites: Sites, size: int, training: bool) -> Convolution:
         return partial(Convolve.apply, submanifold_pairs(sites, size), len(sites.coords))

@@ -187,7 +187,8 @@ nb::object Framework::empty(const Shape& shape, DType dtype, Device device) cons
   if (maker == makers_.end()) {
     maker = makers_.emplace(kind, adapter_.attr("array_maker")(name_of(dtype), kind.second)).first;
   }
-  PyObject* made = PyObject_CallObject(maker->second.ptr(), to_tuple(shape).ptr());
+  const nb::tuple sizes = shape.empty() ? nb::make_tuple(nb::tuple()) : nb::tuple(to_tuple(shape));
+  PyObject* made = PyObject_CallObject(maker->second.ptr(), sizes.ptr());
   if (!made) throw nb::python_error();
   return nb::steal(made);
 }
