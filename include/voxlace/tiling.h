@@ -13,11 +13,13 @@ namespace voxlace {
 
 /// All that a part of the result depends on, in host arrays.
 struct Tile {
-  /// The tile's own points, as an array for each of the model's inputs.
-  std::vector<Array> points;
-  /// The voxels of those points and of the halo around them.
+  /// The voxels of the tile's points, and then those of the halo around them.
   Array cells;
   Array feats;
+  /// int32 (N,): each point's voxel among those.
+  Array rows;
+  /// Those of the model's inputs that it reads again after voxelising; mostly none.
+  std::vector<Array> points{};
 };
 
 /// A model cut in two at its voxels, so that a halo costs its voxels and not its points. Copies

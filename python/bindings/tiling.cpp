@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A tile crosses as its cells, its features and then its points' arrays.
+/// A tile crosses as its members in order, with `points` spread out.
 using TileArrays = std::vector<nb::any>;
 
 struct LoadedTiledModel {
@@ -48,14 +48,16 @@ void make_options(FileOptions* self, nb::handle tile, nb::handle most_points, nb
 
 TileArrays read_tile(const TiledFile& self, const Place& place, std::int64_t index) {
   const Tile tile = place.run([&](const Context& /*ctx*/) { return self.tile(index); });
-  TileArrays arrays{place.to_python(tile.cells), place.to_python(tile.feats)};
+  TileArrays arrays{place.to_python(tile.cells), place.to_python(tile.feats),
+                    place.to_python(tile.rows)};
   for (const Array& array : tile.points) arrays.push_back(place.to_python(array));
   return arrays;
 }
 
 nb::any run_tile(const LoadedTiledModel& self, const Place& place, const TileArrays& arrays) {
-  Tile tile{{}, to_array(arrays.at(0), "cells"), to_array(arrays.at(1), "feats")};
-  for (std::size_t i = 2; i < arrays.size(); ++i)
+  Tile tile{to_array(arrays.at(0), "cells"), to_array(arrays.at(1), "feats"),
+            to_array(arrays.at(2), "rows")};
+  for (std::size_t i = 3; i < arrays.size(); ++i)
     tile.points.push_back(to_array(arrays[i], "points"));
   return place.run([&](const Context& /*ctx*/) { return self.model.run(self.ctx, tile); });
 }

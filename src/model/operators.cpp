@@ -24,6 +24,7 @@ const std::vector<Operator>& operators() {
        2,
        {"voxel_size", "origin", "features", "reduction", "stride"}},
       {"devoxelize", compile_devoxelize, 2, 2, {"voxel_size", "origin", "interpolation"}},
+      {"point_rows", compile_point_rows, 2, 2},
       {"argmax", compile_argmax, 1, 2},
 
       {"cells", compile_cells, 1, 1, kernel_and({"to", "lower", "upper", "margin"})},

@@ -124,6 +124,7 @@ Value over_link(Builder& builder, Node& node, const Link& link, const Compute& c
 Value compile_points(Builder& builder, Node& node);
 Value compile_voxelize(Builder& builder, Node& node);
 Value compile_devoxelize(Builder& builder, Node& node);
+Value compile_point_rows(Builder& builder, Node& node);
 Value compile_argmax(Builder& builder, Node& node);
 
 Value compile_cells(Builder& builder, Node& node);

@@ -6,9 +6,10 @@
 namespace voxlace::model {
 namespace {
 
-/// The slot with each point's row in input 0, for the points of input 1.
+/// The slot with each point's row in input 0, for the points of input 1, or as that lists them.
 Slot voxel_of_point(Builder& builder, Node& node) {
   const Slot cells = node.input(0, {PortKind::sparse}).cells.slot;
+  if (node.inputs[1].kind == PortKind::integers) return node.list(builder, 1);
   const Slot points = builder.close(node.input(1, {PortKind::points}));
   const auto found = builder.voxel_of_point.find({points, cells});
   if (found == builder.voxel_of_point.end()) {
@@ -129,6 +130,10 @@ Value compile_devoxelize(Builder& builder, Node& node) {
     return gather_rows(frame.ctx, {frame.get<Array>(rows), values.rows()}, values);
   });
   return {PortKind::array, node.inputs[0].channels, {}, result, /*per_point=*/true};
+}
+
+Value compile_point_rows(Builder& builder, Node& node) {
+  return {PortKind::integers, 0, {}, voxel_of_point(builder, node), /*per_point=*/true};
 }
 
 Value compile_argmax(Builder& builder, Node& node) {

@@ -1,5 +1,7 @@
 #include "tiling/partition.h"
 
+#include <utility>
+
 #include "core/arithmetic.h"
 
 namespace voxlace::tiling {
@@ -62,6 +64,7 @@ std::int32_t Partition::grow(std::span<Voxel> sample, std::int64_t first_block) 
 
   const auto index = static_cast<std::int32_t>(nodes_.size());
   nodes_.emplace_back();
+  node.children = {index, index};
   if (cut) {
     const auto above = std::ranges::partition(
         sample, [&](const Voxel& voxel) { return voxel[cut->axis] < cut->at; });
@@ -73,6 +76,25 @@ std::int32_t Partition::grow(std::span<Voxel> sample, std::int64_t first_block) 
   }
   nodes_[index] = node;
   return index;
+}
+
+std::vector<std::int32_t> Partition::blocks_of(std::span<const Voxel> voxels) const {
+  // Several voxels descend in step, so that none waits for the loads of the level before.
+  constexpr std::size_t kInStep = 32;
+  std::vector<std::int32_t> at(voxels.size());
+  for (std::size_t first = 0; first < voxels.size(); first += kInStep) {
+    const std::size_t end = std::min(first + kInStep, voxels.size());
+    for (std::int32_t moved = 1; moved != 0;) {
+      moved = 0;
+      for (std::size_t i = first; i < end; ++i) {
+        const Node& node = nodes_[at[i]];
+        const std::int32_t child = node.children[voxels[i][node.axis] >= node.cut ? 1 : 0];
+        moved |= child ^ std::exchange(at[i], child);
+      }
+    }
+  }
+  for (std::int32_t& index : at) index = static_cast<std::int32_t>(nodes_[index].blocks.begin);
+  return at;
 }
 
 }  // namespace voxlace::tiling

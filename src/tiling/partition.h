@@ -17,14 +17,14 @@ class Partition {
   struct Node {
     /// Blocks are numbered from left to right.
     Rows blocks;
-    /// Cells below `cut` on `axis` go to the first child. A block has no children.
+    /// Cells below `cut` on `axis` go to the first child. A block is both of its own children.
     int axis = 0;
     std::int64_t cut = 0;
     std::array<std::int32_t, 2> children{};
     /// Whether the cut is one between the squares that the caller asked for.
     bool parts_squares = false;
 
-    [[nodiscard]] bool is_block() const { return children[0] == 0; }
+    [[nodiscard]] bool is_block() const { return children[0] == children[1]; }
   };
 
   struct Options {
@@ -42,11 +42,7 @@ class Partition {
   [[nodiscard]] const Node& node(std::int32_t index) const { return nodes_[index]; }
   [[nodiscard]] std::int64_t block_count() const { return nodes_[0].blocks.end; }
 
-  [[nodiscard]] std::int32_t block_of(const Voxel& voxel) const {
-    const Node* at = nodes_.data();
-    while (!at->is_block()) at = &nodes_[at->children[voxel[at->axis] < at->cut ? 0 : 1]];
-    return static_cast<std::int32_t>(at->blocks.begin);
-  }
+  [[nodiscard]] std::vector<std::int32_t> blocks_of(std::span<const Voxel> voxels) const;
 
  private:
   std::int32_t grow(std::span<Voxel> sample, std::int64_t first_block);

@@ -91,6 +91,11 @@ template <class... Parts>
   fail<ValueError>("model", "it cannot run in tiles: ", parts...);
 }
 
+[[noreturn]] void refuse_unbounded(const JsonValue& node) {
+  refuse("node ", io::in_quotes(node["name"].text()), " (", node["op"].text(),
+         ") has no bounded receptive field");
+}
+
 /// The nodes that `value` depends on, last first.
 std::vector<JsonValue> nodes_behind(const JsonValue& graph, const std::string& value) {
   const std::vector<JsonValue> all = graph["nodes"].items();
@@ -113,8 +118,7 @@ ReceptiveField::ReceptiveField(const Model& model, const Port& output) {
   const std::vector<JsonValue> nodes = nodes_behind(graph, value);
   if (const auto first = std::find_if_not(nodes.rbegin(), nodes.rend(), footprint_of);
       first != nodes.rend()) {
-    refuse("node ", io::in_quotes((*first)["name"].text()), " (", (*first)["op"].text(),
-           ") has no bounded receptive field");
+    refuse_unbounded(*first);
   }
 
   const auto makes_voxels = [](const JsonValue& node) { return node["op"].text() == "voxelize"; };
@@ -133,6 +137,12 @@ ReceptiveField::ReceptiveField(const Model& model, const Port& output) {
   source_ = number_of(source_name_);
   for (const JsonValue& node : nodes) {
     const Footprint footprint = *footprint_of(node);
+    // In place of the points, these may be given any rows to read.
+    if (const std::string op = node["op"].text(); op == "devoxelize" || op == "argmax") {
+      const std::vector<std::string> inputs = node.texts("inputs");
+      if (inputs.size() > 1 && inputs[1] != source["inputs"].items()[0].text())
+        refuse_unbounded(node);
+    }
     Reach reach;
     if (footprint == Footprint::interpolation) {
       reach = across_grids(grid_, model::grid_of(node, kDims));

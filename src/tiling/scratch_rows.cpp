@@ -29,6 +29,11 @@ std::int64_t row_bytes(const Array& values) {
   return size_of(values.dtype()) * (values.rank() > 1 ? values.cols() : 1);
 }
 
+Array rows_like(Shape shape, DType dtype, std::int64_t count) {
+  shape[0] = count;
+  return Context().empty(shape, dtype);
+}
+
 std::int64_t count_of(std::span<const Rows> parts) {
   std::int64_t count = 0;
   for (const Rows& rows : parts) count += rows.count();
@@ -45,12 +50,6 @@ ScratchRows::ScratchRows(const std::filesystem::path& beside, const Array& like)
     close(*owned);
     delete owned;
   });
-}
-
-Array ScratchRows::empty(std::int64_t count) const {
-  Shape shape = shape_;
-  shape[0] = count;
-  return Context().empty(shape, dtype_);
 }
 
 template <class Transfer>
@@ -71,7 +70,7 @@ void ScratchRows::transfer(std::span<const Rows> parts, const Array& values,
 }
 
 Array ScratchRows::read(std::span<const Rows> parts) const {
-  Array values = empty(count_of(parts));
+  Array values = rows_like(shape_, dtype_, count_of(parts));
   transfer(parts, values, pread);
   return values;
 }
@@ -87,17 +86,26 @@ void ScratchRows::write(std::span<const Rows> parts, const Array& values) const 
 }
 
 Array take_rows(const Array& values, std::span<const std::int32_t> order) {
-  Shape shape = values.shape();
-  shape[0] = std::ssize(order);
-  Array taken = Context().empty(shape, values.dtype());
+  Array taken = rows_like(values.shape(), values.dtype(), std::ssize(order));
   const std::int64_t size = row_bytes(values);
-  parallel_for(shape[0], std::int64_t{1} << 16, [&](std::int64_t begin, std::int64_t end) {
+  parallel_for(taken.rows(), std::int64_t{1} << 16, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t row = begin; row < end; ++row) {
       std::memcpy(static_cast<char*>(taken.address()) + row * size,
                   static_cast<const char*>(values.address()) + order[row] * size, size);
     }
   });
   return taken;
+}
+
+Array concatenated(std::span<const Array> parts) {
+  std::vector<std::int64_t> starts{0};
+  for (const Array& part : parts) starts.push_back(starts.back() + part.rows());
+  Array whole = rows_like(parts[0].shape(), parts[0].dtype(), starts.back());
+  parallel_tasks(std::ssize(parts), get_num_threads(), [&](std::int64_t i, int /*thread*/) {
+    std::ranges::copy(io::bytes_of(parts[i]),
+                      static_cast<char*>(whole.address()) + starts[i] * row_bytes(whole));
+  });
+  return whole;
 }
 
 }  // namespace voxlace::tiling

@@ -25,9 +25,6 @@ class ScratchRows {
   /// For rows of the type and shape of those of `like`, on the file system that `beside` is on.
   ScratchRows(const std::filesystem::path& beside, const Array& like);
 
-  /// Room for `count` such rows.
-  [[nodiscard]] Array empty(std::int64_t count) const;
-
   /// The rows of all `parts`, one after another. `values` is on the host, and a float type is
   /// converted.
   [[nodiscard]] Array read(std::span<const Rows> parts) const;
@@ -48,5 +45,8 @@ class ScratchRows {
 
 /// Row i of the result is row `order[i]` of packed host `values`.
 [[nodiscard]] Array take_rows(const Array& values, std::span<const std::int32_t> order);
+
+/// Packed host arrays, at least one, end to end.
+[[nodiscard]] Array concatenated(std::span<const Array> parts);
 
 }  // namespace voxlace::tiling

@@ -16,31 +16,36 @@ constexpr std::size_t kSampleSize = std::size_t{1} << 18;
 /// How many blocks the fullest tile has. Halos are estimated and read by the block.
 constexpr std::int64_t kBlocksInTile = 64;
 
+/// Each takes some 80 MB while it is sorted.
+constexpr std::int64_t kPiecesAtOnce = 8;
+
 enum class Place : std::uint8_t { voxel, not_finite, beyond_int32 };
 
-/// Calls `visit(row, place, voxel)` for each point, on several threads, with the very arithmetic of
-/// `voxelize`.
-template <class Visit>
-void locate(const Array& positions, const VoxelGrid& grid, const Visit& visit) {
+struct Located {
+  std::vector<Voxel> voxels;
+  std::vector<Place> places;
+};
+
+/// Uses the very arithmetic of `voxelize`.
+Located locate(const Array& positions, const VoxelGrid& grid) {
+  Located found{std::vector<Voxel>(positions.rows()), std::vector<Place>(positions.rows())};
   visit_among<float, double>(positions.dtype(), [&]<class Real>() {
     const portable::GridPoints<Real> points(Points{positions}, grid);
-    parallel_for(positions.rows(), std::int64_t{1} << 14,
-                 [&](std::int64_t begin, std::int64_t end) {
-                   for (std::int64_t row = begin; row < end; ++row) {
-                     Real u[kMaxDims];
-                     Place place = points.locate(row, {}, u) ? Place::voxel : Place::not_finite;
-                     Voxel voxel{};
-                     for (int axis = 0; axis < kDims && place == Place::voxel; ++axis) {
-                       if (u[axis] >= -0x1p31 && u[axis] < 0x1p31) {
-                         voxel[axis] = static_cast<std::int32_t>(std::floor(u[axis]));
-                       } else {
-                         place = Place::beyond_int32;
-                       }
-                     }
-                     visit(row, place, voxel);
-                   }
-                 });
+    for (std::int64_t row = 0; row < positions.rows(); ++row) {
+      Real u[kMaxDims];
+      if (!points.locate(row, {}, u)) {
+        found.places[row] = Place::not_finite;
+      } else if (!std::all_of(u, u + kDims, [](Real x) { return x >= -0x1p31 && x < 0x1p31; })) {
+        found.places[row] = Place::beyond_int32;
+      } else {
+        for (int axis = 0; axis < kDims; ++axis) {
+          const auto truncated = static_cast<std::int32_t>(u[axis]);
+          found.voxels[row][axis] = truncated - (static_cast<Real>(truncated) > u[axis] ? 1 : 0);
+        }
+      }
+    }
   });
+  return found;
 }
 
 /// An even sample of a stream of points, in which the n-th replaces one with a chance of size / n.
@@ -81,16 +86,16 @@ SortedPoints::SortedPoints(io::PointReader& reader, const Model& model, const Vo
                            const std::filesystem::path& output, const FileOptions& options)
     : grid_(grid), places_(output, Context().empty({0}, DType::int32)) {
   const std::vector<double> sample = copy_in(reader, model, output, options);
-  std::vector<Voxel> voxels(sample.size() / kDims);
-  locate(
-      packed(Context(), Array::borrow(sample.data(), {std::ssize(voxels), kDims}), position_dtype_),
-      grid_, [&](std::int64_t row, Place /*place*/, const Voxel& voxel) { voxels[row] = voxel; });
-  partition_ =
-      Partition(std::move(voxels), {summary_.points, options.tiles.most_points / kBlocksInTile,
-                                    square_of(options.tiles, grid_)});
-  for (std::int64_t index = 0; index < piece_count(); ++index) {
-    options.progress("sorting", piece(index).begin, count());
-    sort(piece(index));
+  const Array sampled = Array::borrow(sample.data(), {std::ssize(sample) / kDims, kDims});
+  partition_ = Partition(locate(packed(Context(), sampled, position_dtype_), grid_).voxels,
+                         {summary_.points, options.tiles.most_points / kBlocksInTile,
+                          square_of(options.tiles, grid_)});
+  starts_.resize(piece_count());
+  for (std::int64_t first = 0; first < piece_count(); first += kPiecesAtOnce) {
+    options.progress("sorting", piece(first).begin, count());
+    parallel_tasks(
+        std::min(kPiecesAtOnce, piece_count() - first), get_num_threads(),
+        [&](std::int64_t i, int /*thread*/) { starts_[first + i] = sort(piece(first + i)); });
   }
 }
 
@@ -104,41 +109,46 @@ std::vector<double> SortedPoints::copy_in(io::PointReader& reader, const Model& 
     options.progress("reading", count(), reader.count().value_or(0));
     const io::PointCloud cloud = reader.read(kPieceRows);
     const Rows rows{count(), count() + cloud.positions.rows()};
-    const std::vector<Array> arrays = model::point_arrays(model, cloud);
-    for (std::size_t i = 0; i < arrays.size(); ++i) {
-      if (i == inputs_.size()) inputs_.emplace_back(output, arrays[i]);
-      inputs_[i].write(rows, arrays[i]);
-    }
+    has_more = rows.count() == kPieceRows;
     if (cloud.positions.dtype() == DType::float64 && !reader.can_narrow(cloud)) {
       position_dtype_ = DType::float64;
     }
-    sample.add(cloud.positions);
-    summary_ = io::summarize(cloud, summary_);
-    has_more = rows.count() == kPieceRows;
+    const auto store = [&] {
+      const std::vector<Array> arrays = model::point_arrays(model, cloud);
+      for (std::size_t i = 0; i < arrays.size(); ++i) {
+        if (i == inputs_.size()) inputs_.emplace_back(output, arrays[i]);
+        inputs_[i].write(rows, arrays[i]);
+      }
+    };
+    const auto survey = [&] {
+      sample.add(cloud.positions);
+      summary_ = io::summarize(cloud, summary_);
+    };
+    parallel_tasks(2, get_num_threads(),
+                   [&](std::int64_t task, int /*thread*/) { task == 0 ? store() : survey(); });
   }
   return std::move(sample.values);
 }
 
-void SortedPoints::sort(Rows piece) {
+std::vector<std::int32_t> SortedPoints::sort(Rows piece) const {
   const std::vector<Array> arrays = read({&piece, 1});
   const auto nowhere = static_cast<std::int32_t>(partition_.block_count());
-  std::vector<std::int32_t> blocks(piece.count());
-  locate(arrays[positions_], grid_, [&](std::int64_t row, Place place, const Voxel& voxel) {
-    blocks[row] = place == Place::voxel        ? partition_.block_of(voxel)
-                  : place == Place::not_finite ? nowhere
-                                               : -1;
-  });
-  if (const auto far = std::ranges::find(blocks, -1); far != blocks.end()) {
-    fail<ValueError>("voxelize", "point ", piece.begin + (far - blocks.begin()),
-                     " gives a coordinate that does not fit int32");
+  const Located found = locate(arrays[positions_], grid_);
+  std::vector<std::int32_t> blocks = partition_.blocks_of(found.voxels);
+  for (std::int64_t row = 0; row < piece.count(); ++row) {
+    if (found.places[row] == Place::not_finite) blocks[row] = nowhere;
+    if (found.places[row] == Place::beyond_int32) {
+      fail<ValueError>("voxelize", "point ", piece.begin + row,
+                       " gives a coordinate that does not fit int32");
+    }
   }
 
-  std::vector<std::int32_t>& starts = starts_.emplace_back(nowhere + 2);
+  std::vector<std::int32_t> starts(nowhere + 2);
   for (const std::int32_t block : blocks) ++starts[block + 1];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   std::vector<std::int32_t> next = starts;
   std::vector<std::int32_t> order(blocks.size());
-  const Array places = places_.empty(piece.count());
+  const Array places = Context().empty({piece.count()}, DType::int32);
   for (std::int32_t row = 0; row < piece.count(); ++row) {
     order[places.data<std::int32_t>()[row] = next[blocks[row]]++] = row;
   }
@@ -146,6 +156,7 @@ void SortedPoints::sort(Rows piece) {
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     inputs_[i].write(piece, take_rows(arrays[i], order));
   }
+  return starts;
 }
 
 std::vector<Rows> SortedPoints::rows_of(Rows blocks) const {
@@ -160,9 +171,13 @@ std::vector<Rows> SortedPoints::rows_of(Rows blocks) const {
 std::vector<Array> SortedPoints::read(std::span<const Rows> parts) const {
   std::vector<Array> arrays;
   arrays.reserve(inputs_.size());
-  for (const ScratchRows& input : inputs_) arrays.push_back(input.read(parts));
-  arrays[positions_] = packed(Context(), arrays[positions_], position_dtype_);
+  for (std::size_t i = 0; i < inputs_.size(); ++i) arrays.push_back(read(parts, i));
   return arrays;
+}
+
+Array SortedPoints::read(std::span<const Rows> parts, std::size_t input) const {
+  const Array values = inputs_[input].read(parts);
+  return input == positions_ ? packed(Context(), values, position_dtype_) : values;
 }
 
 Array SortedPoints::unsorted(Rows piece, const Array& values) const {

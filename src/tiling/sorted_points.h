@@ -29,6 +29,7 @@ class SortedPoints {
   [[nodiscard]] std::vector<Rows> rows_of(Rows blocks) const;
   /// As `model::point_arrays`.
   [[nodiscard]] std::vector<Array> read(std::span<const Rows> parts) const;
+  [[nodiscard]] Array read(std::span<const Rows> parts, std::size_t input) const;
 
   /// There is at least one piece, which may be empty.
   [[nodiscard]] std::int64_t piece_count() const { return count() / kPieceRows + 1; }
@@ -42,7 +43,8 @@ class SortedPoints {
   /// Returns a sample of the finite points.
   std::vector<double> copy_in(io::PointReader& reader, const Model& model,
                               const std::filesystem::path& output, const FileOptions& options);
-  void sort(Rows piece);
+  /// Returns the piece's entry of `starts_`.
+  [[nodiscard]] std::vector<std::int32_t> sort(Rows piece) const;
 
   VoxelGrid grid_;
   io::PointSummary summary_;

@@ -81,10 +81,7 @@ TiledFile::~TiledFile() = default;
 std::int64_t TiledFile::count() const { return std::ssize(state_->tiles); }
 
 Tile TiledFile::tile(std::int64_t index) const {
-  const Rows blocks = state_->blocks_of(index);
-  Tile tile = state_->voxels.read(blocks);
-  tile.points = state_->points.read(state_->points.rows_of(blocks));
-  return tile;
+  return state_->voxels.read(state_->blocks_of(index), state_->points);
 }
 
 void TiledFile::keep(std::int64_t index, const Array& result) {

@@ -20,50 +20,60 @@ Model with_graph(const Model& model, const json& graph) {
   return Model::from_graph(graph.dump(), model.weights(), {model.dtype()});
 }
 
+/// A name that nothing in the graph has, for the points' rows among the voxels.
+std::string name_for_rows(const json& graph) {
+  std::set<json> taken;
+  for (const char* const part : {"inputs", "nodes"}) {
+    for (const json& value : graph[part]) taken.insert(value["name"]);
+  }
+  std::string name = "rows";
+  while (taken.contains(name)) name += '_';
+  return name;
+}
+
 Model front_of(const Model& model, const std::string& source) {
   json graph = json::parse(model.graph());
-  graph["outputs"] = json::array({{{"name", source}, {"value", source}}});
+  const std::string rows = name_for_rows(graph);
+  const std::vector<Port>& ports = model.info().inputs;
+  const std::string points = std::ranges::find(ports, PortKind::points, &Port::kind)->name;
+  graph["nodes"].push_back(
+      {{"name", rows}, {"op", "point_rows"}, {"inputs", json::array({source, points})}});
+  graph["outputs"] =
+      json::array({{{"name", "voxels"}, {"value", source}}, {{"name", "rows"}, {"value", rows}}});
   return with_graph(model, graph);
 }
 
-/// Takes the `voxels` as an input. A point then no longer made its voxel, so it looks that up.
-Model back_of(const Model& model, const Port& voxels, const VoxelGrid& grid) {
-  const auto list = [](const auto& axes) { return std::vector(axes.begin(), axes.end()); };
+/// What the output needs of the graph, once the node `source` and the points' rows are inputs.
+Model back_of(const Model& model, const std::string& source, const Port& voxels) {
   json graph = json::parse(model.graph());
-  graph["inputs"].push_back({{"name", voxels.name},
-                             {"kind", "sparse"},
-                             {"dims", voxels.dims},
-                             {"channels", voxels.channels},
-                             {"stride", list(voxels.stride)}});
-  graph["outputs"] =
-      json::array({graph["outputs"][point_output(model) - model.info().outputs.data()]});
+  const std::string rows = name_for_rows(graph);
+  const json output = graph["outputs"][point_output(model) - model.info().outputs.data()];
 
-  std::set<json> names;
-  for (const char* const part : {"inputs", "nodes"}) {
-    for (const json& value : graph[part]) names.insert(value["name"]);
+  std::set<json> read{output["value"]};
+  std::vector<json> nodes;
+  for (auto node = graph["nodes"].rbegin(); node != graph["nodes"].rend(); ++node) {
+    if (!read.contains(node->at("name")) || node->at("name") == source) continue;
+    json& inputs = node->at("inputs");
+    const bool reads_own_voxel = node->at("op") == "argmax" ||
+                                 (node->at("op") == "devoxelize" && !node->contains("voxel_size"));
+    if (reads_own_voxel && inputs.size() == 2) inputs[1] = rows;
+    for (const json& input : inputs) read.insert(input);
+    nodes.push_back(*node);
   }
-  const auto new_name = [&](std::string name) {
-    while (!names.insert(name).second) name += '_';
-    return name;
-  };
-  json nodes = json::array();
-  for (json node : graph["nodes"]) {
-    if (node["name"] == voxels.name) continue;
-    const bool is_argmax = node["op"] == "argmax" && node["inputs"].size() == 2;
-    if (is_argmax || (node["op"] == "devoxelize" && !node.contains("voxel_size"))) {
-      const json name = is_argmax ? json(new_name(node["name"])) : node["name"];
-      nodes.push_back({{"name", name},
-                       {"op", "devoxelize"},
-                       {"inputs", node["inputs"]},
-                       {"voxel_size", list(grid.voxel_size)},
-                       {"origin", list(grid.origin)},
-                       {"interpolation", "containing"}});
-      if (!is_argmax) continue;
-      node["inputs"] = json::array({name});
-    }
-    nodes.push_back(node);
+  std::ranges::reverse(nodes);
+
+  json inputs = json::array({{{"name", source},
+                              {"kind", "sparse"},
+                              {"dims", voxels.dims},
+                              {"channels", voxels.channels},
+                              {"stride", std::vector(voxels.stride.begin(), voxels.stride.end())}},
+                             {{"name", rows}, {"kind", "integers"}}});
+  for (const json& input : graph["inputs"]) {
+    if (read.contains(input["name"])) inputs.push_back(input);
   }
+  graph["inputs"] = inputs;
   graph["nodes"] = nodes;
+  graph["outputs"] = json::array({output});
   return with_graph(model, graph);
 }
 
@@ -86,21 +96,29 @@ TiledModel::Parts::Parts(const Model& model)
     : whole(model),
       field(model, checked_output(model)),
       front(front_of(model, field.source())),
-      back(back_of(model, front.info().outputs[0], field.grid())) {}
+      back(back_of(model, field.source(), front.info().outputs[0])) {
+  const std::vector<Port>& ports = whole.info().inputs;
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    if (std::ranges::count(back.info().inputs, ports[i].name, &Port::name) > 0) reread.push_back(i);
+  }
+}
 
 Tile TiledModel::Parts::voxelize(const Context& ctx, const std::vector<Array>& points) const {
   const ModelValues outputs = front.run(frugal(ctx), model::named_inputs(whole, points));
-  const auto& voxels = std::get<SparseTensor>(outputs.begin()->second);
-  return {{}, to_host(ctx, voxels.coords()), portable_copy(ctx, voxels.feats())};
+  const auto& voxels = std::get<SparseTensor>(outputs.at("voxels"));
+  return {to_host(ctx, voxels.coords()), portable_copy(ctx, voxels.feats()),
+          to_host(ctx, std::get<Array>(outputs.at("rows")))};
 }
 
 TiledModel::TiledModel(const Model& model) : parts_(std::make_shared<Parts>(model)) {}
 
 Array TiledModel::run(const Context& ctx, const Tile& tile) const {
-  const Port& voxels = parts_->back.info().inputs.back();
-  ModelValues inputs = model::named_inputs(parts_->whole, tile.points);
-  inputs.emplace(voxels.name, SparseTensor(ctx, to_device(ctx, tile.cells),
-                                           to_device(ctx, tile.feats), {voxels.stride}));
+  std::vector<Array> arrays{tile.feats, tile.rows};
+  arrays.insert(arrays.end(), tile.points.begin(), tile.points.end());
+  ModelValues inputs = model::named_inputs(parts_->back, arrays);
+  const Port& voxels = parts_->back.info().inputs[0];
+  inputs[voxels.name] =
+      SparseTensor(ctx, to_device(ctx, tile.cells), to_device(ctx, tile.feats), {voxels.stride});
   const ModelValues outputs = parts_->back.run(frugal(ctx), inputs);
   return portable_copy(ctx, std::get<Array>(outputs.begin()->second));
 }

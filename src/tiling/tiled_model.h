@@ -8,7 +8,7 @@ namespace voxlace {
 struct TiledModel::Parts {
   explicit Parts(const Model& model);
 
-  /// The voxels of some points, given as `model::point_arrays`, in the form of a tile's.
+  /// The voxels of some points, given as `model::point_arrays`, and each point's row.
   [[nodiscard]] Tile voxelize(const Context& ctx, const std::vector<Array>& points) const;
 
   Model whole;
@@ -16,6 +16,10 @@ struct TiledModel::Parts {
   /// From points to their voxels, and from voxels and points to the points' result.
   Model front;
   Model back;
+  /// Which of the whole model's inputs `back` takes, after the voxels and the points' rows.
+  std::vector<std::size_t> reread;
+  /// The host reuses its large blocks only while one of them is in use, as this one always is.
+  Array reuse_anchor = Context().empty({1 << 20}, DType::uint8);
 };
 
 }  // namespace voxlace

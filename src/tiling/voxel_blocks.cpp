@@ -1,5 +1,7 @@
 #include "tiling/voxel_blocks.h"
 
+#include "core/parallel.h"
+
 namespace voxlace::tiling {
 namespace {
 
@@ -8,29 +10,46 @@ Box cell_at(const Array& cells, std::int64_t row) {
   return Box::of(cells.data<std::int32_t>() + row * (1 + kDims) + 1);
 }
 
+void shift(const Array& rows, std::int64_t by) {
+  for (std::int32_t& row : rows.span<std::int32_t>()) row += static_cast<std::int32_t>(by);
+}
+
 }  // namespace
 
 VoxelBlocks::VoxelBlocks(const Context& ctx, const TiledModel& model, const SortedPoints& points,
                          const std::filesystem::path& output, const FileOptions& options)
     : model_(model) {
+  // A block is too small to share among threads, so each takes its own.
+  constexpr std::int64_t kBatch = 32;
+  const int threads = ctx.device().is_cuda() ? 1 : get_num_threads();
   const std::int64_t count = points.partition().block_count();
-  for (std::int64_t index = 0, stored = 0; index < count; ++index) {
-    options.progress("voxelising", index, count);
-    const std::vector<Array> arrays = points.read(points.rows_of({index, index + 1}));
-    const Tile voxels = model.parts().voxelize(ctx, arrays);
-    if (index == 0) {
-      cells_ = {output, voxels.cells};
-      feats_ = {output, voxels.feats};
+  for (std::int64_t first = 0; first < count; first += kBatch) {
+    options.progress("voxelising", first, count);
+    const auto rows_of = [&](std::int64_t i) { return points.rows_of({first + i, first + i + 1}); };
+    std::vector<Tile> batch(std::min(kBatch, count - first));
+    parallel_tasks(std::ssize(batch), threads, [&](std::int64_t i, int /*thread*/) {
+      batch[i] = model.parts().voxelize(ctx, points.read(rows_of(i)));
+    });
+    if (first == 0) {
+      cells_ = {output, batch[0].cells};
+      feats_ = {output, batch[0].feats};
+      rows_ = {output, batch[0].rows};
     }
-    Block block{arrays[0].rows(), {stored, stored + voxels.cells.rows()}, {}};
-    for (std::int64_t row = 0; row < voxels.cells.rows(); ++row) {
-      block.bounds.include(cell_at(voxels.cells, row));
-    }
-    cells_.write(block.voxels, voxels.cells);
-    feats_.write(block.voxels, voxels.feats);
-    stored = block.voxels.end;
-    blocks_.push_back(block);
+    for (std::int64_t i = 0; i < std::ssize(batch); ++i) append(batch[i], rows_of(i));
   }
+}
+
+void VoxelBlocks::append(const Tile& voxels, std::span<const Rows> points) {
+  const std::int64_t first = blocks_.empty() ? 0 : blocks_.back().voxels.end;
+  Block block{voxels.rows.rows(), {first, first + voxels.cells.rows()}, {}};
+  for (std::int64_t row = 0; row < voxels.cells.rows(); ++row) {
+    block.bounds.include(cell_at(voxels.cells, row));
+  }
+  shift(voxels.rows, first);
+  cells_.write(block.voxels, voxels.cells);
+  feats_.write(block.voxels, voxels.feats);
+  rows_.write(points, voxels.rows);
+  blocks_.push_back(block);
 }
 
 Box VoxelBlocks::with_halo(Rows blocks) const {
@@ -46,8 +65,7 @@ bool VoxelBlocks::is_too_full(Rows blocks, std::int64_t most_points) const {
 
   const std::int64_t most_voxels = most_points / 2;
   // Splitting a tile that is nearly all halo would double the work, and save little memory.
-  const Rows own{blocks_[blocks.begin].voxels.begin, blocks_[blocks.end - 1].voxels.end};
-  if (own.count() <= most_voxels / 4) return false;
+  if (voxels_of(blocks).count() <= most_voxels / 4) return false;
   const Box reach = with_halo(blocks);
   std::int64_t voxels = 0;
   for (const Block& block : blocks_) voxels += block.bounds.meets(reach) ? block.voxels.count() : 0;
@@ -68,30 +86,35 @@ std::vector<Rows> VoxelBlocks::tiles(const Partition& partition, std::int64_t mo
   return found;
 }
 
-Tile VoxelBlocks::read(Rows blocks) const {
+Tile VoxelBlocks::read(Rows blocks, const SortedPoints& points) const {
   const Box reach = with_halo(blocks);
-  // A block may reach far beyond the halo, so only one is held whole at a time.
-  std::vector<Tile> parts;
-  std::int64_t count = 0;
-  for (const Block& block : blocks_) {
-    if (!block.bounds.meets(reach)) continue;
-    const Array cells = cells_.read(block.voxels);
-    std::vector<std::int32_t> within;
-    for (std::int32_t row = 0; row < cells.rows(); ++row) {
-      if (cell_at(cells, row).meets(reach)) within.push_back(row);
-    }
-    parts.push_back({{}, take_rows(cells, within), take_rows(feats_.read(block.voxels), within)});
-    count += std::ssize(within);
+  std::vector<Rows> sources;
+  for (std::int64_t i = blocks.begin; i < blocks.end; ++i) sources.push_back(blocks_[i].voxels);
+  for (std::int64_t i = 0; i < std::ssize(blocks_); ++i) {
+    const bool is_own = i >= blocks.begin && i < blocks.end;
+    if (!is_own && blocks_[i].bounds.meets(reach)) sources.push_back(blocks_[i].voxels);
   }
 
-  Tile tile{{}, cells_.empty(count), feats_.empty(count)};
-  std::int64_t first = 0;
-  for (const Tile& part : parts) {
-    const std::int64_t end = first + part.cells.rows();
-    copy_into(Context(), part.cells, tile.cells.slice(0, first, end));
-    copy_into(Context(), part.feats, tile.feats.slice(0, first, end));
-    first = end;
-  }
+  // A block may reach far beyond the halo, so it is cut down as soon as it is read.
+  std::vector<Array> cells(sources.size());
+  std::vector<Array> feats(sources.size());
+  parallel_tasks(std::ssize(sources), get_num_threads(), [&](std::int64_t i, int /*thread*/) {
+    cells[i] = cells_.read(sources[i]);
+    feats[i] = feats_.read(sources[i]);
+    if (i < blocks.count()) return;
+    std::vector<std::int32_t> within;
+    for (std::int32_t row = 0; row < cells[i].rows(); ++row) {
+      if (cell_at(cells[i], row).meets(reach)) within.push_back(row);
+    }
+    cells[i] = take_rows(cells[i], within);
+    feats[i] = take_rows(feats[i], within);
+  });
+
+  const std::vector<Rows> parts = points.rows_of(blocks);
+  Tile tile{concatenated(cells), concatenated(feats), rows_.read(parts)};
+  shift(tile.rows, -voxels_of(blocks).begin);
+  for (const std::size_t input : model_.parts().reread)
+    tile.points.push_back(points.read(parts, input));
   return tile;
 }
 

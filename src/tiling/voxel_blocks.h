@@ -16,8 +16,7 @@ class VoxelBlocks {
   /// The runs of blocks that make tiles: the largest subtrees that are not too full. None is empty.
   [[nodiscard]] std::vector<Rows> tiles(const Partition& partition, std::int64_t most_points) const;
 
-  /// The voxels of some blocks and of their halo, without the points.
-  [[nodiscard]] Tile read(Rows blocks) const;
+  [[nodiscard]] Tile read(Rows blocks, const SortedPoints& points) const;
 
  private:
   struct Block {
@@ -26,6 +25,10 @@ class VoxelBlocks {
     Box bounds;
   };
 
+  void append(const Tile& voxels, std::span<const Rows> points);
+  [[nodiscard]] Rows voxels_of(Rows blocks) const {
+    return {blocks_[blocks.begin].voxels.begin, blocks_[blocks.end - 1].voxels.end};
+  }
   [[nodiscard]] Box with_halo(Rows blocks) const;
   [[nodiscard]] bool is_too_full(Rows blocks, std::int64_t most_points) const;
 
@@ -33,6 +36,8 @@ class VoxelBlocks {
   std::vector<Block> blocks_;
   ScratchRows cells_;
   ScratchRows feats_;
+  /// For each sorted point, the row of its voxel.
+  ScratchRows rows_;
 };
 
 }  // namespace voxlace::tiling

@@ -87,6 +87,21 @@ def test_the_output_keeps_the_order_and_the_fields(name, encoding):
     assert_same(vl.io.read_points(tiled).fields["serial"].astype("i4"), fields["serial"])
 
 
+def test_a_model_may_read_the_points_again_after_its_voxels():
+    points = uneven_cloud(11).astype("f4")
+    vl.io.write_points("in.ply", points, {"heat": np.arange(len(points), dtype="f4")})
+    nodes = [
+        VOXELS,
+        *NETWORKS["dilated"],
+        ("rows", "features", "p", {}),
+        ("z", "cat", "y rows f", {}),
+    ]
+    model = vl.load(save_network("net.safetensors", nodes, "z", fields=["heat"]))
+    model.run_file("in.ply", "whole.npy")
+    model.run_file("in.ply", "tiled.npy", tile=4)
+    assert_same(np.load("tiled.npy"), np.load("whole.npy"))
+
+
 @pytest.mark.parametrize("count", [2**20, 2**20 + 4321])
 def test_a_large_input_tiles_by_itself_across_pieces(count):
     points = np.random.default_rng(6).random((count, 3), "f4") * np.float32([40, 40, 0.5])
@@ -134,6 +149,12 @@ def test_a_point_beyond_the_grid_is_refused_as_in_a_whole_run():
 
 
 UNBOUNDED = {
+    "devoxelize": [
+        ("b", "devoxelize", "v p", {}),
+        ("rows", "greater", "b", {"channel": 0, "threshold": 0.5}),
+        ("g", "devoxelize", "v rows", {}),
+        ("y", "add", "b g", {}),
+    ],
     "global_pool": [("g", "global_pool", "v", {}), ("x", "broadcast", "v g", {}), BACK],
     "topk_rows": [
         ("s", "linear", "v", {"weight": (3, 1)}),
