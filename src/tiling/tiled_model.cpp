@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "core/memory.h"
 #include "model/clouds.h"
 
 namespace voxlace {
@@ -77,13 +76,6 @@ Model back_of(const Model& model, const std::string& source, const Port& voxels)
   return with_graph(model, graph);
 }
 
-/// Tiles differ in size, and a pool would keep blocks for all of them. The host's default keeps a
-/// bounded amount.
-Context frugal(const Context& ctx) {
-  if (ctx.device().is_cuda() || ctx.is_reference()) return ctx;
-  return Context(ctx.device(), nullptr, default_host_allocator());
-}
-
 /// On the host, in a type that NumPy has and that holds every value.
 Array portable_copy(const Context& ctx, const Array& array) {
   const DType dtype = array.dtype();
@@ -104,7 +96,7 @@ TiledModel::Parts::Parts(const Model& model)
 }
 
 Tile TiledModel::Parts::voxelize(const Context& ctx, const std::vector<Array>& points) const {
-  const ModelValues outputs = front.run(frugal(ctx), model::named_inputs(whole, points));
+  const ModelValues outputs = front.run(memory.lend_to(ctx), model::named_inputs(whole, points));
   const auto& voxels = std::get<SparseTensor>(outputs.at("voxels"));
   return {to_host(ctx, voxels.coords()), portable_copy(ctx, voxels.feats()),
           to_host(ctx, std::get<Array>(outputs.at("rows")))};
@@ -119,7 +111,7 @@ Array TiledModel::run(const Context& ctx, const Tile& tile) const {
   const Port& voxels = parts_->back.info().inputs[0];
   inputs[voxels.name] =
       SparseTensor(ctx, to_device(ctx, tile.cells), to_device(ctx, tile.feats), {voxels.stride});
-  const ModelValues outputs = parts_->back.run(frugal(ctx), inputs);
+  const ModelValues outputs = parts_->back.run(parts_->memory.lend_to(ctx), inputs);
   return portable_copy(ctx, std::get<Array>(outputs.begin()->second));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tiling/receptive_field.h"
+#include "tiling/tile_memory.h"
 #include "voxlace/tiling.h"
 
 namespace voxlace {
@@ -18,8 +19,7 @@ struct TiledModel::Parts {
   Model back;
   /// Which of the whole model's inputs `back` takes, after the voxels and the points' rows.
   std::vector<std::size_t> reread;
-  /// The host reuses its large blocks only while one of them is in use, as this one always is.
-  Array reuse_anchor = Context().empty({1 << 20}, DType::uint8);
+  mutable tiling::TileMemory memory;
 };
 
 }  // namespace voxlace
