@@ -247,7 +247,8 @@ def test_sparse_algebra_in_one_graph(device):
     fast = compiled(function)
     for rows in 9, 14:
         dense = torch.randn(rows, rows, dtype=torch.float64, device=device).relu()
-        matrix, x = vl.sparse.CSR.fromdense(dense), dense[:, :3].clone().requires_grad_()
+        # PyTorch ties sizes that happen to be equal, and a GPU's plan has three words at first.
+        matrix, x = vl.sparse.CSR.fromdense(dense), dense[:, :5].clone().requires_grad_()
         results = fast(matrix, x), function(matrix, x)
         assert_close(*results)
         assert_close(*(torch.autograd.grad(out.sin().sum(), x) for out in results))
