@@ -72,6 +72,10 @@ void check_maps_points_to_points(const Model& model) {
   }
 }
 
+const Port& points_input(const Model& model) {
+  return *std::ranges::find(model.info().inputs, PortKind::points, &Port::kind);
+}
+
 std::vector<Array> point_arrays(const Model& model, const io::PointCloud& cloud) {
   std::vector<Array> arrays;
   for (const Port& port : model.info().inputs) {

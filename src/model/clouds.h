@@ -9,6 +9,9 @@ namespace voxlace::model {
 /// Throws unless a point file can be the model's input and hold its output.
 void check_maps_points_to_points(const Model& model);
 
+/// The input that takes the positions, of a model that starts from points.
+[[nodiscard]] const Port& points_input(const Model& model);
+
 /// A packed host array for each of the model's inputs, with a row for each point.
 [[nodiscard]] std::vector<Array> point_arrays(const Model& model, const io::PointCloud& cloud);
 

@@ -6,6 +6,7 @@
 
 #include "core/arithmetic.h"
 #include "io/text.h"
+#include "model/clouds.h"
 #include "model/operators.h"
 
 namespace voxlace::tiling {
@@ -91,9 +92,18 @@ template <class... Parts>
   fail<ValueError>("model", "it cannot run in tiles: ", parts...);
 }
 
-[[noreturn]] void refuse_unbounded(const JsonValue& node) {
-  refuse("node ", io::in_quotes(node["name"].text()), " (", node["op"].text(),
-         ") has no bounded receptive field");
+/// Names the first of these nodes, which come last first, that may look anywhere.
+void check_bounded(const std::vector<JsonValue>& nodes, const std::string& points) {
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    const std::string op = (*node)["op"].text();
+    const std::vector<std::string> inputs = node->texts("inputs");
+    const bool reads_any_rows =
+        (op == "devoxelize" || op == "argmax") && inputs.size() > 1 && inputs[1] != points;
+    if (reads_any_rows || !footprint_of(*node)) {
+      refuse("node ", io::in_quotes((*node)["name"].text()), " (", op,
+             ") has no bounded receptive field");
+    }
+  }
 }
 
 /// The nodes that `value` depends on, last first.
@@ -116,10 +126,7 @@ ReceptiveField::ReceptiveField(const Model& model, const Port& output) {
   const std::string value =
       graph["outputs"].items()[&output - model.info().outputs.data()]["value"].text();
   const std::vector<JsonValue> nodes = nodes_behind(graph, value);
-  if (const auto first = std::find_if_not(nodes.rbegin(), nodes.rend(), footprint_of);
-      first != nodes.rend()) {
-    refuse_unbounded(*first);
-  }
+  check_bounded(nodes, model::points_input(model).name);
 
   const auto makes_voxels = [](const JsonValue& node) { return node["op"].text() == "voxelize"; };
   if (const auto count = std::ranges::count_if(nodes, makes_voxels); count != 1) {
@@ -137,12 +144,6 @@ ReceptiveField::ReceptiveField(const Model& model, const Port& output) {
   source_ = number_of(source_name_);
   for (const JsonValue& node : nodes) {
     const Footprint footprint = *footprint_of(node);
-    // In place of the points, these may be given any rows to read.
-    if (const std::string op = node["op"].text(); op == "devoxelize" || op == "argmax") {
-      const std::vector<std::string> inputs = node.texts("inputs");
-      if (inputs.size() > 1 && inputs[1] != source["inputs"].items()[0].text())
-        refuse_unbounded(node);
-    }
     Reach reach;
     if (footprint == Footprint::interpolation) {
       reach = across_grids(grid_, model::grid_of(node, kDims));

@@ -102,8 +102,7 @@ SortedPoints::SortedPoints(io::PointReader& reader, const Model& model, const Vo
 std::vector<double> SortedPoints::copy_in(io::PointReader& reader, const Model& model,
                                           const std::filesystem::path& output,
                                           const FileOptions& options) {
-  const std::vector<Port>& ports = model.info().inputs;
-  positions_ = std::ranges::find(ports, PortKind::points, &Port::kind) - ports.begin();
+  positions_ = &model::points_input(model) - model.info().inputs.data();
   Reservoir sample;
   for (bool has_more = true; has_more;) {
     options.progress("reading", count(), reader.count().value_or(0));

@@ -33,8 +33,7 @@ std::string name_for_rows(const json& graph) {
 Model front_of(const Model& model, const std::string& source) {
   json graph = json::parse(model.graph());
   const std::string rows = name_for_rows(graph);
-  const std::vector<Port>& ports = model.info().inputs;
-  const std::string points = std::ranges::find(ports, PortKind::points, &Port::kind)->name;
+  const std::string& points = model::points_input(model).name;
   graph["nodes"].push_back(
       {{"name", rows}, {"op", "point_rows"}, {"inputs", json::array({source, points})}});
   graph["outputs"] =

@@ -113,8 +113,9 @@ Tile VoxelBlocks::read(Rows blocks, const SortedPoints& points) const {
   const std::vector<Rows> parts = points.rows_of(blocks);
   Tile tile{concatenated(cells), concatenated(feats), rows_.read(parts)};
   shift(tile.rows, -voxels_of(blocks).begin);
-  for (const std::size_t input : model_.parts().reread)
+  for (const std::size_t input : model_.parts().reread) {
     tile.points.push_back(points.read(parts, input));
+  }
   return tile;
 }
 

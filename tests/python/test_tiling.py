@@ -1,5 +1,6 @@
 """A tiled run equals a whole one."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -216,11 +217,13 @@ def test_a_killed_command_leaves_nothing(command, tmp_path):
     Path("out.ply").write_text("older")
     process = subprocess.Popen([command, "run", "ground", "in.npy", "-o", "out.ply", "--tile", "1"])
 
-    def scratch_files():
-        links = [os.path.realpath(link) for link in Path(f"/proc/{process.pid}/fd").glob("*")]
-        return [link for link in links if link.startswith(str(tmp_path)) and "deleted" in link]
+    def open_scratch_files():
+        links = []
+        with contextlib.suppress(OSError):  # A file may be closed meanwhile.
+            links = [os.readlink(link) for link in Path(f"/proc/{process.pid}/fd").iterdir()]
+        return sum(link.startswith(str(tmp_path)) and "deleted" in link for link in links)
 
-    while process.poll() is None and len(scratch_files()) < 5:
+    while process.poll() is None and open_scratch_files() < 5:
         time.sleep(0.002)
     process.kill()
     assert process.wait() == -signal.SIGKILL
