@@ -57,6 +57,7 @@ def load_libraries(peers: list[str]) -> tuple[list[Library], dict[str, str]]:
 def run(args: argparse.Namespace) -> Results:
     vl.set_num_threads(args.threads or vl.get_num_threads())
     torch.set_num_threads(vl.get_num_threads())
+    torch.autograd.set_multithreading_enabled(not args.inline_backward)
     present, absent = load_libraries(args.peers)
     device, dtype = torch.device(args.device), getattr(torch, args.dtype)
     ceilings = vl.measure_ceilings(torch.empty(1, device=device, dtype=dtype))

@@ -42,6 +42,7 @@ def parse() -> argparse.Namespace:
     add("--seconds", type=float, help="for each time: 0.05 on a GPU, else 0.5")
     add("--budget", type=float, default=float("inf"), help="start no cell after this many seconds")
     add("--warm", action="store_true", help="first compile the Triton peers' kernels on all cores")
+    add("--inline-backward", action="store_true", help="run backward passes on the calling thread")
     add("--json", type=Path, metavar="FILE", help="rewritten after each cell")
     args = parser.parse_args()
 
