@@ -211,3 +211,18 @@ def test_public_matrices_agree_with_scipy(on, shared_data):
         assert flat(A.sum_duplicates().tocsr().indices) == expected.tocsr().indices.tolist()
         checked += 1
     assert checked > 3
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("bands", [1, 7, 8, 27])
+def test_banded_rows_around_a_long_one(on, bands, dtype):
+    rng, size = np.random.default_rng(bands), 40_000
+    # Small integers, so that every order of summing gives the same.
+    diagonals = rng.integers(-3, 4, (bands, size)) | 1
+    banded = scipy.sparse.dia_array((diagonals, np.arange(bands)), (size, size), dtype).tocsr()
+    matrix = scipy.sparse.vstack([banded[:500], np.ones((1, size), dtype), banded[500:]]).tocsr()
+    ours = CSR(
+        on.ints(matrix.indptr), on.ints(matrix.indices), on.array(matrix.data, dtype), matrix.shape
+    )
+    x = rng.integers(-3, 4, size)
+    assert flat(ours @ on.array(x, dtype)) == (matrix @ x).tolist()

@@ -67,6 +67,48 @@ HWY_NOINLINE void multiply_vector(const ShareProduct<Real> p) {
   *p.carry = hn::GetLane(hn::SumOfLanes(tag, sum));
 }
 
+/// Whether most rows are as long as the one before, as a stencil's are.
+template <class Real>
+bool has_even_rows(const ShareProduct<Real>& p) {
+  constexpr std::int64_t kSample = 32;
+  if (p.end.row - p.begin.row <= kSample) return false;
+  const std::int32_t* starts = p.indptr + p.begin.row;
+  std::int64_t alike = 0;
+  for (std::int64_t i = 1; i <= kSample; ++i)
+    alike += starts[i + 1] - starts[i] == starts[i] - starts[i - 1] ? 1 : 0;
+  return 4 * alike >= 3 * kSample;
+}
+
+/// One column, row by row: the quicker way where the ends of rows can be predicted.
+template <class Real>
+HWY_NOINLINE void multiply_even_rows(const ShareProduct<Real> p) {
+  constexpr int kRun = 8;
+  const hn::CappedTag<Real, 1> tag;
+  std::int64_t at = p.begin.entry;
+  const auto plus_term = [&](auto sum, std::int64_t entry) HWY_ATTR {
+    return hn::MulAdd(hn::LoadU(tag, p.values + entry), hn::LoadU(tag, p.x + p.indices[entry]),
+                      sum);
+  };
+  const auto sum_until = [&](std::int64_t end) HWY_ATTR {
+    auto even = hn::Zero(tag);
+    auto odd = hn::Zero(tag);
+    for (;; at += kRun) {
+      __builtin_prefetch(p.values + at + kBlock);
+      __builtin_prefetch(p.indices + at + kBlock);
+      if (at + kRun > end) break;
+      for (int i = 0; i < kRun; i += 2) {
+        even = plus_term(even, at + i);
+        odd = plus_term(odd, at + i + 1);
+      }
+    }
+    for (; at < end; ++at) even = plus_term(even, at);
+    return hn::GetLane(hn::Add(even, odd));
+  };
+  for (std::int64_t row = p.begin.row; row < p.end.row; ++row)
+    p.out[row] = sum_until(p.indptr[row + 1]);
+  *p.carry = sum_until(p.end.entry);
+}
+
 /// The `width` columns from `first` on, summed in registers. The last vector ends with the panel
 /// and may overlap the one before, so no column needs a mask.
 template <int Lanes, int Vectors, class Real>
@@ -111,7 +153,7 @@ void multiply_columns(const ShareProduct<Real>& p, std::int64_t first, std::int6
 
 template <class Real>
 void multiply(const ShareProduct<Real>& p) {
-  if (p.depth == 1) return multiply_vector(p);
+  if (p.depth == 1) return has_even_rows(p) ? multiply_even_rows(p) : multiply_vector(p);
   constexpr std::int64_t kWidth = kPanelVectors * kLanes<Real>;
   for (std::int64_t first = 0; first < p.depth; first += kWidth)
     multiply_columns<kLanes<Real>, kPanelVectors>(p, first, std::min(kWidth, p.depth - first));
