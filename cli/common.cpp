@@ -57,7 +57,8 @@ void show_progress(std::string_view stage, std::int64_t done, std::int64_t total
   }
   static Stopwatch watch;
   static double silent = 0;
-  if ((silent += watch.lap()) < kMillisecondsBetweenLines) return;
+  silent += watch.lap();
+  if (silent < kMillisecondsBetweenLines) return;
   silent = 0;
   say(line);
 }

@@ -154,7 +154,7 @@ class Tridiagonal(AlgebraOnly):
             else:
                 arrays = [array.T.contiguous().clone() for array in apart]
                 arguments, x = (self.algorithm, size, *arrays, count * columns), arrays[3].T
-            x = x.unflatten(0, (count, columns)).mT
+            x = x.view(count, columns, size).mT
         else:
             *bands, b = systems.joined()
             arrays = [array.contiguous().clone() for array in (*bands, b.mT)]

@@ -109,7 +109,8 @@ class FormattedMatrix : public SparseMatrix {
     return Self(padded(ctx, multiple));
   }
 
- protected:
+ private:
+  friend Self;
   using SparseMatrix::SparseMatrix;
   explicit FormattedMatrix(SparseMatrix matrix) : SparseMatrix(std::move(matrix)) {}
 };

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <utility>
+#include "io/descriptor.h"
 
 namespace voxlace::io {
 namespace {
@@ -25,10 +26,7 @@ std::string read_pipe(int descriptor, std::string_view name) {
 File::File(const std::filesystem::path& path) : Origin{path.string()} {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) fail_to_be("read", name);
-  descriptor_.reset(new int(descriptor), [](const int* owned) {
-    close(*owned);
-    delete owned;
-  });
+  descriptor_ = shared_descriptor(descriptor);
   struct stat status{};
   if (fstat(descriptor, &status) != 0) fail_to_be("read", name);
   if (!S_ISREG(status.st_mode))

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "core/parallel.h"
+#include "io/descriptor.h"
 #include "io/files.h"
 #include "voxlace/context.h"
 
@@ -46,10 +47,7 @@ ScratchRows::ScratchRows(const std::filesystem::path& beside, const Array& like)
     : name_(beside.string()), shape_(like.shape()), dtype_(like.dtype()) {
   const int descriptor = open_nameless(beside.has_parent_path() ? beside.parent_path() : ".");
   if (descriptor < 0) io::fail_to_be("written", name_);
-  descriptor_.reset(new int(descriptor), [](const int* owned) {
-    close(*owned);
-    delete owned;
-  });
+  descriptor_ = io::shared_descriptor(descriptor);
 }
 
 template <class Transfer>

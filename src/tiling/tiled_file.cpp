@@ -22,7 +22,7 @@ FileOptions checked(FileOptions options) {
 }
 
 /// A name that no writer takes is refused before the work, and not after it.
-const std::filesystem::path& checked_output(const std::filesystem::path& path) {
+std::filesystem::path checked_output(const std::filesystem::path& path) {
   const io::PointWriter trial(path, {});
   return path;
 }

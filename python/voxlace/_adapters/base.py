@@ -51,7 +51,7 @@ class Adapter(ABC):
     manages_cuda = False
 
     def array_maker(self, dtype: str, gpu: int) -> Callable[..., Array]:
-        """A function from `*shape`, or `()`, to a packed array on that GPU, or on the CPU for -1."""
+        """A function from `*shape` or `()` to a packed array on that GPU, or the CPU for -1."""
         raise NotImplementedError
 
     def current_stream(self, gpu: int) -> int:
