@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from xml.sax.saxutils import escape
 
+from bench.cells import ALGEBRA_SUITES
 from bench.results import Results
 from bench.tables import speedups
 
@@ -13,15 +14,18 @@ LABELS = {
     "relation": "relation",
     "inference": "MinkUNet inference",
     "training": "MinkUNet training step",
+    "spmv": "sparse matrix times vector",
+    "spmm": "sparse matrix times matrix",
+    "tridiagonal": "tridiagonal solves",
 }
-WIDTH, LINE, MARGIN, BARS_LEFT, LONGEST_BAR = 680, 22, 14, 260, 260
+WIDTH, LINE, MARGIN, BARS_LEFT, LONGEST_BAR = 740, 22, 14, 300, 260
 
 
 def bars_of(results: Results) -> dict[str, list[float]]:
     bars = {}
     for suite, label in LABELS.items():
         rows = [row for row in results.rows if row.cell.suite == suite]
-        on_device = results.device == "cuda" and suite in ("forward", "backward")
+        on_device = results.device == "cuda" and suite in ("forward", "backward", *ALGEBRA_SUITES)
         if ratios := speedups(rows, "device" if on_device else "eager"):
             bars[label + ", device time" * on_device] = ratios
         if ratios := speedups(rows, "eager", "voxlace, exported"):
