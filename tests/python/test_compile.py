@@ -70,6 +70,25 @@ def test_opcheck(device, case):
     torch.library.opcheck(operator, operator_arguments(arguments))
 
 
+def test_opcheck_of_the_operator_that_builds_topology(device):
+    checked = []
+
+    class Checking(torch.fx.Interpreter):
+        def call_function(self, target, args, kwargs):
+            if target is torch.ops.voxlace.build:
+                # Each call gives a new handle, so the results of two cannot be compared.
+                tests = "test_schema", "test_autograd_registration", "test_faketensor"
+                checked.append(torch.library.opcheck(target, args, kwargs, test_utils=tests))
+            return super().call_function(target, args, kwargs)
+
+    def backend(graph, inputs):
+        return Checking(graph).run
+
+    network = vt.Conv3d(3, 4, 2, 2).to(device, torch.float64)
+    torch.compile(network, fullgraph=True, backend=backend)(scan(device, 40, 0))
+    assert checked
+
+
 def test_a_twin_takes_the_keywords_of_its_original():
     def keywords(function):
         parameters = inspect.signature(function).parameters.values()
