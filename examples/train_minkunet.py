@@ -63,7 +63,8 @@ def find_gradients(network: nn.Module, batch: Batch, device: torch.device) -> tu
     """Those of the mean loss over the points of all processes. Returns it, and the accuracy."""
     labels = batch.labels.to(device)
     with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
-        scores = network(batch.voxels.to(device))[batch.rows.to(device)]
+        # On the CPU, plain indexing would add up its gradient in another order in each run.
+        scores = network(batch.voxels.to(device)).index_select(0, batch.rows.to(device))
         loss = nn.functional.cross_entropy(scores, labels, reduction="sum")
     correct = (scores.argmax(1) == labels).sum()
     totals, processes = torch.stack([loss.detach(), correct, loss.new_tensor(len(labels))]), 1
