@@ -42,7 +42,7 @@ struct RunOptions {
   fs::path model;
   std::vector<fs::path> inputs;
   fs::path output;
-  /// The extension of the files in an output folder, without its dot.
+  /// The extension of the files in an output folder, with or without its dot.
   std::optional<std::string> format;
   fs::path png;
   TileOptions tiles;

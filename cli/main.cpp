@@ -44,7 +44,7 @@ void add_read_options(CLI::App& command, io::ReadOptions& options) {
       ->type_name("N");
   command
       .add_option("--fields", options.fields,
-                  "Names for a text file's columns, as in id,y,x,z; _ leaves one out")
+                  "Names for the columns of a text or .bin file, as in id,y,x,z; _ leaves one out")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->type_name("NAMES");
@@ -71,7 +71,9 @@ CLI::Option* add_paths(CLI::App& command, const std::string& name, std::vector<f
   return command
       .add_option_function<std::vector<std::string>>(
           name,
-          [&paths](const std::vector<std::string>& texts) { paths = {texts.begin(), texts.end()}; },
+          [&paths](const std::vector<std::string>& texts) {
+            paths = {texts.begin(), texts.end()};
+          },
           help)
       ->type_name("PATH");
 }

@@ -16,6 +16,17 @@ struct Job {
 
 bool holds_tensors(const fs::path& path) { return io::extension_of(path) == kTensorExtension; }
 
+std::vector<std::string_view> every_format() {
+  std::vector<std::string_view> formats = io::writable_point_formats();
+  formats.push_back(kTensorExtension);
+  return formats;
+}
+
+/// Whether the result for this input has a row for each of its points.
+bool gives_points(const Model& model, const fs::path& input) {
+  return !holds_tensors(input) && point_output(model) != nullptr;
+}
+
 bool is_folder_output(const RunOptions& options) {
   std::error_code unknown;
   return options.inputs.size() > 1 || !options.output.has_filename() ||
@@ -28,10 +39,17 @@ std::vector<Job> plan_jobs(const RunOptions& options, const Model& model) {
       throw UsageError("--format is for a folder; a file's name gives its format");
     return {{options.inputs[0], options.output}};
   }
+  std::error_code unknown;
+  if (std::ranges::count(every_format(), io::extension_of(options.output)) > 0 &&
+      !fs::is_directory(options.output, unknown)) {
+    throw UsageError("several inputs need a folder, not the file " + options.output.string() +
+                     "; --format gives the format of its files");
+  }
   std::vector<Job> jobs;
   for (const fs::path& input : options.inputs) {
-    const bool as_points = !holds_tensors(input) && point_output(model) != nullptr;
-    const std::string format = options.format.value_or(as_points ? "npy" : "safetensors");
+    std::string format =
+        options.format.value_or(gives_points(model, input) ? "npy" : "safetensors");
+    if (format.starts_with('.')) format.erase(0, 1);
     jobs.push_back({input, options.output / (input.stem().string() + '.' + format)});
   }
   return jobs;
@@ -44,11 +62,8 @@ void check_formats(const Job& job, const Model& model) {
         "file, not " +
         job.input.string());
   }
-  std::vector<std::string_view> formats;
-  if (!holds_tensors(job.input) && point_output(model) != nullptr) {
-    formats = io::writable_point_formats();
-  }
-  formats.push_back(kTensorExtension);
+  const std::vector<std::string_view> formats =
+      gives_points(model, job.input) ? every_format() : std::vector{kTensorExtension};
   if (std::ranges::count(formats, io::extension_of(job.output)) == 0) {
     std::string message = "the output " + job.output.string() + " must end in one of";
     for (const std::string_view format : formats) message.append(" ").append(format);

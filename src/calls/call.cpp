@@ -1,11 +1,9 @@
 #include "calls/call.h"
 
-#include <fast_float/fast_float.h>
-
 #include <algorithm>
-#include <charconv>
-#include <string>
 #include <utility>
+
+#include "io/text.h"
 
 namespace voxlace::calls {
 
@@ -42,11 +40,9 @@ Array Call::array() {
 
 std::int64_t Call::integer(std::string_view name) {
   const std::string_view word = next_word(name);
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-  if (error != std::errc() || end != word.data() + word.size())
-    fail<TypeError>(name, "needs an integer, but got ", word == "-" ? "None" : word);
-  return value;
+  const std::optional<std::int64_t> value = io::parse_integer(word);
+  if (!value) fail<TypeError>(name, "needs an integer, but got ", word == "-" ? "None" : word);
+  return *value;
 }
 
 std::int32_t Call::narrow_integer(std::string_view name) {
@@ -61,11 +57,9 @@ std::optional<std::int64_t> Call::optional_integer(std::string_view name) {
 
 double Call::real(std::string_view name) {
   const std::string_view word = next_word(name);
-  double value = 0;
-  const auto [end, error] = fast_float::from_chars(word.data(), word.data() + word.size(), value);
-  if (error != std::errc() || end != word.data() + word.size())
-    fail<TypeError>(name, "needs a number, but got ", word == "-" ? "None" : word);
-  return value;
+  const std::optional<double> value = io::parse_real(word);
+  if (!value) fail<TypeError>(name, "needs a number, but got ", word == "-" ? "None" : word);
+  return *value;
 }
 
 Axes Call::axes(std::string_view name) {
@@ -93,9 +87,7 @@ std::size_t Call::position_among(std::string_view name,
   const std::string_view word = next_word(name);
   const auto* found = std::ranges::find(names, word);
   if (found != names.end()) return static_cast<std::size_t>(found - names.begin());
-  std::string all;
-  for (const std::string_view known : names) all.append(all.empty() ? "" : ", ").append(known);
-  fail<ValueError>(name, "must be one of ", all, ", but is ", word);
+  fail<ValueError>(name, "must be one of ", io::joined(names), ", but is ", word);
 }
 
 const Array& Call::only_result() const {

@@ -97,6 +97,8 @@ std::vector<std::pair<std::string, JsonValue>> JsonValue::members() const {
   return result;
 }
 
+bool JsonValue::is_null() const { return value_->is_null(); }
+
 bool JsonValue::is_list() const { return value_->is_array(); }
 
 std::vector<JsonValue> JsonValue::items() const {

@@ -27,6 +27,7 @@ class JsonValue {
   [[nodiscard]] JsonValue operator[](std::string_view key) const;
   [[nodiscard]] std::vector<std::pair<std::string, JsonValue>> members() const;
 
+  [[nodiscard]] bool is_null() const;
   [[nodiscard]] bool is_list() const;
   [[nodiscard]] std::vector<JsonValue> items() const;
   /// The texts of the list at `key`; none if it is absent.

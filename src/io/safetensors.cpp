@@ -1,7 +1,6 @@
 // A safetensors file is the length of a JSON header, the header, and the arrays' bytes.
 
 #include <algorithm>
-#include <cstring>
 
 #include "io/files.h"
 #include "io/json.h"
@@ -27,7 +26,7 @@ struct Entry {
 Entry parse_entry(const std::string& name, const JsonValue& entry) {
   constexpr std::int64_t kLargest = std::int64_t{1} << 56;
   const std::string type_name = entry["dtype"].text();
-  const auto* const type = std::ranges::find(kTypeNames, type_name);
+  const auto* const type = std::ranges::find(kTypeNames, type_name == "BOOL" ? "U8" : type_name);
   if (type == std::end(kTypeNames)) entry.refuse("has the unknown type ", in_quotes(type_name));
   const auto dtype = static_cast<DType>(type - kTypeNames);
 
@@ -73,9 +72,8 @@ void check_layout(const Source& source, std::vector<Entry>& entries, std::int64_
 }  // namespace
 
 TensorFile parse_tensors(const Source& source) {
-  std::uint64_t length = 0;
+  const auto length = value_at<std::uint64_t>(source.bytes, 0);
   if (source.bytes.size() <= sizeof length) source.refuse("the file is cut off in its header");
-  std::memcpy(&length, source.bytes.data(), sizeof length);
   const std::string_view rest = source.bytes.substr(sizeof length);
   if (!rest.starts_with('{')) source.refuse("not a safetensors file: it has no JSON header");
   if (length > kMaxHeaderBytes) {
@@ -88,10 +86,10 @@ TensorFile parse_tensors(const Source& source) {
   std::vector<Entry> entries;
   for (const auto& [name, value] :
        JsonValue::parse(rest.substr(0, length), source.name, "header").members()) {
-    if (name == kMetadata) {
-      for (const auto& [key, text] : value.members()) file.metadata[key] = text.text();
-    } else {
+    if (name != kMetadata) {
       entries.push_back(parse_entry(name, value.called("array " + in_quotes(name))));
+    } else if (!value.is_null()) {  // MLX writes null for none
+      for (const auto& [key, text] : value.members()) file.metadata[key] = text.text();
     }
   }
   check_layout(source, entries, std::ssize(data));
@@ -140,8 +138,7 @@ std::string format_tensors(const TensorFile& file) {
   if (length > kMaxHeaderBytes) {
     fail<ValueError>("write_tensors", "the header is beyond kMaxHeaderBytes, ", kMaxHeaderBytes);
   }
-  std::string bytes(sizeof length, '\0');
-  std::memcpy(bytes.data(), &length, sizeof length);
+  std::string bytes = pack(length);
   bytes.reserve(sizeof length + length + offset);
   bytes += header;
   for (const auto& [name, array] : arrays) bytes += bytes_of(packed(Context(), array));

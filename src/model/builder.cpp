@@ -73,14 +73,7 @@ Link Builder::forward(const Cells& fine, const KernelSpec& spec) {
   if (const auto known = parents_.find({fine.slot, spec.stride}); known != parents_.end()) {
     return onto(fine, known->second, spec);
   }
-  Axes stride;
-  for (int axis = 0; axis < fine.dims(); ++axis) {
-    const std::int64_t product = std::int64_t{fine.stride[axis]} * spec.stride[axis];
-    if (!std::in_range<std::int32_t>(product)) {
-      fail<ValueError>("conv", "stride ", fine.stride, " times ", spec.stride, " is beyond int32");
-    }
-    stride.push_back(static_cast<std::int32_t>(product));
-  }
+  const Axes stride = stride_across(fine.stride, spec.stride, /*to_finer=*/false, "conv");
   const Link link = emit_with_new_cells(build_kernel_relation, fine, spec, stride);
   parents_[{fine.slot, spec.stride}] = link.output;
   onto_[{fine.slot, link.output.slot, spec}] = link.relation;
@@ -102,14 +95,8 @@ Link Builder::onto(const Cells& fine, const Cells& coarse, const KernelSpec& spe
 }
 
 Link Builder::transposed(const Cells& coarse, const KernelSpec& spec) {
-  Axes stride;
-  for (int axis = 0; axis < coarse.dims(); ++axis) {
-    if (coarse.stride[axis] % spec.stride[axis] != 0) {
-      fail<ValueError>("conv_transpose", "stride ", spec.stride, " does not divide the input's, ",
-                       coarse.stride);
-    }
-    stride.push_back(coarse.stride[axis] / spec.stride[axis]);
-  }
+  const Axes stride =
+      stride_across(coarse.stride, spec.stride, /*to_finer=*/true, "conv_transpose");
   const auto [entry, is_new] = transposed_.try_emplace({coarse.slot, spec});
   if (is_new) {
     entry->second = emit_with_new_cells(build_transposed_kernel_relation, coarse, spec, stride);

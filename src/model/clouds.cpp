@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "io/text.h"
+#include "io/values.h"
 
 namespace voxlace {
 
@@ -42,14 +43,12 @@ Array fields_as_channels(const io::PointCloud& cloud, const std::vector<std::str
                        ", which the file lacks");
     }
     const Array values = packed(Context(), field->values);
-    const auto fill = [&]<class T>() {
+    io::visit_real(values.dtype(), [&]<class T>() {
       std::size_t at = channel;
       for (const T value : values.span<T>()) {
         feats.data<float>()[std::exchange(at, at + names.size())] = static_cast<float>(value);
       }
-    };
-    is_float(values.dtype()) ? visit_float(values.dtype(), fill)
-                             : visit_integer(values.dtype(), fill);
+    });
   }
   return feats;
 }

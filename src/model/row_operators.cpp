@@ -132,12 +132,16 @@ Value compile_topk_rows(Builder& builder, Node& node) {
 
 Value compile_greater(Builder& builder, Node& node) {
   const Value& scores = node.features(0);
-  const std::int64_t channel = node.json["channel"].integer(0, scores.channels - 1);
+  const std::int64_t channels = scores.channels > 0 ? scores.channels : kMaxChannels;
+  const std::int64_t channel = node.json["channel"].integer(0, channels - 1);
   const Array bar = Context().empty({1}, DType::float64);
   *bar.data<double>() = node.number("threshold", 0);
   const int threshold = builder.constant(bar);
   // The first greatest of (threshold, score) is 1 where the score is above the threshold.
   const Value mask = map_features(builder, scores, [=](const Frame& frame, const Array& feats) {
+    if (channel >= feats.cols()) {
+      fail<ValueError>("model", "a mask reads channel ", channel, ", but there are ", feats.cols());
+    }
     const Array zeros = frame.ctx.zeros({feats.rows(), 1}, feats.dtype());
     const Array pair[] = {elementwise(frame.ctx, zeros, {.shift = frame.constant(threshold)}),
                           feats.slice(1, channel, channel + 1)};

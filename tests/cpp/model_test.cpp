@@ -104,8 +104,11 @@ TEST_P(EveryBackend, ReplayTakesPointsOfAnyFormAndNamesBadOnes) {
   for (int round = 0; round < 2; ++round) {
     EXPECT_THAT(ints(model(ctx(), Points{points})), ElementsAre(1, 1, -1, 0));
     EXPECT_THAT(ints(model(ctx(), Points{points.slice(0, 1, 3)})), ElementsAre(0, -1));
-    EXPECT_THAT([&] { return model(ctx(), Points{array<double>({0, 0, 1e30, 0}, {2, 2})}); },
-                Fails("point 1"));
+    EXPECT_THAT(
+        [&] {
+          return model(ctx(), Points{array<double>({0, 0, 1e30, 0}, {2, 2})});
+        },
+        Fails("point 1"));
     EXPECT_THAT(ints(model(ctx(), Points{points, {}, array<int>({1})})),
                 ElementsAre(1, -1, -1, -1));
     EXPECT_THAT(ints(model(ctx(), Points{points, array<int>({0, 1, 0, 0})})),
@@ -201,7 +204,7 @@ TEST(Model, RefusesAGraphThatCannotRun) {
            {kUNet, "[\"x\"]", "[\"relu\"]", "neither an input nor an earlier node"},
            {kUNet, "[\"x\"]", "[]", "has 0 inputs"},
            {kUNet, "[\"x\", \"up\"]", "[\"x\", \"down\"]", "one coordinate set"},
-           {kUNet, "[\"down\", \"x\"]", "[\"x\"]", "does not divide"},
+           {kUNet, "[\"down\", \"x\"]", "[\"x\"]", "must divide the input's stride"},
            {kUNet, "\"unread\"", "\"down\"", "repeats the name"},
            {kLabeller, "\"voxel_size\": 2", "\"voxel_size\": 0", "must be a positive"},
            {kLabeller, "[\"offset\"]", "[\"height\"]", "no feature \"height\""},

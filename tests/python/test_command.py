@@ -114,7 +114,7 @@ def test_one_bad_file_does_not_stop_the_others(voxlace, model, scan):
     done = voxlace("run", model, "far.npy", "absent.bin", scan, "-o", "new/folder", status=1)
     assert "[far.npy]" in done.stderr and "[absent.bin]" in done.stderr
     assert os.listdir("new/folder") == ["my scan, 1.npy"]
-    voxlace("run", model, scan, "-o", "new/folder", "--format", "ply")
+    voxlace("run", model, scan, "-o", "new/folder", "--format", ".ply")
     assert vl.io.read_points("new/folder/my scan, 1.ply").fields["label"].tolist() == LABELS
 
 
@@ -127,6 +127,7 @@ def test_one_bad_file_does_not_stop_the_others(voxlace, model, scan):
         ("run top.safetensors a.bin -o out.obj", ".npy .ply"),
         ("run top.safetensors a.npy -o ./a.npy", "would replace an input"),
         ("run top.safetensors a.bin a.ply -o out", "both be written"),
+        ("run top.safetensors a.bin b.bin -o out.laz", "several inputs need a folder"),
         ("run top.safetensors a.bin b.bin -o out --png a.png", "--png takes one input"),
         ("run top.safetensors a.bin -o a.npy --threads 0", "--threads"),
         ("run top.safetensors a.bin -o a.npy --device tpu", "--device"),
@@ -188,6 +189,36 @@ def test_a_graph_of_sparse_tensors_takes_and_writes_safetensors(voxlace, scan, d
     assert out["y.coords"][:2].tolist() == [[0, 0, 0], [0, 1, 0]]
     assert out["y.features"][:2].tolist() == [[2], [14]]
     assert ".safetensors" in voxlace("run", model, scan, "-o", "out.npy", status=2).stderr
+
+
+def test_inputs_saved_by_mlx_and_a_boolean_mask_are_read(voxlace):
+    mx = pytest.importorskip("mlx.core")
+    graph = {
+        "inputs": [
+            {"name": "x", "kind": "sparse", "dims": 2},
+            {"name": "keep", "kind": "integers"},
+        ],
+        "nodes": [{"name": "kept", "op": "prune_mask", "inputs": ["x", "keep"]}],
+        "outputs": [{"name": "y", "value": "kept"}],
+    }
+    arrays = {"x_coords": [[0, 0, 0], [0, 1, 0]], "x_features": [[1.0], [2.0]]}
+    arrays["keep"] = [False, True]
+    mx.save_safetensors("in.safetensors", {name: mx.array(a) for name, a in arrays.items()})
+    model = save_model("prune.safetensors", graph, {})
+    voxlace("run", model, "in.safetensors", "-o", "out.safetensors")
+    assert load_file("out.safetensors")["y.features"].tolist() == [[2]]
+
+
+def test_a_mask_reads_a_channel_of_an_input_of_any_width(tmp_path):
+    graph = {
+        "inputs": [{"name": "x", "kind": "array"}],
+        "nodes": [{"name": "m", "op": "greater", "inputs": ["x"], "channel": 1}],
+        "outputs": [{"name": "mask", "value": "m"}],
+    }
+    model = vl.load(save_model(tmp_path / "mask.safetensors", graph, {}))
+    assert model(np.array([[1, -1], [-1, 1]], "f4")).tolist() == [0, 1]
+    with pytest.raises(ValueError, match="reads channel 1, but there are 1"):
+        model(np.ones((2, 1), "f4"))
 
 
 def test_info(voxlace, model, scan):

@@ -229,3 +229,33 @@ def test_a_cut_bin_file_is_not_taken_for_another_width(tmp_path, missing):
     (tmp_path / "a.bin").write_bytes(scan(4).tobytes()[:-missing])
     with pytest.raises(ValueError, match="cut off, or needs another"):
         vl.io.read_points(tmp_path / "a.bin")
+
+
+@pytest.mark.parametrize("columns", [None, 3])
+@pytest.mark.parametrize("widened", [False, True])
+def test_a_bin_file_of_float64_is_not_read_as_noise(tmp_path, columns, widened):
+    points = scan(3).astype("f8")
+    (points if widened else points / 3).tofile(tmp_path / "a.bin")
+    with pytest.raises(ValueError, match="holds float64"):
+        vl.io.read_points(tmp_path / "a.bin", columns=columns)
+
+
+def test_a_bin_file_may_mark_lost_returns_with_the_greatest_float(tmp_path):
+    table = scan(4)
+    table[::3, :3] = np.finfo("f4").max
+    table.tofile(tmp_path / "a.bin")
+    cloud = vl.io.read_points(tmp_path / "a.bin", columns=4)
+    np.testing.assert_array_equal(cloud.positions, table[:, :3])
+
+
+def test_fields_names_the_columns_of_a_bin_file_and_is_never_ignored_silently(tmp_path):
+    table = scan(6)
+    table.tofile(tmp_path / "a.bin")
+    cloud = vl.io.read_points(tmp_path / "a.bin", columns=6, fields="_,y,x,z,intensity")
+    np.testing.assert_array_equal(cloud.positions, table[:, [2, 1, 3]])
+    assert list(cloud.fields) == ["intensity", "column5"]
+    np.testing.assert_array_equal(cloud.fields["intensity"], table[:, 4])
+
+    np.save(tmp_path / "a.npy", table)
+    with pytest.warns(UserWarning, match="fields= was not used"):
+        vl.io.read_points(tmp_path / "a.npy", fields="y,x,z")

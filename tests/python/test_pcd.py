@@ -32,6 +32,7 @@ def test_each_encoding_is_read_and_written(tmp_path, encoding):
         np.testing.assert_array_equal(back.pc_data[name], values, strict=True)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "data",
     [
@@ -52,12 +53,19 @@ def test_padding_counts_and_holes(tmp_path, data):
     assert {name: v.tolist() for name, v in cloud.fields.items()} == {"n_0": [4, 9], "n_1": [5, 10]}
 
 
-def test_text_keeps_the_bits_of_a_packed_colour(tmp_path):
+@pytest.mark.parametrize("name", ["a.pcd", "a.ply", "a.csv"])
+def test_text_keeps_the_bits_of_a_packed_colour(tmp_path, name):
     colour = np.array([0xFFFF8040], "u4")
-    vl.io.write_points(
-        tmp_path / "a.pcd", np.zeros((1, 3)), {"rgb": colour.view("f4")}, encoding="text"
-    )
-    assert vl.io.read_points(tmp_path / "a.pcd").fields["rgb"].tolist() == colour.tolist()
+    fields = {"rgb": colour.view("f4")}
+    vl.io.write_points(tmp_path / name, np.zeros((1, 3)), fields, encoding="text")
+    assert vl.io.read_points(tmp_path / name).fields["rgb"].tolist() == colour.tolist()
+
+
+def test_binary_points_beyond_the_declared_count_are_not_lost_silently(tmp_path):
+    header = b"FIELDS x y z\nPOINTS 1\nDATA binary\n"
+    (tmp_path / "a.pcd").write_bytes(header + np.ones((3, 3), "f4").tobytes())
+    with pytest.warns(UserWarning, match="24 bytes after"):
+        assert len(vl.io.read_points(tmp_path / "a.pcd").positions) == 1
 
 
 @pytest.mark.parametrize(

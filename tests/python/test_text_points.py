@@ -81,8 +81,15 @@ def test_text_columns_are_left_out_and_holes_are_nan(tmp_path):
         ),
         ("id,b,a,c\n9,2,1,3\n", "does not name x, y and z", ["--fields", "_,y,x,z"], [1, 2, 3]),
         ("x,y,z\n9,1,2,3\n", "names 3 columns.*--fields", ["--fields", "id,x,y,z"], [1, 2, 3]),
+        (
+            "101,4320978.61,289814.15,170.5,TREE\n205,4320979.5,289815,171,KERB\n",
+            "point number.*--fields",
+            ["--fields", "id,y,x,z"],
+            [289814.15, 4320978.61, 170.5],
+        ),
+        ("1,500 200,250 300,125\n", "decimal comma", ["--decimal=comma"], [1.5, 200.25, 300.125]),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_an_ambiguous_file_names_the_flag_that_settles_it(
     voxlace, tmp_path, contents, cause, flags, first
@@ -103,8 +110,9 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(
         ("a.xyz", "1 2\n3 4\n", "three numbers"),
         ("a.xyz", "\0\1\2", "not text"),
         ("a.pts", "3\n" + BLANKS, "declares 3 points, but has 2"),
+        ("a.asc", "NCOLS 3\nNROWS 1\nCELLSIZE 1\n1 2 3\n", "Esri grid"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_text_names_the_line_and_the_cause(tmp_path, name, contents, cause):
     with pytest.raises(ValueError, match=cause):
@@ -123,9 +131,39 @@ def test_a_row_that_is_no_point_is_pointed_out(tmp_path, row, warning):
     assert re.search(f"line 4 .*{warning}", str(warnings[-1].message))
 
 
-def test_a_column_that_counts_the_rows_is_pointed_out(tmp_path):
+@pytest.mark.parametrize("numbers", [range(9), [101, 102, 250, 7]])
+def test_a_column_that_counts_the_rows_is_pointed_out(tmp_path, numbers):
     with pytest.warns(UserWarning, match="counts the rows"):
-        read(tmp_path, "".join(f"{i},1.5,2.5,3.5\n" for i in range(9)))
+        read(tmp_path, "".join(f"{i},1.5,2.5,3.5\n" for i in numbers))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_grid_of_whole_map_coordinates_has_no_point_numbers(tmp_path):
+    rows = [[500_000 + i // 3, 4_000_000.5 + i % 3, 170.25, 7] for i in range(9)]
+    cloud = read(tmp_path, "".join(" ".join(map(str, row)) + "\n" for row in rows))
+    assert cloud.positions.tolist() == [row[:3] for row in rows]
+
+
+@pytest.mark.parametrize(
+    "contents", ["%time,lat,lon,alt\n5,1,2,3", "# t tx ty tz\n5 1 2 3", "# id x y z\n5 1 2 3 4"]
+)
+def test_a_header_in_a_comment_that_was_not_used_is_pointed_out(tmp_path, contents):
+    with pytest.warns(UserWarning, match="line 1 may be a header"):
+        read(tmp_path, contents)
+
+
+@pytest.mark.parametrize(
+    "start", ["NA,NA,NA,NA", "1.5,,,", "x,y,z,i\nNA,NA,NA,NA", "x,y,z,i\n5,,,", "x,y,z,i\n,,,a"]
+)
+@pytest.mark.filterwarnings("ignore:.*such values are NaN")
+def test_a_first_row_with_holes_keeps_its_place(tmp_path, start):
+    positions = read(tmp_path, f"{start}\n{ROWS}").positions
+    assert np.isnan(positions[0, 2]) and positions[1:].tolist() == POINTS
+
+
+def test_an_integer_that_loses_digits_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match='line 3: "t" .* rounded'):
+        read(tmp_path, f"x,y,z,t\n1,2,3,{2**60}\n1,2,3,{2**60 + 1}\n")
 
 
 @pytest.mark.parametrize("count", [0, 50])

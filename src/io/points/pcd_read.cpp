@@ -94,7 +94,20 @@ void add_compressed(TableDecoder& decoder, Input& data, const PcdPreamble& pream
   }
 }
 
-std::unique_ptr<Decoder> decoder_for(LineReader lines, const PcdPreamble& preamble) {
+/// PCL fills the file's last page with zeros, so only other bytes count as points.
+void add_binary(TableDecoder& decoder, const File& file, Input data, const PcdPreamble& preamble) {
+  const RecordLayout layout = layout_of(preamble.fields);
+  Input spare(file, data.position() + preamble.points * layout.size);
+  decoder.add(std::move(data), layout);
+  if (spare.left() >= layout.size &&
+      spare.peek(kBlockBytes).find_first_not_of('\0') != std::string_view::npos) {
+    decoder.contents.warnings.push_back(std::to_string(spare.left()) +
+                                        " bytes after the declared points were not read");
+  }
+}
+
+std::unique_ptr<Decoder> decoder_for(const File& file, LineReader lines,
+                                     const PcdPreamble& preamble) {
   if (preamble.encoding == Encoding::text) {
     return std::make_unique<PcdTextDecoder>(std::move(lines), preamble);
   }
@@ -102,7 +115,7 @@ std::unique_ptr<Decoder> decoder_for(LineReader lines, const PcdPreamble& preamb
   if (preamble.encoding == Encoding::compressed) {
     add_compressed(*decoder, lines.rest(), preamble);
   } else {
-    decoder->add(std::move(lines.rest()), layout_of(preamble.fields));
+    add_binary(*decoder, file, std::move(lines.rest()), preamble);
   }
   return decoder;
 }
@@ -112,7 +125,7 @@ std::unique_ptr<Decoder> decoder_for(LineReader lines, const PcdPreamble& preamb
 std::unique_ptr<Decoder> decode_pcd(const File& file, const ReadOptions& /*options*/) {
   LineReader lines{Input(file)};
   const PcdPreamble preamble = parse_pcd_header(lines);
-  std::unique_ptr<Decoder> decoder = decoder_for(std::move(lines), preamble);
+  std::unique_ptr<Decoder> decoder = decoder_for(file, std::move(lines), preamble);
   const PcdHeader& header = *(decoder->contents.pcd = preamble.header);
   if (header.width * header.height > preamble.points) {
     decoder->contents.warnings.push_back("WIDTH times HEIGHT is more than POINTS, " +

@@ -44,36 +44,11 @@ class CompressedEncoder final : public Encoder {
   std::string data_;
 };
 
-/// PCL packs a colour into the bits of a float, which can be a NaN. As PCL does, text holds them as
-/// an integer.
-class ColourAsInteger final : public Encoder {
- public:
-  ColourAsInteger(std::unique_ptr<Encoder> text, std::size_t colour)
-      : text_(std::move(text)), colour_(colour) {}
-
-  void write(std::span<const FieldView> fields, std::int64_t rows) override {
-    std::vector<FieldView> changed(fields.begin(), fields.end());
-    changed[colour_].values.dtype = DType::uint32;
-    text_->write(changed, rows);
-  }
-
- private:
-  std::unique_ptr<Encoder> text_;
-  std::size_t colour_;
-};
-
 }  // namespace
 
 std::unique_ptr<Encoder> encode_pcd(const Plan& plan) {
   RecordLayout layout =
       plan.layout([](const FieldView& f) { return accumulator_of(f.values.dtype); });
-  const bool is_text = plan.encoding == Encoding::text;
-  const std::size_t colour =
-      std::ranges::find(plan.fields, "rgb", &FieldView::name) - plan.fields.begin();
-  const bool has_packed_colour =
-      is_text && colour < plan.fields.size() && plan.fields[colour].values.dtype == DType::float32;
-  if (has_packed_colour) layout.columns[colour].stored = DType::uint32;
-
   PcdPreamble preamble{{}, plan.count(), plan.first.pcd.value_or(PcdHeader()), plan.encoding};
   for (const Column& column : layout.columns)
     preamble.fields.push_back({column.name, column.stored});
@@ -86,9 +61,8 @@ std::unique_ptr<Encoder> encode_pcd(const Plan& plan) {
 
   if (plan.encoding == Encoding::compressed)
     return std::make_unique<CompressedEncoder>(plan, layout);
-  auto table = table_encoder(plan.output, layout, is_text ? std::optional(' ') : std::nullopt);
-  if (has_packed_colour) return std::make_unique<ColourAsInteger>(std::move(table), colour);
-  return table;
+  return table_encoder(plan.output, layout,
+                       plan.encoding == Encoding::text ? std::optional(' ') : std::nullopt);
 }
 
 }  // namespace voxlace::io

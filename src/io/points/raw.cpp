@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 
 #include "io/points/formats.h"
@@ -12,6 +11,8 @@ namespace voxlace::io {
 namespace {
 
 constexpr int kWidestGuess = 16;
+/// Fewer say too little about the file.
+constexpr std::size_t kFewestValues = 256;
 
 /// The sign and exponent of each leading value, renumbered from 0. Coordinates, colours and
 /// intensities differ in these, however the points are ordered.
@@ -20,9 +21,7 @@ class Magnitudes {
   explicit Magnitudes(std::string_view bytes) {
     std::array<std::size_t, 512> numbers{};
     for (std::size_t i = 0; i < bytes.size() / sizeof(float); ++i) {
-      std::uint32_t bits = 0;
-      std::memcpy(&bits, &bytes[i * sizeof bits], sizeof bits);
-      std::size_t& number = numbers[bits >> 23];
+      std::size_t& number = numbers[value_at<std::uint32_t>(bytes, i * sizeof(float)) >> 23];
       if (number == 0) number = ++kinds_;
       values_.push_back(number - 1);
     }
@@ -53,7 +52,6 @@ class Magnitudes {
 
 /// The width at which the values plainly repeat, or `usual` unless they speak against it.
 int evident_width(std::string_view bytes, int usual) {
-  constexpr std::size_t kFewestValues = 256;
   constexpr double kPlain = 0.1;
   constexpr double kNearly = 0.75;
   if (bytes.size() < kFewestValues * sizeof(float)) return usual;
@@ -72,6 +70,25 @@ int evident_width(std::string_view bytes, int usual) {
   return evidence[width] >= kNearly * together ? width : usual;
 }
 
+/// Bytes of another kind, read as float32, often have a size that no coordinate has. Still larger
+/// ones do not count, since sensors mark a lost return so.
+void check_is_float32(const Origin& origin, std::string_view bytes, const RecordLayout& layout) {
+  if (bytes.size() < kFewestValues * sizeof(float)) return;
+  std::size_t coordinates = 0;
+  std::size_t absurd = 0;
+  for (; bytes.size() >= layout.size; bytes.remove_prefix(layout.size)) {
+    for (const Column& column : layout.columns) {
+      if (!axis_named(column.name)) continue;
+      const float size = std::abs(value_at<float>(bytes, column.offset));
+      ++coordinates;
+      if (size > 1e12F && size < 1e29F) ++absurd;
+    }
+  }
+  if (20 * absurd <= coordinates) return;
+  origin.refuse("its coordinates are not float32 in rows of ", layout.size / sizeof(float),
+                ": it holds float64 or another program's format, or needs another --columns");
+}
+
 /// The columns that a file of this name usually has.
 std::vector<std::string> usual_names(const Origin& origin) {
   std::vector<std::string> names{"x", "y", "z", "intensity"};
@@ -83,21 +100,27 @@ std::vector<std::string> usual_names(const Origin& origin) {
 
 std::unique_ptr<Decoder> decode_raw(const File& file, const ReadOptions& options) {
   constexpr std::uint64_t kSampleBytes = 1 << 17;
-  const std::vector<std::string> names = usual_names(file);
+  const std::string sample = file.read(0, std::min(file.size(), kSampleBytes));
+  std::vector<std::string> names = usual_names(file);
   const auto usual = static_cast<int>(names.size());
-  const int evident = options.columns
-                          ? *options.columns
-                          : evident_width(file.read(0, std::min(file.size(), kSampleBytes)), usual);
+  const int evident = options.columns ? *options.columns : evident_width(sample, usual);
   // A multiple of the usual width may be a sensor's beams taking turns, so it only earns a warning.
   const int width = options.columns || evident % usual != 0 ? evident : usual;
   if (width < 3 || width > kMaxFields) {
     file.refuse("--columns must be from 3 to ", kMaxFields, ", but is ", width);
   }
 
+  if (width != usual) names.resize(3);
   RecordLayout layout;
-  for (int i = 0; i < width; ++i) {
-    layout.add(width == usual ? names[i] : column_name(i), DType::float32);
+  for (const std::string& name :
+       given_names(file, options.fields.empty() ? names : options.fields, width)) {
+    if (name.empty()) {
+      layout.size += sizeof(float);
+    } else {
+      layout.add(name, DType::float32);
+    }
   }
+  check_is_float32(file, sample, layout);
   if (file.size() % layout.size != 0) {
     file.refuse("its ", file.size(), " bytes are not whole points of ", width,
                 " float32 values: the file is cut off, or needs another --columns");

@@ -60,6 +60,10 @@ struct PointReader::State {
       : file(source),
         decoder(point_format_of(file).decode(file, options)),
         contents(decoder->contents) {
+    OpenDecoder* const decode = point_format_of(file).decode;
+    if (!options.fields.empty() && decode != decode_text && decode != decode_raw) {
+      contents.warnings.emplace_back("--fields was not used: it is for text and .bin files");
+    }
     for (const Contents::Field& field : contents.fields) point_bytes += size_of(field.dtype);
     for (const std::size_t axis : find_axes(file, contents.fields)) {
       const DType dtype = contents.fields[axis].dtype;

@@ -136,6 +136,16 @@ std::string column_name(std::int64_t index) {
                    : "column" + std::to_string(index);
 }
 
+std::vector<std::string> given_names(const Origin& origin, std::vector<std::string> names,
+                                     std::size_t width) {
+  if (names.size() > width) {
+    origin.refuse("--fields names ", names.size(), " columns, but the file has ", width);
+  }
+  std::ranges::replace(names, std::string("_"), std::string());
+  while (names.size() < width) names.push_back("column" + std::to_string(names.size()));
+  return names;
+}
+
 std::optional<int> axis_named(std::string_view name) {
   const std::size_t found = std::string_view("xyzXYZ").find(name);
   if (name.size() != 1 || found == std::string_view::npos) return {};

@@ -56,7 +56,7 @@ void read_records(Input& input, const RecordLayout& layout, std::span<const Stri
 /// Whether the column holds all `rows` values exactly.
 [[nodiscard]] bool holds(const Column& column, Strided values, std::int64_t rows);
 
-/// The type in which text that is declared as `dtype` is read. Text can hold map coordinates under
+/// The type in which text of this column is read. Text can hold map coordinates under
 /// the name "float", so coordinates are read as float64.
 [[nodiscard]] DType text_dtype(const Column& column);
 
@@ -65,6 +65,12 @@ void read_records(Input& input, const RecordLayout& layout, std::span<const Stri
 
 /// The name of a column that has none: x, y, z, column3, column4, ...
 [[nodiscard]] std::string column_name(std::int64_t index);
+
+/// A name for each of `width` columns, from those that the user gave the leading ones. It is empty
+/// for a column that is left out.
+[[nodiscard]] std::vector<std::string> given_names(const Origin& origin,
+                                                   std::vector<std::string> names,
+                                                   std::size_t width);
 
 /// 0, 1 or 2 for x, y or z in any case.
 [[nodiscard]] std::optional<int> axis_named(std::string_view name);

@@ -1,5 +1,6 @@
 #include "io/points/text_dialect.h"
 
+#include <cmath>
 #include <utility>
 
 #include "io/points/records.h"
@@ -11,18 +12,29 @@ namespace {
 
 constexpr std::string_view kNameThem = "; name the columns with --fields, as in --fields id,x,y,z";
 
+/// Whether the cell is as large as a map coordinate, with either decimal mark.
+bool is_far(std::string_view cell) {
+  const auto size = [&](char mark) {
+    return std::abs(parse_number(cell, {mark, true}).value_or(HUGE_VAL));
+  };
+  return is_number(cell) && std::min(size('.'), size(',')) >= kFarFromOrigin;
+}
+
 class DialectFinder {
  public:
   DialectFinder(const File& file, const ReadOptions& options)
       : file_(file), options_(options), lines_(sample_lines(file)), table_(best_table(lines_)) {}
 
   TextDialect find() && {
+    if (!lines_.empty() && lowered(trimmed(lines_[0].text)).starts_with("ncols")) {
+      file_.refuse("it is an Esri grid of heights, not a list of points; export it as XYZ");
+    }
     check_field_count(file_, std::max(table_.width, table_.names.size()));
     dialect_.separator = table_.separator;
     if (table_.header != nullptr) dialect_.header = table_.header->text;
     if (table_.rows.empty()) return without_rows();
     const SampleLine* const title = find_first_line();
-    dialect_.names = !options_.fields.empty()   ? given_names()
+    dialect_.names = !options_.fields.empty()   ? given_names(file_, options_.fields, table_.width)
                      : table_.header != nullptr ? names_from_header()
                                                 : names_by_position(title);
     leave_out_text();
@@ -56,6 +68,20 @@ class DialectFinder {
     return std::move(dialect_);
   }
 
+  /// Were it taken for a title, every later point would move up a place.
+  [[nodiscard]] bool is_row_with_holes(std::span<const std::string_view> cells) const {
+    const bool has_names = table_.names.size() == table_.width;
+    if (cells.size() < table_.width || std::ranges::all_of(cells, &std::string_view::empty) ||
+        (!has_names && lone_count(cells))) {
+      return false;
+    }
+    for (std::size_t i = 0; i < table_.width; ++i) {
+      const bool may_be_text = has_names && !axis_named(table_.names[i]);
+      if (!may_be_text && !is_missing(cells[i]) && !is_number(cells[i])) return false;
+    }
+    return true;
+  }
+
   /// A line above the first whole row may be a damaged row, which must not pass for a title.
   /// Returns the last title.
   const SampleLine* find_first_line() {
@@ -63,8 +89,9 @@ class DialectFinder {
     const SampleLine* line = table_.header != nullptr ? table_.header + 1 : lines_.data();
     for (; line != table_.rows[0].line; ++line) {
       const std::vector<std::string_view> cells = cells_of(*line);
-      if (is_comment(line->text) || lone_count(cells) || std::ranges::all_of(cells, is_missing))
-        continue;
+      if (is_comment(line->text)) continue;
+      if (is_row_with_holes(cells)) break;
+      if (lone_count(cells) || std::ranges::all_of(cells, is_missing)) continue;
       const auto numbers = std::ranges::count_if(cells, is_number);
       const bool is_like_a_row =
           numbers > 1 && (is_number(cells[0]) || cells.size() == table_.width);
@@ -73,16 +100,6 @@ class DialectFinder {
     }
     dialect_.first_line = line->number;
     return title;
-  }
-
-  [[nodiscard]] std::vector<std::string> given_names() const {
-    std::vector<std::string> names = options_.fields;
-    if (names.size() > table_.width) {
-      file_.refuse("--fields names ", names.size(), " columns, but the file has ", table_.width);
-    }
-    std::ranges::replace(names, std::string("_"), std::string());
-    while (names.size() < table_.width) names.push_back("column" + std::to_string(names.size()));
-    return names;
   }
 
   [[nodiscard]] std::vector<std::string> names_from_header() const {
@@ -118,10 +135,8 @@ class DialectFinder {
     if (!has_numbers(x + 1) || !has_numbers(x + 2)) {
       file_.refuse("it has no header, and its first numbers are not three columns", kNameThem);
     }
-    if (has_numbers(x + 3) && counts_rows(x)) {
-      dialect_.warnings.push_back("its first column counts the rows, but was read as x" +
-                                  std::string(kNameThem));
-    }
+    if (has_numbers(x + 3)) check_for_point_numbers(x);
+    check_for_header_in_comment(x);
     std::vector<std::string> names(table_.width);
     for (std::size_t i = 0; i < names.size(); ++i) {
       if (is_unused(i)) continue;
@@ -145,14 +160,45 @@ class DialectFinder {
            table_.rows.size() - count_cells(column, is_missing);
   }
 
-  [[nodiscard]] bool counts_rows(std::size_t column) const {
-    std::optional<std::int64_t> previous;
+  /// Surveyors' files open each row with the point's number, and then have either axis first.
+  void check_for_point_numbers(std::size_t x) {
+    const std::size_t rows = table_.rows.size();
+    std::set<std::int64_t> numbers;
     for (const TextTable::Row& row : table_.rows) {
-      const auto id = parse_integer(row.cells[column]);
-      if (!id || *id < 0 || (previous && *id - 1 != *previous)) return false;
-      previous = id;
+      const std::int64_t number = parse_integer(row.cells[x]).value_or(-1);
+      if (number < 0) return;
+      numbers.insert(number);
     }
-    return table_.rows.size() > 3;
+    const auto has_fraction = [](std::string_view cell) { return !parse_integer(cell); };
+    const bool others_have_fractions =
+        count_cells(x + 1, has_fraction) > 0 && count_cells(x + 2, has_fraction) > 0;
+    if (others_have_fractions && count_cells(x + 1, is_far) == rows &&
+        count_cells(x + 2, is_far) == rows) {
+      file_.refuse("its rows have a point number before their map coordinates", kNameThem);
+    }
+    const bool are_consecutive = std::cmp_equal(*numbers.rbegin() - *numbers.begin(), rows - 1);
+    if (rows > 3 && numbers.size() == rows && (are_consecutive || others_have_fractions)) {
+      dialect_.warnings.push_back("its first column counts the rows, but was read as x" +
+                                  std::string(kNameThem));
+    }
+  }
+
+  /// A comment above the rows may be a header that was not understood.
+  void check_for_header_in_comment(std::size_t x) {
+    const SampleLine* const first = table_.rows[0].line;
+    if (first == lines_.data() || !is_comment(first[-1].text)) return;
+    const SampleLine& above = first[-1];
+    const std::vector<std::string> names = header_names(lowered(above.text), dialect_.separator);
+    std::string endings;
+    for (const std::string& name : names) endings += name.empty() ? ' ' : name.back();
+    const std::size_t axes = endings.find("xyz");  // as in "tx ty tz"
+    // Between blanks, a remark too easily has a word for each column.
+    const bool names_each_column = dialect_.separator != kBlanks && names.size() == table_.width &&
+                                   std::ranges::none_of(names, is_number);
+    if (axes == x || (axes == std::string::npos && !names_each_column)) return;
+    dialect_.warnings.push_back("line " + std::to_string(above.number) +
+                                " may be a header, but the first numbers were read as x, y and z" +
+                                std::string(kNameThem));
   }
 
   void leave_out_text() {

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <limits>
 
 #include "io/lines.h"
@@ -117,9 +118,20 @@ class TextDecoder final : public Decoder {
 
   double number_in(std::size_t column) {
     const std::string_view cell = cells_[column];
-    if (const auto value = parse_number(cell, dialect_.numbers)) return *value;
+    if (const auto value = parse_number(cell, dialect_.numbers)) {
+      if (std::abs(*value) >= 0x1p53) note_if_rounded(dialect_.names[column], cell, *value);
+      return *value;
+    }
     if (!is_missing(cell)) note_bad_cell(dialect_.names[column], cell);
     return std::numeric_limits<double>::quiet_NaN();
+  }
+
+  /// As a time in nanoseconds is.
+  void note_if_rounded(const std::string& name, std::string_view cell, double value) {
+    const std::optional<std::int64_t> exact = parse_integer(cell);
+    if (!exact || (value < 0x1p63 && static_cast<std::int64_t>(value) == *exact)) return;
+    warn_once('\n' + name, ": " + in_quotes(name) + " is " + in_quotes(cell) +
+                               ", which has more digits than float64; such values are rounded");
   }
 
   void note_bad_cell(const std::string& name, std::string_view cell) {

@@ -66,8 +66,17 @@ auto merit_of(const TextTable& table) {
   const auto is_all_numbers = [&](const TextTable::Row& row) {
     return std::ranges::all_of(std::span(row.cells).first(table.width), is_number);
   };
+  // Cut at its commas, "1,500 200,250 300,125" is numbers too, with thousands in groups.
+  const auto is_cut_in_numbers = [&](const TextTable::Row& row) {
+    const auto has_blank = [](std::string_view cell) {
+      return std::ranges::any_of(cell, is_blank);
+    };
+    return table.separator == ',' && is_all_numbers(row) &&
+           std::ranges::any_of(row.cells, has_blank);
+  };
   return std::tuple(table.rows.size(), table.names.size() == table.width,
-                    std::ranges::count_if(table.rows, is_all_numbers));
+                    std::ranges::count_if(table.rows, is_all_numbers),
+                    std::ranges::none_of(table.rows, is_cut_in_numbers));
 }
 
 }  // namespace

@@ -6,13 +6,19 @@
 namespace voxlace::io {
 namespace {
 
-std::vector<FieldView> views_of(const PointCloud& cloud) {
+std::vector<FieldView> views_of(const PointCloud& cloud, Encoding encoding) {
   std::vector<FieldView> fields;
   fields.reserve(3 + cloud.fields.size());
   for (int axis = 0; axis < 3; ++axis) {
     fields.push_back({column_name(axis), strided(cloud.positions, axis)});
   }
-  for (const auto& [name, values] : cloud.fields) fields.push_back({name, strided(values)});
+  for (const auto& [name, values] : cloud.fields) {
+    fields.push_back({name, strided(values)});
+    // PCL packs a colour into a float's bits. Those are often a NaN, which text would not keep.
+    if (encoding == Encoding::text && name == "rgb" && values.dtype() == DType::float32) {
+      fields.back().values.dtype = DType::uint32;
+    }
+  }
   return fields;
 }
 
@@ -76,7 +82,7 @@ PointWriter::~PointWriter() = default;
 void PointWriter::write(const PointCloud& piece) {
   check_cloud(piece, "write_points");
   State& state = *state_;
-  const std::vector<FieldView> fields = views_of(piece);
+  const std::vector<FieldView> fields = views_of(piece, state.encoding);
   check_field_count(state.output, fields.size());
   std::string kind;
   for (const auto& [name, values] : fields) kind += name + '\0' + pack(values.dtype);
