@@ -4,7 +4,7 @@
 #   make test      the C++ and Python tests
 #   make lint      clang-format, clang-tidy, ruff and mypy
 #   make sanitize  the C++ tests under AddressSanitizer and UBSan
-#   make fuzz      libFuzzer on every parser, or on TARGETS, for FUZZ_SECONDS each; needs Clang 16+
+#   make fuzz      libFuzzer on every parser, or on TARGETS, for FUZZ_SECONDS each
 #   make format    rewrite the sources in the project's style
 #   make bench     time voxlace and its peers; ARGS='--help' lists the options
 
@@ -14,7 +14,7 @@ CUDA ?= $(shell command -v nvcc >/dev/null && nvidia-smi --query-gpu=compute_cap
   2>/dev/null | tr -d . | grep -x '[0-9]*' | sed 's/^90$$/90a/' | sort -u | paste -sd';')
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 600
-CLANG ?= clang
+CLANG ?= clang-19
 
 PYTHON := $(CURDIR)/.venv/bin/python
 CONFIGURE = cmake -S . -B build -G Ninja $(CMAKE_FLAGS) \
@@ -67,6 +67,7 @@ sanitize:
 
 # The ordinary build writes the files that fuzzing starts from.
 fuzz: build
+	scripts/setup.sh fuzz
 	CC=$(CLANG) CXX=$(subst clang,clang++,$(CLANG)) $(CONFIGURE_CHECKED) -B build-fuzz -DVOXLACE_FUZZ=ON
 	cmake --build build-fuzz --parallel $(CORES) --target voxlace_fuzz
 	python fuzz/seeds.py build-fuzz/corpus

@@ -4,14 +4,15 @@
 # The compiler, CMake and the C++ libraries are Debian's packages or, where those cannot be
 # installed, conda-forge's, in .conda. Each GROUP (test, lint, bench) is one of pyproject.toml's
 # dependency groups, and goes into .venv. The tests also get the real spconv to compare with, in a
-# folder of its own, and skip that if it cannot be had. The group arm is a cross-compiler and qemu.
-# CUDA is never installed, only used if it is there.
+# folder of its own, and skip that if it cannot be had. The group arm is a cross-compiler and qemu,
+# and fuzz is Clang with libFuzzer. CUDA is never installed, only used if it is there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 debian=(g++ cmake ninja-build ccache git python3-dev python3-venv libhwy-dev libcli11-dev
   nlohmann-json3-dev libfast-float-dev libstb-dev zlib1g-dev liblzf-dev libgtest-dev libgmock-dev)
 [[ " $* " != *" arm "* ]] || debian+=(g++-aarch64-linux-gnu qemu-user)
+[[ " $* " != *" fuzz "* ]] || debian+=(clang-19 libclang-rt-19-dev)
 # conda-forge has no stb, so CMake fetches it there.
 conda=(cxx-compiler "cmake>=3.25" ninja ccache "python=3.12" libhwy cli11 nlohmann_json fast_float
   zlib liblzf laszip gtest gmock)
@@ -78,6 +79,6 @@ if ! { [[ ! -f .conda/packages ]] && install_from_debian; } && ! install_from_co
 fi
 install_laszip || echo "LAZ files need LASzip: your system's liblaszip8 or conda-forge's laszip." >&2
 for group in "$@"; do
-  [[ $group == arm ]] || install_group "$group"
+  [[ $group == arm || $group == fuzz ]] || install_group "$group"
   [[ $group != test ]] || install_real_spconv || echo "Going on without the real spconv." >&2
 done
