@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from voxlace import _core
 from voxlace._types import Axes, Bounds, Offsets, Support
 
@@ -25,8 +27,15 @@ def request(
     capacity: int | None = None,
 ) -> Request:
     if offsets is not None and hasattr(offsets, "tolist"):
-        offsets = offsets.tolist()  # A tensor hashes by identity, though its values can change.
+        offsets = offsets.tolist()
     return kind, (size, stride, padding, dilation, offsets), support, bounds, capacity
+
+
+def is_constant(value: object) -> bool:
+    """Whether a request can be a key. A tensor hashes by identity, though its values can change."""
+    if isinstance(value, tuple):
+        return all(map(is_constant, value))
+    return value is None or isinstance(value, (int, str, np.integer))
 
 
 @dataclass(frozen=True, init=False)

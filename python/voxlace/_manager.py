@@ -1,12 +1,11 @@
 """The coordinate manager."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from voxlace import _core
 from voxlace._cells import Cells
-from voxlace._kernel import Request, request
+from voxlace._kernel import Request, is_constant, request
 from voxlace._neighbors import NeighborRelation
 from voxlace._relation import KernelRelation
 from voxlace._tracing import StandIn, call
@@ -230,6 +229,6 @@ class CoordinateManager:
             relation = self._relations.setdefault(native.identity, made)
         if relation._native.fine_to_coarse != native.fine_to_coarse:
             relation = relation.T
-        with suppress(TypeError):
+        if is_constant(asked):
             self._answers[question] = relation
         return relation

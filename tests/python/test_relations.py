@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 from targets import along_x, edges, flat, host, random_cells, xs
 
 import voxlace as vl
@@ -166,3 +167,21 @@ def test_bounds_only_clip_the_reached_sites(on, seed):
         clipped = ops.build_kernel_relation(on.ints(coords), bounds=(lower, upper), **options)
         inside = ((every[:, 1:] >= lower) & (every[:, 1:] < upper)).all(1)
         assert clipped.out_coords.tolist() == every[inside].tolist()
+
+
+def test_a_tensor_argument_that_was_edited_gives_a_new_relation(on_torch):
+    x = on_torch.line([0, 1, 2])
+    stride, capacity, upper = torch.tensor([2, 1, 1]), torch.tensor(2), torch.tensor([1, 1, 1])
+
+    def rows():
+        options = [
+            {"stride": stride},
+            {"stride": 2, "capacity": capacity},
+            {"support": "reached", "bounds": (0, upper)},
+        ]
+        return [ops.kernel_relation(x, **each).n_out for each in options]
+
+    assert rows() == [2, 2, 1]
+    stride[0], upper[0] = 4, 3
+    capacity += 3
+    assert rows() == [1, 5, 3]
