@@ -101,3 +101,12 @@ def test_the_back_end_is_restored_after_an_error():
     with pytest.raises(ValueError, match="another back end"), vl.backend("reference"):
         ops.convolve(relation, np.ones((1, 1)), packed)
     assert ops.convolve(relation, np.ones((1, 1)), packed).item() == 2
+
+
+def test_values_under_a_mask_are_never_read():
+    points, feats = np.zeros((2, 3)), np.ma.masked_equal([[1.0], [-9999]], -9999)
+    with pytest.raises(TypeError, match=r"feats.*masked entries"):
+        ops.voxelize(points, feats)
+    with pytest.raises(TypeError, match="masked entries"):
+        vl.sparse.CSR.fromdense(np.eye(2)) @ feats
+    assert ops.voxelize(points[:1], feats[:1]).feats.tolist() == [[1]]

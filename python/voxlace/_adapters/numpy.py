@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 class NumPyAdapter(Adapter):
     def export(self, array: Array) -> object:
+        if type(array) is not np.ndarray and np.ma.is_masked(array):
+            raise BufferError("it has masked entries; fill them, or leave out their rows")
         if array.flags.aligned:
             try:
                 return array.__dlpack__(max_version=(1, 0))
