@@ -8,6 +8,11 @@ import voxlace as vl
 import voxlace.torch as vt
 from voxlace import ops
 
+
+def in_torch(x):
+    return x.replace(torch.from_dlpack(x.feats))
+
+
 BAD_VALUES = {
     "kernel_size must be odd": lambda on, x: ops.submanifold_kernel_relation(x, kernel_size=2),
     "kernel_size needs one value or 3": lambda on, x: ops.kernel_relation(x, kernel_size=(3, 3)),
@@ -24,13 +29,13 @@ BAD_VALUES = {
     "coordinates.*must divide": lambda on, x: ops.conv_transpose3d(
         x, on.taps([1] * 8), coordinates=x.coords
     ),
-    "keeps the cells": lambda on, x: vt.SubmConv3d(1, 1)(x, x),
+    "keeps the cells": lambda on, x: vt.SubmConv3d(1, 1)(in_torch(x), x),
     "odd on every axis": lambda on, x: vt.SubmConv3d(1, 1, 2),
     "stride must be 1": lambda on, x: vt.SubmConv3d(1, 1, stride=2),
     "dilation must be 1": lambda on, x: vt.GenerativeConvTranspose3d(1, 1, dilation=2),
     "feats must have 1 rows": lambda on, x: ops.voxelize(on.points([0]), x.feats),
     "conv2d.*2 spatial": lambda on, x: ops.conv2d(x, on.taps([1] * 27)),
-    "Conv4d.*4 spatial": lambda on, x: vt.Conv4d(1, 1)(x),
+    "Conv4d.*4 spatial": lambda on, x: vt.Conv4d(1, 1)(in_torch(x)),
     "weight has 2 taps": lambda on, x: ops.conv3d(x, on.taps([1, 1])),
     "5 input channels": lambda on, x: ops.conv3d(x, on.array(np.ones((27, 5, 1)))),
     "bias must have shape": lambda on, x: ops.conv3d(x, on.taps([1] * 27), on.array([1, 2])),
@@ -110,3 +115,24 @@ def test_values_under_a_mask_are_never_read():
     with pytest.raises(TypeError, match="masked entries"):
         vl.sparse.CSR.fromdense(np.eye(2)) @ feats
     assert ops.voxelize(points[:1], feats[:1]).feats.tolist() == [[1]]
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        vt.Conv3d(1, 1),
+        vt.freeze(vt.Conv3d(1, 1)),
+        vt.NormalizedSubmConv3d(1, 1),
+        vt.ReLU(),
+        vt.GroupNorm(1, 1),
+        vt.ToDense(),
+    ],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_a_module_refuses_numpy_features_and_says_what_to_do(layer):
+    x = vl.SparseTensor(np.zeros((1, 4), int), np.ones((1, 1), np.float32))
+    with pytest.raises(TypeError, match=r"needs PyTorch features.*ndarray.*from_dlpack"):
+        layer(x)
+    with pytest.raises(TypeError, match="needs a SparseTensor"):
+        layer(torch.ones(1, 1))
+    layer(in_torch(x))

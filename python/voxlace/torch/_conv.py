@@ -14,7 +14,7 @@ from voxlace._types import Axes
 from voxlace.ops._build import check_kernel
 from voxlace.ops._conv import check_dims
 from voxlace.ops._relations import Target, relation_onto
-from voxlace.torch._layer import Layer
+from voxlace.torch._layer import Layer, check_input
 
 
 class Convolution(Layer):
@@ -60,7 +60,9 @@ class Convolution(Layer):
 
     def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
         """`coordinates` fixes the output set: a tensor such as the skip, a key, or an array."""
-        if type(x) is not SparseTensor or x._cells.dims != self.dims:
+        if type(x) is not SparseTensor or type(x._feats) is not torch.Tensor:
+            check_input(x, type(self).__name__)
+        if x._cells.dims != self.dims:
             check_dims(x, self.dims, type(self).__name__)
         try:  # Quicker than Module.__getattr__.
             weight, bias = self._parameters["weight"], self._parameters["bias"]

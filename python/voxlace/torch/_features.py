@@ -13,15 +13,17 @@ from torch import Tensor, nn
 
 from voxlace._cells import Cells
 from voxlace._primitives import without_padding
-from voxlace._tensor import SparseTensor, cells_of, tensor_on
-from voxlace.torch._layer import Layer
+from voxlace._tensor import SparseTensor, tensor_on
+from voxlace.torch._layer import Layer, check_input
 from voxlace.torch._modes import is_transformed
 from voxlace.torch._rowwise import layer_norm, moments
 
 
 class _OnRows(Layer):
     def forward(self, x: SparseTensor) -> SparseTensor:
-        cells = x._cells if type(x) is SparseTensor else cells_of(x)
+        if type(x) is not SparseTensor or type(x._feats) is not Tensor:
+            check_input(x, type(self).__name__)
+        cells = x._cells
         if cells.is_padded:
             feats = without_padding(cells, self.on_rows(without_padding(cells, x._feats), cells))
         else:

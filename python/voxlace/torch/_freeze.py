@@ -15,7 +15,7 @@ from voxlace.ops._convolve import convolve, pack_weight
 from voxlace.ops._relations import Target
 from voxlace.torch._conv import Convolution
 from voxlace.torch._features import BatchNorm, ReLU
-from voxlace.torch._layer import Layer
+from voxlace.torch._layer import Layer, check_input
 from voxlace.torch._modes import is_any_autocast_enabled, is_watched
 from voxlace.torch._norms import SyncBatchNorm
 from voxlace.torch._operands import lowered
@@ -57,7 +57,9 @@ class FrozenConvolution(Layer):
         self.eval()
 
     def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
-        if type(x) is not SparseTensor or x._cells.dims != self.dims:
+        if type(x) is not SparseTensor or type(x._feats) is not Tensor:
+            check_input(x, self.name)
+        if x._cells.dims != self.dims:
             check_dims(x, self.dims, self.name)
         relation, feats = relation_of(x, self.asked, coordinates), x._feats
         if torch.compiler.is_compiling() or self.groups > 1 or feats.requires_grad or is_watched():

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as registry
 
-from voxlace._tensor import SparseTensor
+from voxlace._tensor import SparseTensor, cells_of
 
 
 class Layer(nn.Module):
@@ -29,3 +29,13 @@ class Layer(nn.Module):
         ):
             return super().__call__(*inputs, **named)
         return self.forward(inputs[0]) if len(inputs) == 1 else self.forward(*inputs)
+
+
+def check_input(x: SparseTensor, where: str) -> None:
+    """A result takes the kind of its features, so any other than PyTorch's would lose gradients."""
+    cells_of(x)
+    if not isinstance(x._feats, Tensor):
+        raise TypeError(
+            f"[{where}] needs PyTorch features, but x has {type(x._feats).__name__}; "
+            "make x from tensors, or use x.replace(torch.from_dlpack(x.feats))"
+        )

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from voxlace import ops
 from voxlace._tensor import SparseTensor
 from voxlace._types import Axes, BroadcastMode, Interpolation, RealAxes, Reduction
+from voxlace.torch._layer import check_input
 
 
 class _WithOptions(nn.Module):
@@ -80,4 +81,5 @@ class ToDense(_WithOptions):
         super().__init__(shape=shape, origin=origin)
 
     def forward(self, x: SparseTensor, batch_size: int | None = None) -> Any:
+        check_input(x, "ToDense")
         return x.dense(batch_size=batch_size, **self.options).movedim(-1, 1)

@@ -6,12 +6,14 @@ from voxlace.ops._conv import check_dims
 from voxlace.ops._normalized import apply
 from voxlace.ops._relations import Target
 from voxlace.torch import _conv
+from voxlace.torch._layer import check_input
 
 
 class _Normalized(_conv.Convolution):
     eps = 1e-8
 
     def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
+        check_input(x, type(self).__name__)
         check_dims(x, self.dims, type(self).__name__)
         if self.groups != 1:
             raise ValueError(f"[{type(self).__name__}] has one group, not {self.groups}")

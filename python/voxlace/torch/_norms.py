@@ -13,6 +13,7 @@ from voxlace._cells import Cells
 from voxlace._tensor import SparseTensor
 from voxlace.ops._item_norms import group_norm
 from voxlace.torch._features import BatchNorm
+from voxlace.torch._layer import check_input
 from voxlace.torch._rowwise import moments
 
 
@@ -91,6 +92,7 @@ class GroupNorm(nn.GroupNorm):
     def forward(  # type: ignore[override]
         self, x: SparseTensor, batch_size: int | None = None
     ) -> SparseTensor:
+        check_input(x, type(self).__name__)
         return group_norm(
             x,
             self.num_groups,
