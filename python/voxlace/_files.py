@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypedDict
 import numpy as np
 
 from voxlace import _core
+from voxlace._arguments import as_names
 
 Progress: TypeAlias = Callable[[str, int, int], object]
 
@@ -37,6 +38,8 @@ class FileSummary(NamedTuple):
 def native_options(options: FileOptions, progress: Progress | None = None) -> _core.FileOptions:
     if unknown := options.keys() - FileOptions.__annotations__.keys():
         raise TypeError(f"[{min(unknown)}] is not one of {', '.join(FileOptions.__annotations__)}")
+    if progress is not None and not callable(progress):  # Only a large file would call it.
+        raise TypeError(f"[progress] needs a function of (stage, done, total), not {progress!r}")
     return _core.FileOptions(
         options.get("tile"),
         options.get("most_points"),
@@ -53,7 +56,9 @@ def summary_of(native: _core.FileSummary) -> FileSummary:
 
 
 def field_names(fields: Sequence[str] | None) -> list[str]:
-    return fields.split(",") if isinstance(fields, str) else list(fields or ())
+    if fields is None:
+        return []
+    return fields.split(",") if isinstance(fields, str) else as_names(fields, "fields")
 
 
 def numpy_place() -> _core.Place:

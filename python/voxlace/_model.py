@@ -1,7 +1,7 @@
 """Trained networks, run by the C++ runtime."""
 
 import re
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any, Unpack
 
 from voxlace import _core
@@ -77,8 +77,9 @@ class Model:
         A large file runs in tiles, for the same result in bounded memory. `progress` is then
         called with a stage, the work done and its total, and may raise to stop the run.
         """
+        paths = fspath(input), fspath(output)
         with flags_as_arguments():
-            summary = _core.run_file(self._native, input, output, native_options(options, progress))
+            summary = _core.run_file(self._native, *paths, native_options(options, progress))
         return summary_of(summary)
 
     def __repr__(self) -> str:
@@ -114,7 +115,7 @@ def load(
     if place is None:
         raise ValueError(f"[device] needs 'cpu', 'cuda' or 'cuda:N', but is {device!r}")
     gpu = int(place[2] or 0) if place[1] else None
-    return Model(_core.Model.load(source, dtype_name(dtype), gpu, bool(replay)))
+    return Model(_core.Model.load(fspath(source), dtype_name(dtype), gpu, bool(replay)))
 
 
 def _names(ports: tuple[_core.Port, ...]) -> str:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from voxlace import _core
+from voxlace._arguments import as_names
 from voxlace._files import field_names, flags_as_arguments, numpy_place, warn
 from voxlace._types import Array
 from voxlace.sparse import COO, SparseMatrix, from_scipy
@@ -85,7 +86,7 @@ def read_points(
     """
     with flags_as_arguments():
         positions, values, messages, las, pcd = _core.read_points(
-            numpy_place(), path, columns, field_names(fields), decimal
+            numpy_place(), fspath(path), columns, field_names(fields), decimal
         )
     warn(messages, stacklevel=2)
     cloud = PointCloud(positions, dict(values), pcd=PcdHeader(*pcd) if pcd else None)
@@ -107,9 +108,12 @@ def write_points(
     leaves an older file whole.
     """
     cloud = points if isinstance(points, PointCloud) else PointCloud(points)
-    named = list({**cloud.fields, **(fields or {})}.items())
+    if fields is not None and not isinstance(fields, Mapping):
+        raise TypeError(f"[fields] needs a dict of arrays by name, not {type(fields).__name__}")
+    arrays = {**cloud.fields, **(fields or {})}
+    named = [(name, arrays[name]) for name in as_names(list(arrays), "fields")]
     las = astuple(cloud.las) if cloud.las else None
-    _core.write_points(path, cloud.positions, named, las, cloud.pcd, encoding)
+    _core.write_points(fspath(path), cloud.positions, named, las, cloud.pcd, encoding)
 
 
 def read_matrix(
@@ -121,7 +125,7 @@ def read_matrix(
     patterns become float64.
     """
     with flags_as_arguments():
-        return COO(*_core.read_matrix(numpy_place(), path, decimal))
+        return COO(*_core.read_matrix(numpy_place(), fspath(path), decimal))
 
 
 def write_matrix(
@@ -142,4 +146,4 @@ def write_matrix(
         format = "coo" if isinstance(own, COO) else "csr"
     coo = own.tocoo()
     arrays = (coo.rows, coo.cols, coo.values, coo.shape, coo.active_nnz)
-    _core.write_matrix(path, *arrays, format or "", field or "", symmetry or "")
+    _core.write_matrix(fspath(path), *arrays, format or "", field or "", symmetry or "")

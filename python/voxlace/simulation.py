@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlace import _core
+from voxlace._files import numpy_place
 
 __all__ = ["Layout", "Scan", "Sensor", "Surface", "simulate_scan"]
 
@@ -60,5 +61,4 @@ def simulate_scan(
     """
     if not isinstance(thinning, Real):
         raise TypeError(f"[thinning] needs a number of metres, but is {thinning!r}")
-    numpy = _core.Place.of(np.empty(0), "points")
-    return Scan(*_core.simulate_scan(numpy, seed, layout, sensor, float(thinning)))
+    return Scan(*_core.simulate_scan(numpy_place(), seed, layout, sensor, float(thinning)))

@@ -1,8 +1,11 @@
 """Bad arguments get an error that names them."""
 
+import io
+
 import numpy as np
 import pytest
 import torch
+from targets import flat
 
 import voxlace as vl
 import voxlace.torch as vt
@@ -54,6 +57,7 @@ BAD_VALUES = {
     "interpolation": lambda on, x: ops.devoxelize(on.points([0]), x, interpolation="cubic"),
     "backend.*'fast'": lambda on, x: vl.backend("fast").__enter__(),
     "dims.*5": lambda on, x: vl.KernelSpec(dims=5),
+    "channels.*at least 1": lambda on, x: vl.linear.pooling(ops.kernel_relation(x), channels=-1),
     "thread": lambda on, x: vl.set_num_threads(0),
 }
 
@@ -76,6 +80,14 @@ BAD_TYPES = {
     "CoordinateMapKey": lambda on, x: x.coord_manager.coords(0),
     "coord_manager": lambda on, x: on.line([0], coord_manager=x),
     "sequence of tensors": lambda on, x: ops.cat(x),
+    r"^max_pool\(\) takes 1 positional": lambda on, x: ops.max_pool3d(x, 2),
+    r"out_channels.*integer.*4\.0": lambda on, x: vt.Conv3d(8, 8 / 2),
+    "groups.*integer.*True": lambda on, x: ops.group_norm(x, True),
+    "channels.*None": lambda on, x: vl.linear.gather(ops.kernel_relation(x), channels=None),
+    "features.*names.*None": lambda on, x: ops.voxel_features(on.points([0]), 1, None),
+    "to_scipy.*CSR or a COO": lambda on, x: vl.sparse.to_scipy(x.feats),
+    "to_torch_sparse.*CSR or a COO": lambda on, x: vt.to_torch_sparse(x.feats),
+    "network.*Module.*dict": lambda on, x: vt.freeze({}),
 }
 
 
@@ -136,3 +148,33 @@ def test_a_module_refuses_numpy_features_and_says_what_to_do(layer):
     with pytest.raises(TypeError, match="needs a SparseTensor"):
         layer(torch.ones(1, 1))
     layer(in_torch(x))
+
+
+@pytest.mark.parametrize(
+    ("message", "call"),
+    [
+        ("PathLike object, not BytesIO", lambda path: vl.io.read_points(io.BytesIO())),
+        ("PathLike object, not BytesIO", lambda path: vl.io.read_matrix(io.BytesIO())),
+        ("PathLike object, not NoneType", lambda path: vl.load(None)),
+        ("PathLike object, not ndarray", lambda path: vl.io.write_points(np.eye(3), path)),
+        ("fields.*dict.*ndarray", lambda path: vl.io.write_points(path, np.eye(3), np.ones(3))),
+        ("fields.*names", lambda path: vl.io.write_points(path, np.eye(3), {0: np.ones(3)})),
+        ("fields.*names", lambda path: vl.io.read_points(path, fields=[0, 1, 2])),
+        ("progress.*True", lambda path: vl.load("ground").run_file(path, path, progress=True)),
+    ],
+)
+def test_a_bad_argument_for_a_file(message, call, tmp_path):
+    with pytest.raises(TypeError, match=message):
+        call(tmp_path / "cloud.ply")
+
+
+def test_a_count_may_be_an_integer_of_numpy(on):
+    normalized = ops.group_norm(on.line([0, 1], [3, 7]), np.int64(1))
+    assert flat(normalized.feats) == pytest.approx([-1, 1], abs=1e-4)
+
+
+def test_freezing_does_not_hide_a_norm_of_the_wrong_width():
+    x = vl.SparseTensor(torch.zeros(1, 4, dtype=torch.int32), torch.ones(1, 1))
+    frozen = vt.freeze(torch.nn.Sequential(vt.Conv3d(1, 2), vt.BatchNorm(1)))
+    with pytest.raises(RuntimeError, match="2 elements not 1"):
+        frozen(x)

@@ -235,3 +235,8 @@ def test_bad_types_are_named(on):
         tridiagonal_solve(ones, ones, ones, on.array([1, 1], "float64"))
     with pytest.raises(TypeError, match=r"\[du\] needs an array"):
         tridiagonal_solve(ones, ones, "1, 1", ones)
+
+
+def test_all_four_arguments_may_be_lists():
+    # [[2, 1], [1, 2]] times (1, 2).
+    assert flat(tridiagonal_solve([0.0, 1], [2.0, 2], [1.0, 0], [4.0, 5])) == [1, 2]

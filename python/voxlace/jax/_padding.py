@@ -1,12 +1,12 @@
 """Scans of any size as arrays of one size, and the flag that tells when that was too small."""
 
-from operator import index
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax import numpy as jnp
 
+from voxlace._arguments import as_integer
 from voxlace._neighbors import NeighborRelation
 from voxlace._relation import KernelRelation
 from voxlace._sets import CoordinateSet
@@ -27,7 +27,7 @@ def pad(arrays: Tree, capacity: int) -> tuple[Tree, Array]:
     if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
         raise ValueError(f"[pad] needs arrays with one count of rows, but got shapes {shapes}")
     rows = shapes[0][0]
-    if rows > index(capacity):
+    if rows > as_integer(capacity, "capacity"):
         raise ValueError(f"[pad] overflow: the arrays have {rows} rows, but capacity is {capacity}")
 
     def padded(array: Array) -> Array:

@@ -13,6 +13,7 @@ from voxlace.jax._extend import Tracer
 from voxlace.sparse import COO, CSR, SparseMatrix
 from voxlace.sparse._kernel_csr import KernelCsr
 from voxlace.sparse._pattern import Pattern
+from voxlace.sparse._products import pattern_of
 
 if TYPE_CHECKING:
     from jax.experimental.sparse import BCOO, BCSR
@@ -112,7 +113,6 @@ def _batch_of(matrix: Any, kind: str) -> Array:
 
 def _checked(matrix: SparseMatrix, where: str) -> SparseMatrix:
     """JAX's formats have no place for a fault."""
-    if not isinstance(matrix, SparseMatrix):
-        raise TypeError(f"[{where}] needs a CSR or a COO, but got {type(matrix).__name__}")
+    pattern_of(matrix, where, "matrix")
     matrix.check()
     return matrix

@@ -10,6 +10,7 @@ from typing import Literal
 
 from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
+from voxlace._arguments import as_integer, as_positive
 from voxlace._neighbors import NeighborRelation
 from voxlace._primitives import Spec
 from voxlace._primitives.convolution import by_tap, transposed_taps
@@ -112,7 +113,7 @@ def convolution(relation: KernelRelation, weight: Array, *, groups: int = 1) -> 
             f"not {tuple(weight.shape)}"
         )
     _, inputs, outputs = by_tap(weight).shape
-    if groups < 1 or outputs % groups:
+    if as_integer(groups, "groups") < 1 or outputs % groups:
         raise ValueError(f"[convolution] groups must divide {outputs} channels, but is {groups}")
 
     def product(x: Array, transposed: bool) -> Array:
@@ -144,7 +145,7 @@ def pooling(
 
     like = relation.out_active_rows
     operator = _Operator("pooling", product, like, (relation.n_in,), (relation.n_out,), (1,), True)
-    return operator.on((channels,), dtype)
+    return operator.on((as_positive(channels, "channels"),), dtype)
 
 
 def gather(
@@ -165,4 +166,4 @@ def gather(
         return _primitives.gather_rows(rows, x)
 
     operator = _Operator("gather", product, like, (rows.source_rows,), (rows.rows,), (1,), True)
-    return operator.on((channels,), dtype)
+    return operator.on((as_positive(channels, "channels"),), dtype)

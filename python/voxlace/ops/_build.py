@@ -6,6 +6,8 @@ the output set is padded to that many rows, nothing waits for the GPU, and bad r
 raised by the relation's `check`, `edges` and `out_count`.
 """
 
+import numpy as np
+
 from voxlace import _core
 from voxlace._cells import Cells
 from voxlace._kernel import KernelSpec, Kind, Request, request
@@ -111,8 +113,6 @@ def build_generative_relation(
 
 def check_kernel(kind: Kind, spec: KernelSpec) -> None:
     """Raises what a builder of that kind would, by building on no cells."""
-    import numpy as np
-
     empty = _cells(
         np.zeros((0, 1 + len(spec.size)), np.int32),
         spec.stride if kind != "forward" else 1,

@@ -2,6 +2,7 @@
 
 from voxlace import _primitives
 from voxlace._adapters import adapter_of
+from voxlace._arguments import as_integer
 from voxlace._checks import check_norm
 from voxlace._layers import Norm
 from voxlace._primitives.arithmetic import wide_type
@@ -25,8 +26,7 @@ def group_norm(
     """
     cells, adapter, channels = cells_of(x), adapter_of(x._feats), x.channels
     check_norm(x._feats, Norm("group_norm", weight, bias, None, None, eps))
-    if isinstance(groups, bool) or not isinstance(groups, int):
-        raise TypeError(f"[groups] needs an integer, but got {groups!r}")
+    groups = as_integer(groups, "groups")
     if groups < 1 or channels % groups:
         raise ValueError(f"[groups] must be positive and divide {channels} channels, not {groups}")
     items = cells.batch_size() if batch_size is None else batch_size

@@ -52,7 +52,7 @@ def _pool_with(mode: PoolMode) -> Operator[...]:
     general = signature(pool)
     kept = [parameter for name, parameter in general.parameters.items() if name != "mode"]
     vars(fixed)["__signature__"] = general.replace(parameters=kept)
-    fixed.__name__ = f"{mode}_pool"
+    fixed.__name__ = fixed.__qualname__ = f"{mode}_pool"
     fixed.__doc__ = f'`pool3d` or its twin with mode="{mode}".'
     return fixed
 

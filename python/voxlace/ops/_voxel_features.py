@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from voxlace import _core
 from voxlace._adapters import adapter_of
+from voxlace._arguments import as_names
 from voxlace._tensor import SparseTensor, tensor_on_new_set
 from voxlace._tracing import call, place_of
 from voxlace._types import Array, RealAxes
@@ -35,13 +36,7 @@ def voxel_features(
         points,
         batch_indices,
         voxel_size,
-        names_in(features, "features"),
+        as_names(features, "features"),
         feats,
     )
     return tensor_on_new_set(cells, place_of(points, "points"), values), inverse
-
-
-def names_in(names: Sequence[str], argument: str) -> list[str]:
-    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
-        raise TypeError(f"[{argument}] needs a sequence of names, but is {names!r}")
-    return list(names)

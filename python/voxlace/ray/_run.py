@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, Unpack
 
 from voxlace import _core, load
+from voxlace._arguments import as_positive
 from voxlace._files import FileOptions, Progress, native_options
 from voxlace._types import dtype_name
 from voxlace.ray._cluster import cluster
@@ -46,9 +47,8 @@ def run(
     """
     if device not in ("cpu", "cuda"):
         raise ValueError(f"[device] needs 'cpu' or 'cuda', but is {device!r}")
-    if not isinstance(threads, int) or threads < 1:
-        raise ValueError(f"[threads] needs a positive integer, but is {threads!r}")
-    native_options(options)
+    threads = as_positive(threads, "threads")
+    native_options(options, progress)
     loaded = load(model, dtype=dtype)._native
     if options.get("tile") is not None:
         _core.TiledModel(loaded)  # refuses before Ray starts

@@ -11,6 +11,7 @@ import numpy as np
 
 from voxlace import _core
 from voxlace._adapters import adapter_of
+from voxlace._arguments import as_positive
 from voxlace._primitives import sparse_values as primitives
 from voxlace._primitives.sparse_patterns import Format, Indices, extent
 from voxlace._tracing import call
@@ -168,9 +169,7 @@ class SparseMatrix:
 
     def pad_nnz(self, multiple: int) -> Self:
         """Adds padding until `nnz` is a multiple of `multiple`."""
-        if operator.index(multiple) < 1:
-            raise ValueError(f"[pad_nnz] multiple must be at least 1, but is {multiple}")
-        nnz = self.nnz + -self.nnz % operator.index(multiple)
+        nnz = self.nnz + -self.nnz % as_positive(multiple, "multiple")
         if nnz == self.nnz:
             return self
         values = primitives.resize_entries(None, self._values, nnz)
@@ -329,6 +328,7 @@ def from_scipy(matrix: Any) -> CSR | COO:
 
 
 def to_scipy(matrix: SparseMatrix) -> Any:
+    _products.pattern_of(matrix, "to_scipy", "matrix")
     return matrix.to_scipy()
 
 

@@ -24,7 +24,7 @@ def matmul(
     `transpose` does not conjugate. Operands are promoted to one type, or to `compute_dtype`, which
     is the result's. Half types are summed in float32.
     """
-    pattern, values = _pattern_of(A, "matmul"), A._values
+    pattern, values = pattern_of(A, "matmul"), A._values
     if type(x) is not type(values) or x.dtype != values.dtype:
         is_list = isinstance(x, list | tuple)
         values, x = alike(values=values, x=x)
@@ -40,7 +40,7 @@ def sddmm(A: Matrix, X: Array, Y: Array, *, compute_dtype: object = None) -> Mat
 
     `A`'s own values play no part. Types are as in `matmul`.
     """
-    pattern = _pattern_of(A, "sddmm")
+    pattern = pattern_of(A, "sddmm")
     X, Y, _ = alike(X=X, Y=Y, like=pattern.indices.rows)
     pattern = pattern.beside(X)
     directions = pattern.directions(False, Y)
@@ -49,12 +49,13 @@ def sddmm(A: Matrix, X: Array, Y: Array, *, compute_dtype: object = None) -> Mat
 
 def softmax(A: Matrix) -> Matrix:
     """Over each row's stored entries."""
-    pattern = _pattern_of(A, "softmax")
+    pattern = pattern_of(A, "softmax")
     return A._of(pattern, row_softmax(None, A._values, *pattern.compressed()))
 
 
-def _pattern_of(matrix: SparseMatrix, where: str) -> Pattern:
+def pattern_of(matrix: SparseMatrix, where: str, name: str = "A") -> Pattern:
+    """Raises for anything but a matrix."""
     pattern = getattr(matrix, "_pattern", None)
     if not isinstance(pattern, Pattern):
-        raise TypeError(f"[{where}] A must be a CSR or a COO, not {type(matrix).__name__}")
+        raise TypeError(f"[{where}] {name} must be a CSR or a COO, not {type(matrix).__name__}")
     return pattern

@@ -26,7 +26,7 @@ def tridiagonal_solve(
     `overwrite_b` lets the result take the memory of `b`, where no derivative is taken.
     """
     transpose, check = bool(transpose), bool(check)
-    if not type(dl) is type(d) is type(du) is type(b):
+    if not type(dl) is type(d) is type(du) is type(b) or isinstance(b, (list, tuple)):
         dl, d, du, b = alike(dl=dl, d=d, du=du, b=b)
     if overwrite_b and adapter_of(b, "b").claim_for_writing(b, (dl, d, du)):
         return _core.tridiagonal_solve(dl, d, du, b, transpose, True, check)

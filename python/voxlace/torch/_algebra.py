@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from voxlace._arguments import as_positive
 from voxlace.sparse import CSR, SparseMatrix, matmul, tridiagonal_solve
+from voxlace.sparse._products import pattern_of
 from voxlace.torch._operands import as_tensor, lowered
 
 
@@ -20,8 +22,7 @@ class SparseLinear(nn.Module):
 
     def __init__(self, weight: SparseMatrix, bias: bool = True) -> None:
         super().__init__()
-        if not isinstance(weight, SparseMatrix):
-            raise TypeError(f"[weight] needs a CSR or a COO, but got {type(weight).__name__}")
+        pattern_of(weight, "SparseLinear", "weight")
         if weight.values.ndim != 1:
             raise ValueError(f"[weight] must be one matrix, but is {weight}")
         weight.check()
@@ -79,8 +80,7 @@ class TridiagonalSolve(nn.Module):
 
     def __init__(self, size: int, device: Any = None, dtype: Any = None) -> None:
         super().__init__()
-        if size < 1:
-            raise ValueError(f"[TridiagonalSolve] size must be positive, but is {size}")
+        size = as_positive(size, "size")
         self.dl = nn.Parameter(torch.zeros(size, device=device, dtype=dtype))
         self.d = nn.Parameter(torch.ones(size, device=device, dtype=dtype))
         self.du = nn.Parameter(torch.zeros(size, device=device, dtype=dtype))

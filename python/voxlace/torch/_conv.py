@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from voxlace._adapters import adapter_of
+from voxlace._arguments import as_integer
 from voxlace._kernel import KernelSpec, Kind, Request
 from voxlace._primitives import convolve
 from voxlace._tensor import SparseTensor, tensor_on
@@ -28,6 +29,9 @@ class Convolution(Layer):
         self, in_channels: int, out_channels: int, spec: KernelSpec, bias: bool, groups: int
     ) -> None:
         super().__init__()
+        in_channels = as_integer(in_channels, "in_channels")
+        out_channels = as_integer(out_channels, "out_channels")
+        groups = as_integer(groups, "groups")
         if in_channels < 1 or out_channels < 1:
             raise ValueError(
                 f"[{type(self).__name__}] channel counts must be positive, "

@@ -1,15 +1,16 @@
 """From a PyTorch module to a model file."""
 
 from collections.abc import Sequence
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from voxlace._arguments import as_names
 from voxlace._types import RealAxes, dtype_name
-from voxlace.ops._voxel_features import VoxelFeature, names_in, voxel_features
+from voxlace.ops._voxel_features import VoxelFeature, voxel_features
 from voxlace.torch import _drop_ins
 from voxlace.torch._conv import Convolution
 from voxlace.torch._graph import Graph, by_name, port_like
@@ -50,7 +51,7 @@ def export(
     storage = getattr(torch, str(dtype_name(dtype)), None)
     if not isinstance(storage, torch.dtype) or not storage.is_floating_point:
         raise ValueError(f"[dtype] needs a float type, but is {dtype!r}")
-    graph = Graph(classes=names_in(classes, "classes"))
+    graph = Graph(classes=as_names(classes, "classes"))
     names = input_names(module)
     is_drop_in = _drop_ins.uses_drop_ins(module, inputs)
     if inputs is not None and len(inputs) != len(names):
@@ -85,7 +86,7 @@ def export(
             port |= port_like(inputs[i]) if inputs else {"channels": _channels_read(graph, name)}
     _add_outputs(graph, outputs, ["points"] if voxel_size is not None else [], scores)
     graph.fold_norms()
-    graph.save(path, storage)
+    graph.save(fspath(path), storage)
 
 
 def _dims_of(module: nn.Module) -> int:
@@ -97,7 +98,7 @@ def _start_from_points(
     graph: Graph, dims: int, voxel_size: RealAxes, features: Sequence[str], fields: Sequence[str]
 ) -> str:
     graph.inputs["points"] = {"kind": "points", "dims": dims}
-    if given := names_in(fields, "fields"):
+    if given := as_names(fields, "fields"):
         graph.inputs["feats"] = {"kind": "array", "channels": len(given), "fields": given}
     size = np.asarray(voxel_size, dtype=np.float64)
     if not np.isfinite(size).all():
@@ -107,7 +108,7 @@ def _start_from_points(
         "voxelize",
         list(graph.inputs),
         voxel_size=size.squeeze().tolist(),
-        features=names_in(features, "features"),
+        features=as_names(features, "features"),
     )
 
 

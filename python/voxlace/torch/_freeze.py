@@ -29,6 +29,8 @@ def freeze(network: Network) -> Network:
     Each convolution keeps its weight packed. In a `Sequential` it also takes over a `BatchNorm` and
     a `ReLU` that follow it, and so runs the three as one kernel. Layers with hooks are left alone.
     """
+    if not isinstance(network, nn.Module):
+        raise TypeError(f"[network] needs a torch.nn.Module, but got {type(network).__name__}")
     attributes = (value for part in network.modules() for value in vars(part).values())
     # A Python module cannot be copied, and need not be.
     shared = {id(value): value for value in attributes if isinstance(value, ModuleType)}
@@ -123,6 +125,7 @@ def _fuse(sequence: nn.Sequential) -> None:
         if (
             _is_at(sequence, end, BatchNorm, SyncBatchNorm)
             and sequence[end].running_var is not None
+            and sequence[end].num_features == layer.out_channels  # Else it is left to raise.
         ):
             norm, end = cast(BatchNorm, sequence[end]), end + 1
         relu = _is_at(sequence, end, ReLU)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from voxlace.sparse import COO, CSR, SparseMatrix
+from voxlace.sparse._products import pattern_of
 
 
 def from_torch_sparse(tensor: Tensor) -> CSR | COO:
@@ -41,6 +42,7 @@ def to_torch_sparse(matrix: SparseMatrix) -> Tensor:
 
     The values are shared if there is nothing to merge. Waits for the device.
     """
+    pattern_of(matrix, "to_torch_sparse", "matrix")
     matrix.check()
     if matrix.values.ndim != 1:
         raise ValueError("[to_torch_sparse] takes one matrix, not a batch")
