@@ -192,6 +192,15 @@ NETWORKS = {
         vt.PoolTranspose3d(),
         vt.TrilinearUpsample3d(),
     ),
+    "normalised modules": lambda: Net(
+        lambda x, same, down, up, grow: cat(
+            [up(y := down(same(x)), x), grow(y), up(y)], join="outer"
+        ),
+        vt.NormalizedSubmConv3d(4, 4),
+        vt.Conv3d(4, 4, 2, 2),
+        vt.NormalizedConvTranspose3d(4, 2),
+        vt.NormalizedGenerativeConvTranspose3d(4, 3),
+    ),
     "own weights": OwnWeights,
     "joins": lambda: Net(joined, vt.Conv3d(4, 3, 2, 2), vt.GenerativeConvTranspose3d(3, 4)),
     "gate": lambda: Net(gated, vt.SubmConv3d(4, 5), vt.GlobalAvgPool(), nn.Linear(5, 5)),
@@ -343,6 +352,8 @@ def huge():
     ("make", "message"),
     [
         (lambda: nn.Sequential(vt.Linear(4, 4), nn.ELU()), r"for ELU \(1\)"),
+        (lambda: nn.Sequential(vt.Linear(4, 4), vt.InstanceNorm(4)), r"for InstanceNorm \(1\)"),
+        (lambda: nn.Sequential(vt.Linear(4, 4), vt.ToDense()), r"for ToDense \(1\)"),
         (lambda: Net(lambda x: vl.ops.max_pool3d(x, capacity=9)), "max_pool3d with capacity="),
         (lambda: Net(lambda x: x.replace(x.feats.softmax(0))), "softmax but over the channels"),
         (lambda: Net(lambda x: vl.ops.morton_order(x)), "for morton_order"),

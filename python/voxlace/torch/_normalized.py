@@ -9,7 +9,9 @@ from voxlace.torch import _conv
 from voxlace.torch._layer import check_input
 
 
-class _Normalized(_conv.Convolution):
+class Normalized(_conv.Convolution):
+    """What the normalised modules share."""
+
     eps = 1e-8
 
     def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
@@ -21,37 +23,37 @@ class _Normalized(_conv.Convolution):
         return apply(x, asked, self.weight, self.bias, self.eps, coordinates)
 
 
-class NormalizedSubmConv2d(_Normalized, _conv.SubmConv2d):
+class NormalizedSubmConv2d(Normalized, _conv.SubmConv2d):
     """`voxlace.ops.normalized_subm_conv2d` as a module."""
 
 
-class NormalizedSubmConv3d(_Normalized, _conv.SubmConv3d):
+class NormalizedSubmConv3d(Normalized, _conv.SubmConv3d):
     """`voxlace.ops.normalized_subm_conv3d` as a module."""
 
 
-class NormalizedSubmConv4d(_Normalized, _conv.SubmConv4d):
+class NormalizedSubmConv4d(Normalized, _conv.SubmConv4d):
     """`voxlace.ops.normalized_subm_conv4d` as a module."""
 
 
-class NormalizedConvTranspose2d(_Normalized, _conv.ConvTranspose2d):
+class NormalizedConvTranspose2d(Normalized, _conv.ConvTranspose2d):
     """`voxlace.ops.normalized_conv_transpose2d` as a module."""
 
 
-class NormalizedConvTranspose3d(_Normalized, _conv.ConvTranspose3d):
+class NormalizedConvTranspose3d(Normalized, _conv.ConvTranspose3d):
     """`voxlace.ops.normalized_conv_transpose3d` as a module."""
 
 
-class NormalizedConvTranspose4d(_Normalized, _conv.ConvTranspose4d):
+class NormalizedConvTranspose4d(Normalized, _conv.ConvTranspose4d):
     """`voxlace.ops.normalized_conv_transpose4d` as a module."""
 
 
-class NormalizedGenerativeConvTranspose2d(_Normalized, _conv.GenerativeConvTranspose2d):
+class NormalizedGenerativeConvTranspose2d(Normalized, _conv.GenerativeConvTranspose2d):
     """`voxlace.ops.normalized_generative_conv_transpose2d` as a module."""
 
 
-class NormalizedGenerativeConvTranspose3d(_Normalized, _conv.GenerativeConvTranspose3d):
+class NormalizedGenerativeConvTranspose3d(Normalized, _conv.GenerativeConvTranspose3d):
     """`voxlace.ops.normalized_generative_conv_transpose3d` as a module."""
 
 
-class NormalizedGenerativeConvTranspose4d(_Normalized, _conv.GenerativeConvTranspose4d):
+class NormalizedGenerativeConvTranspose4d(Normalized, _conv.GenerativeConvTranspose4d):
     """`voxlace.ops.normalized_generative_conv_transpose4d` as a module."""

@@ -12,9 +12,15 @@ from torch import fx, nn
 from voxlace import ops
 from voxlace.torch._conv import Convolution
 from voxlace.torch._features import _OnRows
+from voxlace.torch._layers import ToDense
+from voxlace.torch._normalized import Normalized
+from voxlace.torch._norms import GroupNorm
 from voxlace.torch._pool import GlobalPooling, Pooling, Upsampling
 
-_LEAVES: tuple[type[nn.Module], ...] = (Convolution, Pooling, Upsampling, GlobalPooling, _OnRows)
+_LEAVES: tuple[type[nn.Module], ...] = (
+    *(Convolution, Normalized, Pooling, Upsampling, GlobalPooling, _OnRows),
+    *(GroupNorm, ToDense),  # So that they are refused by name.
+)
 
 
 class _Proxy(fx.Proxy):

@@ -12,6 +12,7 @@ from voxlace import ops
 from voxlace.torch._conv import Convolution
 from voxlace.torch._graph import Graph
 from voxlace.torch._nodes import Nodes, Value
+from voxlace.torch._normalized import Normalized
 from voxlace.torch._pool import GlobalPooling, Pooling, Upsampling
 from voxlace.torch._translate_ops import translate_call
 
@@ -122,8 +123,10 @@ def _with_kernel(
     else:
         op = "conv"
         attributes |= {"weight": module.weight, "bias": module.bias, "groups": module.groups}
+    if isinstance(module, Normalized):
+        op, attributes["eps"] = "normalized_conv", module.eps
     if module.kind == "submanifold" and target is None:
-        return nodes.kernel("subm_conv", x, None, **attributes)
+        return nodes.kernel(op.replace("conv", "subm_conv"), x, None, **attributes)
     if module.kind not in ("forward", "submanifold"):
         op += "_transpose"
     return nodes.kernel(op, x, target, **attributes, stride=module.stride, padding=module.padding)
