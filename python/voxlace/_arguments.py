@@ -28,3 +28,9 @@ def as_names(names: Sequence[str], name: str) -> list[str]:
         if all(isinstance(each, str) for each in listed):
             return listed
     raise TypeError(f"[{name}] needs a sequence of names, but is {names!r}")
+
+
+def blame(error: Exception, step: str, call: str) -> None:
+    """Makes an error that names an inner `step` name the user's `call` instead."""
+    if str(error).startswith(f"[{step}]"):
+        error.args = (str(error).replace(step, call, 1),)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypedDict
 import numpy as np
 
 from voxlace import _core
-from voxlace._arguments import as_names
+from voxlace._arguments import as_integer, as_names
 
 Progress: TypeAlias = Callable[[str, int, int], object]
 
@@ -43,7 +43,7 @@ def native_options(options: FileOptions, progress: Progress | None = None) -> _c
     return _core.FileOptions(
         options.get("tile"),
         options.get("most_points"),
-        options.get("columns"),
+        column_count(options.get("columns")),
         field_names(options.get("fields")),
         options.get("decimal"),
         progress,
@@ -53,6 +53,13 @@ def native_options(options: FileOptions, progress: Progress | None = None) -> _c
 def summary_of(native: _core.FileSummary) -> FileSummary:
     warn(native.warnings, stacklevel=3)
     return FileSummary(native.points, native.tiles)
+
+
+def column_count(columns: int | None) -> int | None:
+    """Only .bin files have a use for it, but a count that fits no points is a mistake for any."""
+    if columns is not None and as_integer(columns, "columns") < 3:
+        raise ValueError(f"[columns] must be at least 3, for x, y and z, but is {columns}")
+    return columns
 
 
 def field_names(fields: Sequence[str] | None) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any, cast
 import voxlace
 from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
+from voxlace._arguments import blame
 from voxlace._cells import Cells
 from voxlace._manager import CoordinateManager, CoordinateMapKey
 from voxlace._tracing import call, place_of
@@ -46,7 +47,11 @@ class SparseTensor:
             cells = manager._insert_coords(coords, stride, active_rows)
         else:
             merged, row_map = call(_core.merge_duplicates, coords, stride, active_rows)
-            feats = _primitives.reduce_rows(row_map, feats, reduce)
+            try:
+                feats = _primitives.reduce_rows(row_map, feats, reduce)
+            except (TypeError, ValueError) as error:
+                blame(error, "reduce_rows", "SparseTensor")
+                raise
             cells = manager._insert(merged, place_of(coords, "coords"))
         cells.check_features(feats)
         self._cells, self._feats, self._manager = cells, feats, manager

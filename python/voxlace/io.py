@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from voxlace import _core
 from voxlace._arguments import as_names
-from voxlace._files import field_names, flags_as_arguments, numpy_place, warn
+from voxlace._files import column_count, field_names, flags_as_arguments, numpy_place, warn
 from voxlace._types import Array
 from voxlace.sparse import COO, SparseMatrix, from_scipy
 
@@ -86,7 +86,7 @@ def read_points(
     """
     with flags_as_arguments():
         positions, values, messages, las, pcd = _core.read_points(
-            numpy_place(), fspath(path), columns, field_names(fields), decimal
+            numpy_place(), fspath(path), column_count(columns), field_names(fields), decimal
         )
     warn(messages, stacklevel=2)
     cloud = PointCloud(positions, dict(values), pcd=PcdHeader(*pcd) if pcd else None)

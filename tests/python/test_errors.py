@@ -59,6 +59,11 @@ BAD_VALUES = {
     "dims.*5": lambda on, x: vl.KernelSpec(dims=5),
     "channels.*at least 1": lambda on, x: vl.linear.pooling(ops.kernel_relation(x), channels=-1),
     "thread": lambda on, x: vl.set_num_threads(0),
+    "has one group, not 2": lambda on, x: vt.NormalizedSubmConv3d(2, 2, groups=2),
+    r"^\[voxelize\] feats.*shape": lambda on, x: ops.voxelize(on.points([0, 1]), on.array([1, 2])),
+    r"^\[SparseTensor\] feats must have 2 rows": lambda on, x: vl.SparseTensor(
+        x.coords, on.array([[1]]), reduce="sum"
+    ),
 }
 
 BAD_TYPES = {
@@ -166,6 +171,14 @@ def test_a_module_refuses_numpy_features_and_says_what_to_do(layer):
 def test_a_bad_argument_for_a_file(message, call, tmp_path):
     with pytest.raises(TypeError, match=message):
         call(tmp_path / "cloud.ply")
+
+
+def test_too_few_columns_are_refused_for_any_format(tmp_path):
+    vl.io.write_points(path := tmp_path / "cloud.ply", np.eye(3))
+    with pytest.raises(ValueError, match=r"columns.*at least 3.*-1"):
+        vl.io.read_points(path, columns=-1)
+    with pytest.raises(ValueError, match=r"columns.*at least 3.*2"):
+        vl.load("ground").run_file(path, tmp_path / "labelled.ply", columns=2)
 
 
 def test_a_count_may_be_an_integer_of_numpy(on):

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
 from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
+from voxlace._arguments import blame
 from voxlace._tensor import SparseTensor, cells_of, tensor_on_new_set
 from voxlace._tracing import call
 from voxlace._types import Array, Axes, Interpolation, RealAxes, Reduction
@@ -63,7 +64,11 @@ def voxelize(
     """
     placed = points, batch_indices, active_rows, voxel_size, origin
     voxels, row_map, place = call(quantize, placed, stride, capacity)
-    combined = _primitives.reduce_rows(row_map, feats, reduction)
+    try:
+        combined = _primitives.reduce_rows(row_map, feats, reduction)
+    except (TypeError, ValueError) as error:
+        blame(error, "reduce_rows", "voxelize")
+        raise
     tensor = tensor_on_new_set(voxels, place, combined)
     return (tensor, row_map.index(place)) if return_inverse else tensor
 

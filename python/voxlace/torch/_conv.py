@@ -24,6 +24,7 @@ class Convolution(Layer):
     kind: ClassVar[Kind]
     dims: ClassVar[int]
     groups = 1
+    _takes_groups: ClassVar[bool] = True
 
     def __init__(
         self, in_channels: int, out_channels: int, spec: KernelSpec, bias: bool, groups: int
@@ -37,6 +38,8 @@ class Convolution(Layer):
                 f"[{type(self).__name__}] channel counts must be positive, "
                 f"but are {in_channels} and {out_channels}"
             )
+        if groups != 1 and not self._takes_groups:
+            raise ValueError(f"[{type(self).__name__}] has one group, not {groups}")
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(
                 f"[{type(self).__name__}] groups must be positive and divide the {in_channels} "

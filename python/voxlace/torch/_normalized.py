@@ -13,12 +13,11 @@ class Normalized(_conv.Convolution):
     """What the normalised modules share."""
 
     eps = 1e-8
+    _takes_groups = False
 
     def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
         check_input(x, type(self).__name__)
         check_dims(x, self.dims, type(self).__name__)
-        if self.groups != 1:
-            raise ValueError(f"[{type(self).__name__}] has one group, not {self.groups}")
         asked = request(self.kind, self.kernel_size, self.stride, self.padding, self.dilation, None)
         return apply(x, asked, self.weight, self.bias, self.eps, coordinates)
 
