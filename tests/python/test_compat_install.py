@@ -48,6 +48,30 @@ def test_every_submodule_is_the_same_object_under_both_names(root):
         assert sys.modules[alias].__spec__.name == module.name
 
 
+SOURCE_FILES = """
+    from MinkowskiEngine.MinkowskiConvolution import MinkowskiConvolutionTranspose
+    from MinkowskiEngine.MinkowskiBroadcast import MinkowskiBroadcastAddition
+    from MinkowskiEngineBackend._C import ConvolutionMode, RegionType
+    from torchsparse.nn.functional.conv.conv_config import set_global_conv_config
+    from torchsparse.nn.functional.voxelize import spvoxelize
+    from torchsparse.nn.modules.crop import SparseCrop
+    from torchsparse.nn.utils.kernel import get_kernel_offsets
+    from torchsparse.utils.to_dense import to_dense
+    from torchsparse.version import __version__
+"""
+
+
+@pytest.mark.parametrize("statement", textwrap.dedent(SOURCE_FILES).strip().splitlines())
+def test_a_name_comes_from_the_originals_source_file_too(statement):
+    voxlace.compat.install()
+    exec(statement, {})
+    import MinkowskiEngine
+    import torchsparse
+
+    assert isinstance(MinkowskiEngine.MinkowskiConvolution, type)
+    assert callable(torchsparse.utils.to_dense)
+
+
 def test_what_openpcdet_asks_of_spconv():
     voxlace.compat.install()
     import spconv

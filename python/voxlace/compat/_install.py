@@ -17,7 +17,10 @@ DIALECTS = ("2.1", "2.0", "1.4")
 # Each library's import names, and the packages that stand for them.
 LIBRARIES = {
     "spconv": {"spconv": "voxlace.compat.spconv", "cumm": "voxlace.compat.cumm"},
-    "MinkowskiEngine": {"MinkowskiEngine": "voxlace.compat.minkowski"},
+    "MinkowskiEngine": {
+        "MinkowskiEngine": "voxlace.compat.minkowski",
+        "MinkowskiEngineBackend": "voxlace.compat.minkowski",
+    },
     "torchsparse": {"torchsparse": "voxlace.compat.torchsparse"},
 }
 

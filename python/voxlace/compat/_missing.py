@@ -1,4 +1,4 @@
-"""The error for a name of the original library that its drop-in lacks."""
+"""What a drop-in does about the original's names and source files that it lacks."""
 
 import dis
 import sys
@@ -27,3 +27,14 @@ def not_provided(module: str) -> Callable[[str], Any]:
         raise NotProvidedError(missing_message(dotted))
 
     return refuse
+
+
+def stand_for_files(module: str, files: str) -> None:
+    """Users import from the original's source files too: each `module.file` becomes `module`.
+
+    A class or function that has its file's name keeps it.
+    """
+    package = sys.modules[module]
+    for file in files.split():
+        sys.modules[f"{module}.{file}"] = package
+        vars(package).setdefault(file, package)

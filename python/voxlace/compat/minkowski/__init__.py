@@ -1,10 +1,8 @@
 """MinkowskiEngine 0.5.4 on voxlace. `voxlace.compat.install()` gives it the original's name."""
 
 # ruff: noqa: F401
-import sys
-
 from voxlace import cuda_is_available as is_cuda_available
-from voxlace.compat._missing import not_provided
+from voxlace.compat._missing import not_provided, stand_for_files
 from voxlace.compat.minkowski import MinkowskiFunctional, modules, utils
 from voxlace.compat.minkowski._convolution import (
     MinkowskiChannelwiseConvolution,
@@ -120,19 +118,13 @@ def set_gpu_allocator(backend: GPUMemoryAllocatorType) -> None:
 
 set_memory_manager_backend = set_gpu_allocator
 
-# Users import from the original's source files too. Each of these stands for the whole package.
-for _file in (
-    "MinkowskiCommon",
-    "MinkowskiCoordinateManager",
-    "MinkowskiKernelGenerator",
-    "MinkowskiNonlinearity",
-    "MinkowskiNormalization",
-    "MinkowskiOps",
-    "MinkowskiPooling",
-    "MinkowskiSparseTensor",
-    "MinkowskiTensor",
-    "MinkowskiTensorField",
-):
-    globals()[_file] = sys.modules[f"{__name__}.{_file}"] = sys.modules[__name__]
+_FILES = """
+    MinkowskiBroadcast MinkowskiChannelwiseConvolution MinkowskiCommon MinkowskiConvolution
+    MinkowskiCoordinateManager MinkowskiInterpolation MinkowskiKernelGenerator MinkowskiNetwork
+    MinkowskiNonlinearity MinkowskiNormalization MinkowskiOps MinkowskiPooling MinkowskiPruning
+    MinkowskiSparseTensor MinkowskiTensor MinkowskiTensorField MinkowskiUnion
+"""
+stand_for_files(__name__, _FILES)
+stand_for_files(__name__, "_C")  # MinkowskiEngineBackend's, for its keys and enumerations.
 
 __getattr__ = not_provided(__name__)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from voxlace.compat._install import torchsparse_dialect
-from voxlace.compat._missing import not_provided
+from voxlace.compat._missing import not_provided, stand_for_files
 from voxlace.compat.torchsparse import backend, backends, nn, utils
 from voxlace.compat.torchsparse.operators import cat, generative_add
 from voxlace.compat.torchsparse.tensor import PointTensor, SparseTensor
@@ -26,4 +26,5 @@ def tune(*args: Any, **kwargs: Any) -> None:
     """Does nothing: voxlace has nothing to tune."""
 
 
+stand_for_files(__name__, "version")
 __getattr__ = not_provided(__name__)

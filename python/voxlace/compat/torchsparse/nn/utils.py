@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from voxlace._types import Axes
-from voxlace.compat._missing import not_provided
+from voxlace.compat._missing import not_provided, stand_for_files
 from voxlace.compat.torchsparse._geometry import window
 from voxlace.compat.torchsparse.tensor import SparseTensor
 from voxlace.compat.torchsparse.utils import make_ntuple
@@ -29,4 +29,5 @@ def get_kernel_offsets(
     return (taps * spacing).to(device, torch.int32)
 
 
+stand_for_files(__name__, "apply kernel")
 __getattr__ = not_provided(__name__)

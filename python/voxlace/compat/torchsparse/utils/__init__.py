@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxlace.compat._missing import not_provided
+from voxlace.compat._missing import not_provided, stand_for_files
 from voxlace.compat._rows import to_grid
 
 __all__ = ["make_divisible", "make_ntuple", "make_tensor", "to_dense"]
@@ -38,4 +38,5 @@ def to_dense(feats: Tensor, coords: Tensor, spatial_range: Sequence[int]) -> Ten
     return to_grid(feats, coords, spatial_range)
 
 
+stand_for_files(__name__, "to_dense utils")
 __getattr__ = not_provided(__name__)

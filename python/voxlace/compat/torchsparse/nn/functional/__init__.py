@@ -1,7 +1,7 @@
 """The functions behind the layers."""
 
 # ruff: noqa: F401
-from voxlace.compat._missing import not_provided
+from voxlace.compat._missing import not_provided, stand_for_files
 from voxlace.compat.torchsparse.nn.functional import conv_config
 from voxlace.compat.torchsparse.nn.functional._rowwise import (
     global_avg_pool,
@@ -30,4 +30,5 @@ from voxlace.compat.torchsparse.nn.functional.devoxelize import (
 )
 from voxlace.compat.torchsparse.nn.functional.hash import sphash, sphashquery
 
+stand_for_files(__name__, "activation count crop pooling query voxelize")
 __getattr__ = not_provided(__name__)

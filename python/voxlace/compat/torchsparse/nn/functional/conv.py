@@ -1,5 +1,6 @@
 """Convolution: finding a relation in the tensor's caches, and applying it."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -196,4 +197,6 @@ def _old_conv3d(
     return _conv3d(input, weight, kernel_size, bias, stride, 0, dilation, None, transposed)
 
 
+# In 2.1 this module is a package, which holds the settings.
+sys.modules[f"{__name__}.conv_config"] = sys.modules[f"{__name__}.conv_mode"] = conv_config
 __getattr__ = not_provided(__name__)

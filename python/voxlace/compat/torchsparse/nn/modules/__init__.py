@@ -1,6 +1,6 @@
 """The layers, which `torchsparse.nn` offers too."""
 
-from voxlace.compat._missing import not_provided
+from voxlace.compat._missing import not_provided, stand_for_files
 from voxlace.compat.torchsparse.nn.modules.activation import LeakyReLU, ReLU, SiLU
 from voxlace.compat.torchsparse.nn.modules.bev import (
     ToBEVConvolution,
@@ -29,4 +29,5 @@ __all__ = [
     "ToDenseBEVConvolution",
 ]
 
+stand_for_files(__name__, "crop")
 __getattr__ = not_provided(__name__)
