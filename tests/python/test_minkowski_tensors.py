@@ -1,7 +1,9 @@
 """The MinkowskiEngine drop-in's tensors, fields, manager and helpers."""
 
+import copy
 import gc
 import importlib
+import pickle
 import weakref
 
 import numpy as np
@@ -113,6 +115,23 @@ def test_the_manager_answers_for_its_sets(device):
         [3, 1],
     ]
     assert manager.get_coordinates(union)[:, 1].tolist() == [0, 2, 3, 7]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_still_knows_the_finer_cells(device, clone):
+    x = ME.SparseTensor(column([1, 2, 4, 8], device), on_line([3, 0, 2, 0], device))
+    x, coarse = clone((x, ME.MinkowskiSumPooling(2, 2, dimension=1)(x)))
+    back = ME.MinkowskiPoolingTranspose(2, 2, dimension=1)(coarse) + x
+    assert back.C[:, 1].tolist() == [3, 0, 2] and back.F.flatten().tolist() == [6, 4, 9]
+    assert back.slice(x).F.flatten().tolist() == [6, 4, 9, 4]
+    assert ME.MinkowskiGlobalSumPooling()(coarse).F.tolist() == [[7]]
+
+
+def test_a_pickled_key_leaves_its_hash_behind():
+    key = ME.CoordinateMapKey([2], "pruned")
+    key._hash += 1  # As in a process with another seed for strings.
+    assert pickle.loads(pickle.dumps(key)) in {ME.CoordinateMapKey([2], "pruned")}
+    assert not copy.copy(ME.CoordinateMapKey(2)).is_key_set()
 
 
 def test_a_shared_manager_lasts_until_it_is_cleared():

@@ -119,6 +119,10 @@ class Sites:
         taps = weight if weight.dim() == 3 else weight.unsqueeze(0)
         return convolve(relation, feats, taps, bias)  # type: ignore[no-any-return]
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy indexes the same rows again, without their relations."""
+        return Sites.read, (self.coords(), self.cells.stride)
+
     def apart(self) -> Sites:
         """The same rows in the same batch items, no two of them in one cell."""
         if self.copies is None:

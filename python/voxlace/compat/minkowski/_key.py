@@ -44,6 +44,11 @@ class CoordinateMapKey:
     def __hash__(self) -> int:
         return self._hash
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the hash, which another process would work out differently."""
+        arguments = self.get_key() if self._is_set else (self.get_coordinate_size(),)
+        return CoordinateMapKey, arguments
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, CoordinateMapKey):
             return NotImplemented

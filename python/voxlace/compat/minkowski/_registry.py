@@ -1,6 +1,5 @@
 """The sets that a manager has named, and the rules by which a layer picks its output set."""
 
-from itertools import count
 from typing import NamedTuple
 
 import torch
@@ -36,7 +35,11 @@ class Registry:
         self._rows_of_points: dict[tuple[Key, Key], Tensor] = {}
         self._origin = Origin(Key((0,) * dims), [], 0)
         self._uncounted: list[Sites | Tensor] = []  # Inputs whose batch items the origin may lack.
-        self._suffixes = count(1)
+        self._suffix = 0
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy builds its relations again, onto the sets that it has."""
+        return vars(self) | {"_links": {}}
 
     def sites(self, key: Key) -> Sites:
         sites = self.sets.get(key)
@@ -52,7 +55,8 @@ class Registry:
     def free_key(self, stride: Cell, string_id: str = "", *, of_field: bool = False) -> Key:
         key = Key(stride, string_id)
         while key in (self.fields if of_field else self.sets):
-            key = Key(stride, f"{string_id}-{next(self._suffixes)}")
+            self._suffix += 1
+            key = Key(stride, f"{string_id}-{self._suffix}")
         return key
 
     def add(self, sites: Sites, stride: Cell, string_id: str = "") -> Key:
