@@ -63,6 +63,23 @@ def test_a_field_reads_any_level_back(device):
     assert torch.autograd.gradcheck(there_and_back, field.F.requires_grad_())
 
 
+def test_labels_go_between_points_and_cells_as_integers(device):
+    labels, points = column([5, 6, 7], device).long(), on_line([3.5, 0.5, 3.0], device)
+    field = ME.TensorField(labels, points, quantization_mode=Mode.RANDOM_SUBSAMPLE)
+    x = ME.SparseTensor(labels, points)
+    for back in (field.sparse().slice(field), x.slice(x)):
+        assert back.dtype is torch.int64 and back.F.flatten().tolist() == [5, 6, 5]
+    elsewhere = ME.SparseTensor(labels[:1], points[1:2], coordinate_manager=field._manager)
+    assert elsewhere.cat_slice(field).F.tolist() == [[0, 5], [5, 6], [0, 7]]
+
+
+def test_sizes_may_be_any_sequence():
+    """As the lists of a configuration library are."""
+    assert ME.KernelGenerator(range(1, 4), dimension=3).kernel_size == [1, 2, 3]
+    with pytest.raises(ValueError, match="kernel_size"):
+        ME.KernelGenerator("3", dimension=1)
+
+
 def test_interpolation_blends_the_corners_present(device):
     cells = torch.tensor([[0, 0, 0], [0, 2, 0], [0, 0, -2], [1, 0, 0]], device=device)
     x = ME.SparseTensor(column([8, 16, 32, 64], device), cells, tensor_stride=2)
@@ -181,6 +198,12 @@ def test_quantisation_keeps_first_points_and_marks_conflicts(kind, dims):
         labels[rows[0]] if len(set(labels[rows])) == 1 else 255 for rows in voxels.values()
     ]
     assert ME.utils.sparse_quantize(kind(points), quantization_size=0.5).tolist() == cells.tolist()
+
+
+def test_quantisation_does_not_round_labels():
+    assert ME.utils.sparse_quantize(np.eye(2), labels=np.array([3.0, 4]))[1].tolist() == [3, 4]
+    with pytest.raises(ValueError, match="whole numbers"):
+        ME.utils.sparse_quantize(np.eye(2), labels=np.array([0.25, 0.75]))
 
 
 def test_collation_floors_and_puts_the_batch_first():

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from voxlace._tensor import SparseTensor as VoxlaceTensor
 from voxlace._types import Axes
-from voxlace.compat._rows import reduce
+from voxlace.compat._rows import first_rows, reduce
 from voxlace.compat._sites import Sites, one_cell_each
 from voxlace.compat.minkowski import _lattice
 from voxlace.compat.minkowski._enums import MinkowskiAlgorithm
@@ -67,8 +67,10 @@ class TensorField(Features):
         if key is None:
             stride = per_axis(tensor_stride, self.D, "tensor_stride")
             key = self._name(_lattice.containing_cells(self._points(), stride)[0], stride)
-        features = reduce(self._F, self.inverse_mapping(key), self._manager.size(key), reduction)
-        return tensor_on(features, key, self._manager)
+        rows, count = self.inverse_mapping(key), self._manager.size(key)
+        if reduction == "first" and coordinate_map_key is None and not self._F.is_floating_point():
+            return tensor_on(self._F[first_rows(rows, count)], key, self._manager)
+        return tensor_on(reduce(self._F, rows, count, reduction), key, self._manager)
 
     def splat(self) -> SparseTensor:
         """Shares each point among the cells around it: the transpose of `interpolate`."""

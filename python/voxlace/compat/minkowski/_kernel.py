@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -84,8 +85,8 @@ def checked_dimension(dimension: int | None) -> int:
 def per_axis(value: Any, dims: int, name: str) -> Cell:
     """Positive integers, from one for all axes or one for each."""
     given = value.tolist() if hasattr(value, "tolist") else value
-    values = given if isinstance(given, list | tuple) else [given] * dims
-    if len(values) != dims or any(v < 1 or v != int(v) for v in values):
+    values = given if isinstance(given, Sequence) else [given] * dims
+    if len(values) != dims or any(isinstance(v, str) or v < 1 or v != int(v) for v in values):
         raise ValueError(f"[{name}] needs a positive integer or {dims} of them, but is {value!r}")
     return tuple(int(v) for v in values)
 

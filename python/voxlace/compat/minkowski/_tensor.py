@@ -78,13 +78,13 @@ class SparseTensor(Features):
         """Gives each point or input row of `X` the features of its cell, or zeros."""
         if not isinstance(X, SparseTensor):
             self._check_manager(X, "slice")
-            return X._like(gather(self._F, X.inverse_mapping(self._key)))
+            return X._like(_rows_at(self._F, X.inverse_mapping(self._key)))
         from voxlace.compat.minkowski import _field  # It is built on this module.
 
         X._operand(self, "slice")
         rows = X.inverse_mapping
         return _field.TensorField(
-            gather(self._F, rows),
+            _rows_at(self._F, rows),
             self._C[rows],
             coordinate_manager=self._manager,
             quantization_mode=self.quantization_mode,
@@ -93,7 +93,7 @@ class SparseTensor(Features):
     def cat_slice(self, X: TensorField | SparseTensor) -> TensorField:
         """`slice`, followed by the channels of `X`."""
         sliced = self.slice(X)
-        own = gather(X._F, X.inverse_mapping) if isinstance(X, SparseTensor) else X._F
+        own = _rows_at(X._F, X.inverse_mapping) if isinstance(X, SparseTensor) else X._F
         return sliced._like(torch.cat([sliced._F, own], dim=1))
 
     def features_at_coordinates(self, query_coordinates: Tensor) -> Tensor:
@@ -220,6 +220,13 @@ def tensor_on(features: Tensor, key: Key, manager: CoordinateManager) -> SparseT
     tensor._key = key
     tensor._manager = manager
     return tensor
+
+
+def _rows_at(features: Tensor, rows: Tensor) -> Tensor:
+    """With zeros for -1. The features may be labels."""
+    if features.is_floating_point():
+        return gather(features, rows)
+    return torch.cat([features, features.new_zeros(1, features.shape[1])])[rows]
 
 
 def _extent(cells: Tensor) -> list[int]:

@@ -50,7 +50,7 @@ def sparse_quantize(
         is_numpy = isinstance(features, np.ndarray)
         results.append(features[index.cpu().numpy() if is_numpy else index.to(features.device)])
     if labels is not None:
-        given = as_tensor(labels).to(device, torch.int64)
+        given = _whole_labels(as_tensor(labels)).to(device)
         results.append(returned(_agreed_labels(given, index, inverse, ignore_label)))
     if return_index:
         results.append(returned(index))
@@ -84,6 +84,13 @@ def _in_cells(coordinates: Array, size: Any) -> Array:
     if isinstance(coordinates, np.ndarray):
         return coordinates / sizes
     return coordinates / torch.tensor(sizes, dtype=torch.float32, device=coordinates.device)
+
+
+def _whole_labels(labels: Tensor) -> Tensor:
+    whole = labels.long()
+    if labels.is_floating_point() and (whole != labels).any():
+        raise ValueError("[labels] must be whole numbers; give other values as features")
+    return whole
 
 
 def _agreed_labels(labels: Tensor, index: Tensor, inverse: Tensor, ignore_label: int) -> Tensor:
