@@ -44,6 +44,11 @@ class WindowLayer(SparseModule):
         self.stride = expand_nd(ndim, stride)
         self.padding = expand_nd(ndim, padding)
         self.dilation = expand_nd(ndim, dilation)
+        if min(self.kernel_size) < 1 or (min(self.stride) < 1 and not subm):
+            raise UsageError(
+                f"[{type(self).__name__}] kernel_size and stride must be positive, "
+                f"but are {self.kernel_size} and {self.stride}"
+            )
         self.subm = subm
         self.indice_key = indice_key
         is_large = math.prod(self.kernel_size) > 32

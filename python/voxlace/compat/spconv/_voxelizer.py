@@ -42,6 +42,16 @@ class Voxelizer:
         self.vsize: list[float] = size.tolist()
         self.coors_range: list[float] = lower.tolist() + upper.tolist()
         self.grid_size = [math.floor(cells + 0.5) for cells in ((upper - lower) / size).tolist()]
+        if min(self.grid_size) < 1:
+            raise UsageError(
+                "[coors_range_xyz] needs all lower ends and then all upper ends, with room for a "
+                f"voxel on each axis, but is {ends.tolist()}"
+            )
+        if max_num_voxels < 1 or max_num_points_per_voxel < 1:
+            raise UsageError(
+                "[max_num_voxels, max_num_points_per_voxel] must be positive, "
+                f"but are {max_num_voxels} and {max_num_points_per_voxel}"
+            )
         if math.prod(self.grid_size) >= 2**63 or max(self.grid_size) >= 2**31:
             raise UsageError(f"[vsize_xyz] makes too large a grid: {self.grid_size} cells")
         self.num_point_features = num_point_features
@@ -50,6 +60,8 @@ class Voxelizer:
 
     @torch.no_grad()
     def _voxelize(self, points: Tensor, empty_mean: bool) -> Voxels:
+        if not isinstance(points, Tensor):
+            raise UsageError(f"[points] needs a torch tensor, not {type(points).__name__}")
         if points.dim() != 2 or not self.ndim <= points.shape[1] == self.num_point_features:
             raise UsageError(
                 f"[points] needs shape (N, {self.num_point_features}), starting with "

@@ -170,6 +170,11 @@ def _features_of(operand: SparseConvTensor | Tensor) -> Tensor:
 
 
 def _check_parts(features: Tensor, indices: Tensor, shape: list[int], batch_size: int) -> None:
+    if not isinstance(features, Tensor) or not isinstance(indices, Tensor):
+        raise UsageError(
+            "[features, indices] need to be torch tensors, "
+            f"but are {type(features).__name__} and {type(indices).__name__}"
+        )
     if features.ndim != 2:
         raise UsageError(f"[features] needs shape (N, C), but has {tuple(features.shape)}")
     if indices.ndim != 2 or indices.shape[1] != 1 + len(shape):
