@@ -218,6 +218,26 @@ def test_relations_travel_with_the_caches(dialect, device):
         assert torch.equal(down(again).F, down(y).F)
 
 
+def test_a_layer_works_from_the_attributes_that_the_original_pickles():
+    compat.install("1.4", only=[])
+    saved = nn.Module()
+    vars(saved).update(in_channels=1, out_channels=1, kernel_size=(2, 2, 2), stride=(2, 2, 2))
+    vars(saved).update(dilation=1, transposed=False, kernel_volume=8, bias=None)
+    saved.kernel = nn.Parameter(torch.arange(8.0).view(8, 1, 1))
+    layer = object.__new__(spnn.Conv3d)
+    layer.__setstate__(vars(saved))
+    cells = torch.tensor([[0, 0, 1, 0], [1, 0, 0, 0]], dtype=torch.int32)
+    assert layer(SparseTensor(torch.tensor([[1.0], [10]]), cells)).F.tolist() == [[41]]
+
+
+def test_a_layer_says_what_it_got_in_place_of_collated_tensors():
+    cells = torch.zeros(1, 4, dtype=torch.int32)
+    with pytest.raises(ValueError, match=r"feats is ndarray\[1, 2\]"):
+        spnn.Conv3d(2, 2)(SparseTensor(np.ones((1, 2), np.float32), cells))
+    with pytest.raises(ValueError, match=r"\(N, 4\).*coords Tensor\[1, 2\]"):
+        spnn.Conv3d(2, 2)(SparseTensor(cells, torch.ones(1, 2)))
+
+
 def test_the_fifth_argument_and_a_single_tap_go_by_dialect():
     new = spnn.Conv3d(2, 3, 1, 2, 1)
     compat.install("1.4", only=[])

@@ -150,9 +150,13 @@ class SparseTensor(_Movable):
     def _sites(self) -> Sites:
         """The rows as they are now, which the caches may have indexed already."""
         if not self._is_settled:
-            if not isinstance(self.coords, Tensor) or self.coords.shape[1:] != (4,):
+            coords, feats = self.coords, self.feats
+            are_tensors = isinstance(coords, Tensor) and isinstance(feats, Tensor)
+            if not are_tensors or coords.shape[1:] != (4,):
                 raise ValueError(
-                    "[coords] need to be a tensor of shape (N, 4), as sparse_collate makes"
+                    "[SparseTensor] a layer needs tensors, with coords of shape (N, 4), as "
+                    f"sparse_collate makes, but feats is {_described(feats)} and coords "
+                    f"{_described(coords)}"
                 )
             self._coordinates = self._caches.known(self._coordinates)
             self._is_settled = True
@@ -184,6 +188,10 @@ def tensor_on(
     tensor.spatial_range = extent
     tensor._caches = caches
     return tensor
+
+
+def _described(array: Array) -> str:
+    return f"{type(array).__name__}{list(getattr(array, 'shape', ()))}"
 
 
 class PointTensor(_Movable):

@@ -65,6 +65,12 @@ class Conv3d(nn.Module):
             f"stride={self.stride}, bias={self.bias is not None}{flags}"
         )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A layer that the original pickled has only the attributes of its version."""
+        absent = {"padding": (0, 0, 0), "generative": False, "_config": None}
+        absent["_dilation"] = spelled_out(state["dilation"], "dilation")
+        super().__setstate__(absent | state)  # type: ignore[no-untyped-call]
+
     def _take_options(
         self,
         padding: Axes = 0,
