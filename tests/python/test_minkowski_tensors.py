@@ -244,6 +244,12 @@ def test_bad_tensors_are_named(options, message):
         ME.SparseTensor(torch.ones(2, 1), **{"coordinates": on_line([1, 1], "cpu")} | options)
 
 
+def test_a_row_wise_layer_refuses_plain_features():
+    for layer in (ME.MinkowskiReLU(), ME.MinkowskiLinear(1, 1), ME.MinkowskiBatchNorm(1)):
+        with pytest.raises(TypeError, match=rf"{type(layer).__name__}.*SparseTensor, not Tensor"):
+            layer(torch.ones(2, 1))
+
+
 def test_the_originals_import_paths_lead_here():
     compat.install(only=["MinkowskiEngine"])
     try:

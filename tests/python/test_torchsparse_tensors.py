@@ -73,6 +73,11 @@ def test_norms_and_pools_see_every_row_of_an_item(dialect, device):
     assert torch.equal(cropped.F, x.F[(x.C[:, 0] == 0) & (x.C[:, 1] == 1)])
 
 
+def test_a_row_wise_layer_refuses_plain_features():
+    with pytest.raises(TypeError, match=r"BatchNorm.*SparseTensor, not Tensor"):
+        spnn.BatchNorm(1)(torch.ones(2, 1))
+
+
 def test_hashes_are_the_originals_and_find_their_rows(device):
     expected = 14695981039346656037
     for value in (3, -1, 7, 1):

@@ -1,4 +1,4 @@
-"""What a drop-in does about the original's names and source files that it lacks."""
+"""What a drop-in does when a name, a source file or a sparse tensor is missing."""
 
 import dis
 import sys
@@ -38,3 +38,7 @@ def stand_for_files(module: str, files: str) -> None:
     for file in files.split():
         sys.modules[f"{module}.{file}"] = package
         vars(package).setdefault(file, package)
+
+
+def not_sparse(layer: object, given: object) -> TypeError:
+    return TypeError(f"[{type(layer).__name__}] needs a SparseTensor, not {type(given).__name__}")

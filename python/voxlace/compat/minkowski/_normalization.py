@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from voxlace import ops
+from voxlace.compat._missing import not_sparse
 from voxlace.compat.minkowski._features import Features
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase
 from voxlace.torch import SyncBatchNorm
@@ -26,7 +27,11 @@ class MinkowskiBatchNorm(nn.Module):
         self.bn: Any = nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
     def forward(self, input: Features) -> Features:
-        return input._like(self.bn(input._F))
+        try:
+            features = input._F
+        except AttributeError:
+            raise not_sparse(self, input) from None
+        return input._like(self.bn(features))
 
 
 class _SyncedRows(SyncBatchNorm):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
+from voxlace.compat._missing import not_sparse
 from voxlace.compat.minkowski._features import Features
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase
 
@@ -15,7 +16,11 @@ class MinkowskiLinear(nn.Module):
         self.linear = nn.Linear(in_features, out_features, bias=bias)
 
     def forward(self, input: Features) -> Features:
-        return input._like(self.linear(input._F))
+        try:
+            features = input._F
+        except AttributeError:
+            raise not_sparse(self, input) from None
+        return input._like(self.linear(features))
 
 
 class MinkowskiSinusoidal(MinkowskiModuleBase):
@@ -43,7 +48,11 @@ class MinkowskiNonlinearityBase(MinkowskiModuleBase):
         self.module = self.MODULE(*args, **kwargs)
 
     def forward(self, input: Features) -> Features:
-        return input._like(self.module(input._F))
+        try:
+            features = input._F
+        except AttributeError:
+            raise not_sparse(self, input) from None
+        return input._like(self.module(features))
 
 
 def _holding(module: type[nn.Module]) -> type[MinkowskiNonlinearityBase]:

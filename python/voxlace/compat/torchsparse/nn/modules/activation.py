@@ -4,14 +4,18 @@ from typing import Any
 
 from torch import nn
 
-from voxlace.compat._missing import not_provided
+from voxlace.compat._missing import not_provided, not_sparse
 
 
 class OnFeatures(nn.Module):
     """Goes before a PyTorch module among a class's bases."""
 
     def forward(self, input: Any) -> Any:
-        return input._like(super().forward(input.feats))
+        try:
+            features = input.feats
+        except AttributeError:
+            raise not_sparse(self, input) from None
+        return input._like(super().forward(features))
 
 
 class ReLU(OnFeatures, nn.ReLU):
