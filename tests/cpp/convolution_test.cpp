@@ -1,12 +1,11 @@
 #include "voxlace/convolution.h"
 
-#include <hwy/targets.h>
-
 #include <algorithm>
 #include <array>
 #include <limits>
 #include <numeric>
 
+#include "instruction_sets.h"
 #include "relation_cases.h"
 
 namespace voxlace::test {
@@ -210,15 +209,17 @@ TEST_P(FastBackend, BitsDoNotDependOnHowManyRowsThereAre) {
 TEST(CpuBackend, EqualsTheReferenceWithEveryInstructionSetOfThisProcessor) {
   std::mt19937 random(11);
   const RelationCase c{.input = random_cells(random, 3, 300, 9)};
-  for (std::int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
-    hwy::SetSupportedTargetsForTest(targets);
-    SCOPED_TRACE(describe(Device::cpu()));
+  for_each_instruction_set([&] {
     for (const DType dtype : kFloatTypes) {
       for (const int channels : {1, 11, 24, 40, 70, 270})
         expect_like_reference(Context(), random, c, 19, channels, dtype);
+      // Whole vectors, whose weight gradient reads rows in place, with each shape of last tile.
+      for (const int in : {2, 10, 18}) {
+        for (const int out : {8, 16, 32, 48, 80})
+          expect_like_reference(Context(), random, c, in, out, dtype);
+      }
     }
-  }
-  hwy::SetSupportedTargetsForTest(0);
+  });
 }
 
 TEST_P(EveryBackend, PaddingRowsAffectNothingAndComeOutAsZeros) {

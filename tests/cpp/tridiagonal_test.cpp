@@ -1,9 +1,8 @@
 #include "voxlace/tridiagonal.h"
 
-#include <hwy/targets.h>
-
 #include <cmath>
 
+#include "instruction_sets.h"
 #include "support.h"
 
 namespace voxlace::test {
@@ -40,8 +39,7 @@ TEST_P(EveryBackend, TridiagonalSolveOverwritesOnlyWhenAllowed) {
 
 TEST(TridiagonalSolve, GivesTheReferencesBitsWithEveryInstructionSet) {
   std::mt19937 random(1);
-  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
+  for_each_instruction_set([&] {
     for (const Shape& shape : {Shape{37, 45, 1}, Shape{5, 3, 2}, Shape{2, 19, 300}}) {
       const auto band = [&] { return random_array(random, {shape[0], shape[1]}, DType::float64); };
       const Tridiagonal a{band(), band(), band()};
@@ -49,10 +47,9 @@ TEST(TridiagonalSolve, GivesTheReferencesBitsWithEveryInstructionSet) {
       const auto solve = [&](const Context& ctx) {
         return to_vector<double>(ctx, tridiagonal_solve(ctx, a, b));
       };
-      EXPECT_EQ(solve(Context()), solve(Context::reference())) << hwy::TargetName(target);
+      EXPECT_EQ(solve(Context()), solve(Context::reference()));
     }
-  }
-  hwy::SetSupportedTargetsForTest(0);
+  });
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ namespace {
 /// Sums for one tile: a share of a small L2 cache, beside the inputs and a tap's weights.
 constexpr std::int64_t kTileBytes = 192 << 10;
 /// How far ahead of the multiplications input rows are fetched.
-constexpr std::int64_t kFetchBytes = 2 << 10;
+constexpr std::int64_t kFetchBytes = 4 << 10;
 
 template <class Real>
 struct Layer {
@@ -44,11 +44,20 @@ class alignas(64) Tile {
   Tile(const Layer<Real>& layer, Real* sums, std::int64_t rows)
       : layer_(layer),
         sums_(sums),
+        rows_(rows),
         spare_(sums + rows * layer.width),
         ahead_(round_up(ceil_div(kFetchBytes, layer.depth * std::int64_t{sizeof(Real)}),
                         layer.kernels.block_rows / 3)) {}
 
+  /// Tile after tile, so that each finds its pairs where the last one stopped.
   void run(std::int64_t begin, std::int64_t end) {
+    pending_ = layer_.edges.taps;
+    for (host::TapPairs& pairs : pending_) pairs = pairs.from_output(begin);
+    for (; begin < end; begin += rows_) run_tile(begin, std::min(end, begin + rows_));
+  }
+
+ private:
+  void run_tile(std::int64_t begin, std::int64_t end) {
     const std::int64_t present = std::clamp(layer_.edges.out_present, begin, end);
     if (present > begin) {
       list_products(begin, present);
@@ -62,29 +71,27 @@ class alignas(64) Tile {
       std::memset(out + layer_.edges.out_rows[position] * row_bytes, 0, row_bytes);
   }
 
- private:
   /// One list for all taps, so that fetching ahead carries on from one tap into the next.
   void list_products(std::int64_t begin, std::int64_t end) {
     const std::int32_t* in_rows = layer_.edges.in_rows;
     const Real* feats = layer_.feats;
+    Real* tile_sums = sums_;
     const std::int64_t depth = layer_.depth;
     const std::int64_t width = layer_.width;
     std::int64_t count = 0;
     tap_ends_.clear();
-    for (const host::TapPairs& pairs : layer_.edges.taps) {
-      const auto first = std::lower_bound(pairs.out.begin(), pairs.out.end(), begin);
-      const auto last =
-          std::lower_bound(first, first + std::min(pairs.out.end() - first, end - begin), end);
-      const std::int32_t* in = pairs.in.data() + (first - pairs.out.begin());
-      const std::int64_t found = last - first;
-      const std::int64_t padded = round_up(found, kTileRows / 2);
-      make_room(count + padded + ahead_);
+    for (host::TapPairs& pairs : pending_) {
+      const std::int64_t most = std::min(std::ssize(pairs.out), end - begin);
+      make_room(count + most + kTileRows + ahead_);
       const Real** left = left_.data() + count;
       Real** sums = targets_.data() + count;
-      for (std::int64_t i = 0; i < found; ++i) {
-        left[i] = feats + in_rows[in[i]] * depth;
-        sums[i] = sums_ + (first[i] - begin) * width;
+      std::int64_t found = 0;
+      for (; found < most && pairs.out[found] < end; ++found) {
+        left[found] = feats + in_rows[pairs.in[found]] * depth;
+        sums[found] = tile_sums + (pairs.out[found] - begin) * width;
       }
+      pairs = pairs.slice(found);
+      const std::int64_t padded = round_up(found, kTileRows / 2);
       for (std::int64_t i = found; i < padded; ++i) {
         left[i] = left[0];
         sums[i] = spare_;
@@ -135,8 +142,11 @@ class alignas(64) Tile {
 
   const Layer<Real>& layer_;
   Real* sums_;
+  std::int64_t rows_;
   Real* spare_;
   std::int64_t ahead_;
+  /// Each tap's pairs from the next tile on.
+  std::vector<host::TapPairs> pending_;
   std::vector<const Real*> left_;
   std::vector<Real*> targets_;
   std::vector<std::int64_t> tap_ends_;
@@ -157,9 +167,14 @@ void run_layer(const Context& ctx, const Layer<Real>& layer, std::int64_t rows) 
   workspaces.reserve(static_cast<std::size_t>(workers));
   for (int i = 0; i < workers; ++i)
     workspaces.emplace_back(layer, sums.data() + i * tile_size, tile_rows);
-  parallel_tasks(tiles, workers, [&](std::int64_t tile, int thread) {
-    workspaces[static_cast<std::size_t>(thread)].run(tile * tile_rows,
-                                                     std::min(rows, (tile + 1) * tile_rows));
+  // Adjacent tiles share inputs, so a task is a run of them. Runs shorten to even out the finish.
+  std::vector<std::int64_t> starts{0};
+  for (std::int64_t left = tiles; left > 0;) {
+    left -= ceil_div(left, std::int64_t{4} * threads);
+    starts.push_back(std::min(rows, (tiles - left) * tile_rows));
+  }
+  parallel_tasks(std::ssize(starts) - 1, workers, [&](std::int64_t run, int thread) {
+    workspaces[thread].run(starts[run], starts[run + 1]);
   });
 }
 

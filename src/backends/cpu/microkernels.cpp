@@ -46,42 +46,60 @@ struct Doublets {
   }
 };
 
-/// One register tile. Every element is one chain of multiply-adds in the order of k, so its bits do
-/// not depend on the tile that it falls in.
+/// Sums in registers. Each is one chain of multiply-adds in the order of `add`, so its bits do not
+/// depend on the tile that it falls in. They start at zero, so that nothing waits for memory.
+template <int Rows, int Vectors, class Words, class Real>
+class RegisterTile {
+ public:
+  HWY_INLINE RegisterTile() {
+#pragma GCC unroll 32
+    for (int i = 0; i < Rows * Vectors; ++i) tile_[i / Vectors][i % Vectors] = hn::Zero(Tag());
+  }
+
+  /// Adds `left(r) * right[n]` at each row r and column n.
+  template <class Left>
+  HWY_INLINE void add(const Left& left, const Real* right) {
+    hn::Vec<Tag> factors[Vectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) factors[v] = hn::LoadU(Tag(), right + v * kLanes<Real>);
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+      const auto value = hn::Set(Tag(), left(r));
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v)
+        tile_[r][v] = Words::multiply_add(value, factors[v], tile_[r][v]);
+    }
+  }
+
+  HWY_INLINE void add_to(Real* const* sums, std::int64_t column) const {
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+      Real* row = sums[r] + column;
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v, row += kLanes<Real>)
+        hn::StoreU(hn::Add(tile_[r][v], hn::LoadU(Tag(), row)), Tag(), row);
+    }
+  }
+
+ private:
+  using Tag = hn::ScalableTag<Real>;
+
+  hn::Vec<Tag> tile_[Rows][Vectors];
+};
+
 template <int Rows, int Vectors, bool IsContiguous, class Words, class Real>
 HWY_INLINE void multiply_tile(const Real* const* left, Real* const* sums, std::int64_t left_step,
                               const Real* HWY_RESTRICT panel, std::int64_t depth,
                               std::int64_t column) {
-  const hn::ScalableTag<Real> tag;
-  hn::Vec<decltype(tag)> tile[Rows][Vectors];
+  RegisterTile<Rows, Vectors, Words, Real> tile;
   const Real* rows[Rows];
 #pragma GCC unroll 8
-  for (int r = 0; r < Rows; ++r) {
-    rows[r] = left[r];
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v)
-      tile[r][v] = hn::LoadU(tag, sums[r] + column + v * kLanes<Real>);
-  }
+  for (int r = 0; r < Rows; ++r) rows[r] = left[r];
   const std::int64_t step = IsContiguous ? 1 : left_step;
 #pragma GCC unroll 2
-  for (std::int64_t at = 0; at != depth * step; at += step, panel += Vectors * kLanes<Real>) {
-    hn::Vec<decltype(tag)> right[Vectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) right[v] = hn::LoadU(tag, panel + v * kLanes<Real>);
-#pragma GCC unroll 8
-    for (int r = 0; r < Rows; ++r) {
-      const auto value = hn::Set(tag, rows[r][at]);
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v)
-        tile[r][v] = Words::multiply_add(value, right[v], tile[r][v]);
-    }
-  }
-#pragma GCC unroll 8
-  for (int r = 0; r < Rows; ++r) {
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v)
-      hn::StoreU(tile[r][v], tag, sums[r] + column + v * kLanes<Real>);
-  }
+  for (std::int64_t at = 0; at != depth * step; at += step, panel += Vectors * kLanes<Real>)
+    tile.add([&](int r) { return rows[r][at]; }, panel);
+  tile.add_to(sums, column);
 }
 
 /// The last panel, of `vectors` <= `Vectors` vectors.
@@ -133,6 +151,63 @@ void multiply_add(const RowProducts<Real>& products) {
     multiply_all<true, Words>(products);
   } else {
     multiply_all<false, Words>(products);
+  }
+}
+
+/// One cache line of each of many rows.
+struct Lines {
+  const void* const* rows;
+  std::int64_t offset;
+
+  HWY_INLINE void fetch(std::int64_t row) const {
+    __builtin_prefetch(static_cast<const std::byte*>(rows[row]) + offset, 0, 2);
+  }
+};
+
+/// The tile from (top, column), cut to the edges of the sums. One fetch in each step keeps memory
+/// busy, where a burst of them would stall the multiplications.
+template <int Rows, int Vectors, class Real>
+HWY_NOINLINE void add_outer_tile(const OuterProducts<Real>& p, std::int64_t top,
+                                 std::int64_t column, Lines upcoming) {
+  if constexpr (Rows > 2) {
+    if (p.height - top < Rows) return add_outer_tile<Rows - 2, Vectors>(p, top, column, upcoming);
+  }
+  if constexpr (Vectors > 1) {
+    if (p.width - column < Vectors * kLanes<Real>)
+      return add_outer_tile<Rows, Vectors - 1>(p, top, column, upcoming);
+  }
+  Real* sums[Rows];
+  for (int r = 0; r < Rows; ++r) sums[r] = p.sums + (top + r) * p.width;
+  RegisterTile<Rows, Vectors, Singles, Real> tile;
+#pragma GCC unroll 2
+  for (std::int64_t k = 0; k < p.depth; ++k) {
+    upcoming.fetch(k);
+    const Real* left = static_cast<const Real*>(p.left[k]) + top;
+    tile.add([left](int r) { return left[r]; }, static_cast<const Real*>(p.right[k]) + column);
+  }
+  tile.add_to(sums, column);
+}
+
+template <class Real>
+void add_outer_products(const OuterProducts<Real>& products) {
+  constexpr std::int64_t kPanelWidth = kTileVectors * kLanes<Real>;
+  const OuterProducts<Real> p = products;
+  const std::int64_t left_lines = ceil_div(p.height, kLine<Real>);
+  const std::int64_t lines = left_lines + ceil_div(p.width, kLine<Real>);
+  const auto upcoming = [&](std::int64_t line) {
+    return line < left_lines ? Lines{p.left + p.fetch_ahead, 64 * line}
+                             : Lines{p.right + p.fetch_ahead, 64 * (line - left_lines)};
+  };
+  const std::int64_t tiles = ceil_div(p.height, kTileRows) * ceil_div(p.width, kPanelWidth);
+  std::int64_t tile = 0;
+  for (std::int64_t column = 0; column < p.width; column += kPanelWidth) {
+    for (std::int64_t top = 0; top < p.height; top += kTileRows, ++tile) {
+      add_outer_tile<kTileRows, kTileVectors>(p, top, column,
+                                              upcoming(tile * std::min(lines, tiles) / tiles));
+    }
+  }
+  for (std::int64_t line = tiles; line < lines; ++line) {
+    for (std::int64_t k = 0; k < p.depth; ++k) upcoming(line).fetch(k);
   }
 }
 
@@ -221,6 +296,7 @@ Microkernels<Real> table() {
   return {{kLanes<Real>, kTileVectors * kLanes<Real>, Words::kValues},
           kTileRows,
           multiply_add<Words, Real>,
+          std::is_same_v<T, Real> ? add_outer_products<Real> : nullptr,
           store_rows<T, Real>,
           gather_rows<T, Words, Real>,
           saturate<Words, Real>};

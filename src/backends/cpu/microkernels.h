@@ -41,6 +41,20 @@ struct RowProducts {
   std::int64_t fetch_ahead;
 };
 
+/// sums[c][n] += the sum over k, in order, of left[k][c] * right[k][n].
+template <class Real>
+struct OuterProducts {
+  /// `depth` rows each, and `fetch_ahead` more, which are fetched that far ahead of use.
+  const void* const* left;
+  const void* const* right;
+  std::int64_t depth;
+  std::int64_t fetch_ahead;
+  /// (height, width): an even count of rows, of whole vectors.
+  Real* sums;
+  std::int64_t height;
+  std::int64_t width;
+};
+
 /// out[rows[i]] = sums[i] + residual[rows[i]], raised to `floor` where it is below.
 template <class Real>
 struct RowStores {
@@ -75,6 +89,8 @@ struct Microkernels {
   /// Rows that `multiply_add` takes together.
   std::int64_t block_rows;
   void (*multiply_add)(const RowProducts<Real>& products);
+  /// Null unless the features have the type of the sums.
+  void (*add_outer_products)(const OuterProducts<Real>& products);
   void (*store_rows)(const RowStores<Real>& stores);
   void (*gather_rows)(const RowGathers<Real>& gathers);
   /// A chain-free run of multiply-adds; returns the operations done.

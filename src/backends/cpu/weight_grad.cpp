@@ -4,83 +4,18 @@
 #include "backends/cpu/convolution.h"
 #include "backends/cpu/microkernels.h"
 #include "backends/cpu/scratch.h"
-#include "backends/host/pair_lists.h"
+#include "backends/cpu/weight_grad_tasks.h"
 #include "core/parallel.h"
-
-// A tap's gradient is a product whose depth is the tap's pairs. A task takes as many taps as have
-// room for their sums in the cache, and sweeps them over one stretch of the scene together, so that
-// they share the rows that they read. Stretches follow from the relation alone and their sums are
-// added in order, so the thread count changes nothing.
 
 namespace voxlace::cpu {
 namespace {
 
-constexpr std::int64_t kTaskSumBytes = 448 << 10;
-constexpr std::int64_t kTasks = 64;
-/// For each of a task's taps, on average: enough to outweigh adding up the tasks.
-constexpr std::int64_t kFewestPairs = 512;
-/// Words gathered for one pass of the microkernel.
+using gradient::Batch;
+using gradient::Task;
+using gradient::Tasks;
+
+/// Words of depth in one pass of a microkernel.
 constexpr std::int64_t kDepth = 96;
-
-struct Task {
-  std::int64_t first_tap;
-  std::int64_t taps;
-  /// Output positions.
-  std::int64_t begin;
-  std::int64_t end;
-};
-
-struct Tasks {
-  std::int64_t group_taps;
-  std::vector<Task> all;
-  /// The g-th group of taps has the tasks from `starts[g]` to before `starts[g + 1]`.
-  std::vector<std::int64_t> starts{0};
-
-  Tasks(const host::Edges& edges, std::int64_t tap_bytes) {
-    const std::int64_t taps = std::ssize(edges.taps);
-    group_taps = ceil_div(taps, ceil_div(taps * tap_bytes, std::max(kTaskSumBytes, tap_bytes)));
-    const auto pairs_of = [&](std::int64_t first, std::int64_t count) {
-      std::int64_t pairs = 0;
-      for (const host::TapPairs& tap : std::span(edges.taps).subspan(first, count))
-        pairs += std::ssize(tap.in);
-      return pairs;
-    };
-    const std::int64_t share =
-        std::max(ceil_div(pairs_of(0, taps), kTasks), kFewestPairs * group_taps);
-    for (std::int64_t first = 0; first < taps; first += group_taps) {
-      const std::int64_t count = std::min(group_taps, taps - first);
-      const std::int64_t stretches = ceil_div(pairs_of(first, count), share);
-      for (std::int64_t i = 0; i < stretches; ++i)
-        all.push_back({first, count, edges.out_present * i / stretches,
-                       edges.out_present * (i + 1) / stretches});
-      starts.push_back(std::ssize(all));
-    }
-  }
-};
-
-/// Pairs of one tap that are multiplied in one pass.
-struct Batch {
-  host::TapPairs pairs;
-  std::int64_t tap_in_task;
-};
-
-std::vector<Batch> batches_of(const host::Edges& edges, const Task& task, std::size_t size) {
-  std::vector<Batch> batches;
-  for (std::int64_t tap = 0; tap < task.taps; ++tap) {
-    const host::TapPairs& pairs = edges.taps[task.first_tap + tap];
-    const auto index_of = [&](std::int64_t position) {
-      return static_cast<std::size_t>(std::ranges::lower_bound(pairs.out, position) -
-                                      pairs.out.begin());
-    };
-    for (std::size_t first = index_of(task.begin), last = index_of(task.end); first < last;
-         first += size) {
-      const std::size_t count = std::min(size, last - first);
-      batches.push_back({{pairs.in.subspan(first, count), pairs.out.subspan(first, count)}, tap});
-    }
-  }
-  std::ranges::stable_sort(batches, {}, [](const Batch& batch) { return batch.pairs.out.back(); });
-  return batches;
-}
 
 /// The rows of one operand that a batch reads, which are fetched while the batch before it is
 /// multiplied.
@@ -127,13 +62,19 @@ struct Gradient {
   Microkernels<Real> kernels;
   Array feats;
   Array grad;
+  /// A gathered copy converts and pads, and otherwise pays only if many panels read it.
+  bool reads_in_place = kernels.add_outer_products != nullptr && feats.cols() % 2 == 0 &&
+                        grad.cols() % kernels.format.lanes == 0 &&
+                        grad.cols() <= 4 * kernels.format.panel_width;
   /// A tap's sums are (height, width): the channels, padded to whole register tiles.
-  std::int64_t height = round_up(feats.cols(), kTileRows / 2);
+  std::int64_t height = reads_in_place ? feats.cols() : round_up(feats.cols(), kTileRows / 2);
   std::int64_t width = round_up(grad.cols(), kernels.format.lanes);
   /// Between gathered input rows; an odd count of cache lines, so that a column spans all sets.
   std::int64_t step = round_up(height + 16, 32) - 16;
 
-  [[nodiscard]] std::int64_t gathered_size() const { return kDepth * (step + width); }
+  [[nodiscard]] std::int64_t gathered_size() const {
+    return reads_in_place ? 0 : kDepth * (step + width);
+  }
 
   [[nodiscard]] std::int64_t depth_of(const Batch& batch) const {
     return round_up(ceil_div(std::ssize(batch.pairs.in), kernels.format.word_values),
@@ -141,11 +82,41 @@ struct Gradient {
   }
 
   void run(const Task& task, Real* gathered, Real* sums) const {
+    std::fill_n(sums, task.taps * height * width, Real{0});
+    const std::vector<Batch> batches = batches_of(edges, task, kDepth * kernels.format.word_values);
+    if (batches.empty()) return;
+    reads_in_place ? add_in_place(batches, sums) : add_gathered(batches, gathered, sums);
+  }
+
+  void add_in_place(const std::vector<Batch>& batches, Real* sums) const {
+    const Real* inputs = feats.data<Real>();
+    const Real* grads = grad.data<Real>();
+    // The rows of the batch at hand, then those of the next ones, to be fetched meanwhile.
+    const void* left[3 * kDepth]{};
+    const void* right[3 * kDepth]{};
+    std::int64_t listed = 0;
+    auto unlisted = batches.begin();
+    for (const Batch& batch : batches) {
+      const std::int64_t depth = std::ssize(batch.pairs.in);
+      for (; unlisted != batches.end() && listed < depth + kDepth; ++unlisted) {
+        for (std::size_t i = 0; i < unlisted->pairs.in.size(); ++i, ++listed) {
+          left[listed] = inputs + edges.in_rows[unlisted->pairs.in[i]] * height;
+          right[listed] = grads + edges.out_rows[unlisted->pairs.out[i]] * width;
+        }
+      }
+      kernels.add_outer_products(
+          {left, right, depth, kDepth, sums + batch.tap_in_task * height * width, height, width});
+      std::shift_left(left, left + listed, depth);
+      std::shift_left(right, right + listed, depth);
+      listed -= depth;
+    }
+  }
+
+  void add_gathered(const std::vector<Batch>& batches, Real* gathered, Real* sums) const {
     const PanelFormat& format = kernels.format;
     Real* inputs = gathered;
     Real* panels = gathered + kDepth * step;
     std::fill_n(gathered, gathered_size(), Real{0});
-    std::fill_n(sums, task.taps * height * width, Real{0});
     std::vector<const Real*> columns(height);
     for (std::int64_t c = 0; c < height; ++c) columns[c] = inputs + c;
     std::vector<Real*> targets(kernels.block_rows);
@@ -153,14 +124,13 @@ struct Gradient {
         ceil_div(height, kernels.block_rows) * ceil_div(width, format.panel_width);
     const std::int64_t rows_to_fetch = ceil_div(kDepth * format.word_values, blocks);
 
-    const std::vector<Batch> batches = batches_of(edges, task, kDepth * format.word_values);
     BatchRows input_rows(feats, edges.in_rows);
     BatchRows grad_rows(grad, edges.out_rows);
     const auto list = [&](const Batch& batch) {
       input_rows.list(batch.pairs.in, depth_of(batch) * format.word_values);
       grad_rows.list(batch.pairs.out, depth_of(batch) * format.word_values);
     };
-    if (!batches.empty()) list(batches.front());
+    list(batches.front());
     for (const Batch& batch : batches) {
       const std::int64_t depth = depth_of(batch);
       kernels.gather_rows({input_rows.rows(), feats.cols(), depth, inputs, step, step});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <utility>
@@ -17,6 +18,15 @@ struct TapPairs {
   std::span<const std::int32_t> out;
 
   [[nodiscard]] TapPairs reversed() const { return {out, in}; }
+
+  [[nodiscard]] TapPairs slice(std::size_t first, std::size_t count = std::dynamic_extent) const {
+    return {in.subspan(first, count), out.subspan(first, count)};
+  }
+
+  /// The pairs whose output is at `position` or later.
+  [[nodiscard]] TapPairs from_output(std::int64_t position) const {
+    return slice(std::ranges::lower_bound(out, position) - out.begin());
+  }
 };
 
 struct PairLists final : EdgeLayout {
