@@ -22,7 +22,8 @@ voxlace_embed_models(voxlace)
 # Results must not depend on which multiplications the compiler chose to fuse.
 target_compile_options(voxlace PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 # For `omp simd` alone: no OpenMP runtime is linked.
-set_source_files_properties(backends/cpu/microkernels.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+set_source_files_properties(backends/cpu/balls.cpp backends/cpu/microkernels.cpp
+                            PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 
 if(LZF_SOURCE_DIR)
   set(lzf_sources ${LZF_SOURCE_DIR}/lzf_c.c ${LZF_SOURCE_DIR}/lzf_d.c)

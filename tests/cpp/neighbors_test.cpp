@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "instruction_sets.h"
 #include "support.h"
 
 namespace voxlace::test {
@@ -107,7 +108,8 @@ TEST_P(FastBackend, NeighborsAreThoseOfAllPairs) {
   // Caps on either side of each length of shortlist, and radii on either side of 32-bit distances.
   const std::vector<RadiusOptions> searches = {
       {INFINITY, 1}, {INFINITY, 16}, {INFINITY, 17}, {INFINITY, 33}, {INFINITY, 300}, {0},
-      {3.5},         {9, 5},         {16382.5},      {16385, 40},    {3e9},           {5, 20, 999}};
+      {3.5},         {9, 5},         {16382.5},      {16385, 40},    {3e9},           {5, 20, 999},
+      {8},           {6, {}, 999}};
   std::mt19937 random(1);
   for (const Spread spread : {Spread::even, Spread::ties, Spread::outliers, Spread::everywhere}) {
     for (const DType dtype : {DType::int64, DType::float32, DType::float64}) {
@@ -132,6 +134,22 @@ TEST_P(FastBackend, NeighborsAreThoseOfAllPairs) {
         ASSERT_EQ(ints(actual.edges().neighbor_ids), ints(expected.edges().neighbor_ids));
         ASSERT_EQ(floats(actual.distances()), floats(expected.distances()));
       }
+    }
+  }
+}
+
+TEST(CpuBackend, FindsTheSameNeighborsWithEveryInstructionSet) {
+  std::mt19937 random(3);
+  const Array cells = random_rows(random, Spread::even, 3, 900);
+  for (const DType dtype : {DType::int64, DType::float32}) {
+    for (const RadiusOptions& options : {RadiusOptions{3}, {9}, {2000}, {9, 12}}) {
+      const auto find = [&](const Context& on) {
+        const auto relation = build_radius_relation(on, located(on, cells, dtype), {}, options);
+        return std::pair(to_vector<std::int32_t>(on, relation.edges().source_rows),
+                         to_vector<double>(on, packed(on, relation.distances(), DType::float64)));
+      };
+      const auto expected = find(Context::reference());
+      for_each_instruction_set([&] { EXPECT_TRUE(find(Context()) == expected); });
     }
   }
 }

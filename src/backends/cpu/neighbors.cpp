@@ -5,9 +5,11 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/balls.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/packet_kernel.h"
 #include "backends/host/executor.h"
+#include "voxlace/size_limits.h"
 
 #include "backends/cpu/instruction_sets.h"
 #undef HWY_TARGET_INCLUDE
@@ -150,10 +152,77 @@ struct TreeExecutor : host::Executor<false> {
   }
 };
 
+/// See balls.h.
+template <class T>
+class BallSearch final : public NeighborSearch {
+ public:
+  BallSearch(const Context& ctx, const NeighborRequest& request)
+      : index_(ctx, request),
+        leaves_(ctx, index_.sources.size() / portable::kLeafSize),
+        limit_(Metric::limit(request.radius)) {
+    TreeExecutor::for_each(ctx, leaves_.size(), [&](std::int64_t leaf) {
+      leaves_.data()[leaf] = LeafColumns<T>(index_.sources.data() + leaf * portable::kLeafSize);
+    });
+  }
+
+  [[nodiscard]] Array count(const Context& ctx) const override {
+    Array starts = ctx.zeros({index_.n_query + 1}, DType::int64);
+    search(starts, std::nullopt);
+    TreeExecutor::exclusive_sum(ctx, starts);
+    return starts;
+  }
+
+  void list(const Context& ctx, const Array& starts,
+            const NeighborRelation::Data& relation) const override {
+    search(starts, portable::lay_out_edges<TreeExecutor, Real>(ctx, starts, relation));
+  }
+
+ private:
+  using Metric = portable::FastMetric<T>;
+  using Real = typename Metric::Real;
+
+  void search(const Array& starts, const std::optional<portable::EdgeArrays<Real>>& out) const {
+    const auto row_bits = std::bit_width(static_cast<std::uint32_t>(index_.sources.size()));
+    const auto with_keys = [&]<class Key>() {
+      const AnyBalls balls = Balls<T, Key>{index_.tree(),
+                                           leaves_.data(),
+                                           index_.queries.data(),
+                                           limit_,
+                                           static_cast<int>(row_bits),
+                                           starts.data<std::int64_t>(),
+                                           out};
+      parallel_for(index_.queries.size() / portable::kLeafSize, 32,
+                   [&](std::int64_t begin, std::int64_t end) { search_balls(balls, begin, end); });
+    };
+    if constexpr (std::is_integral_v<T>) {
+      if (fits_int32((std::int64_t{limit_} + 1) << row_bits))
+        return with_keys.template operator()<std::int32_t>();
+    }
+    with_keys.template operator()<std::int64_t>();
+  }
+
+  portable::SearchIndex<TreeExecutor, T> index_;
+  StructArray<LeafColumns<T>> leaves_;
+  typename Metric::Distance limit_;
+};
+
+struct Neighbors final : portable::Neighbors<portable::TreeSearch, TreeExecutor> {
+  [[nodiscard]] std::unique_ptr<NeighborSearch> prepare(
+      const Context& ctx, const NeighborRequest& request) const override {
+    const DType dtype = request.source.positions.dtype();
+    if (request.most == kMaxRows && std::isfinite(request.radius)) {
+      if (dtype == DType::float32) return std::make_unique<BallSearch<float>>(ctx, request);
+      if (!is_float(dtype) && portable::fast_metric_reaches<std::int32_t>(request.radius))
+        return std::make_unique<BallSearch<std::int32_t>>(ctx, request);
+    }
+    return portable::Neighbors<portable::TreeSearch, TreeExecutor>::prepare(ctx, request);
+  }
+};
+
 }  // namespace
 
 const NeighborKernels& neighbor_kernels() {
-  static const portable::Neighbors<portable::TreeSearch, TreeExecutor> kernels;
+  static const Neighbors kernels;
   return kernels;
 }
 

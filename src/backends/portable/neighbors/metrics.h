@@ -122,4 +122,9 @@ using FastMetric = std::conditional_t<std::is_integral_v<T>, NearCellMetric, Poi
 template <class T>
 using ExactMetric = std::conditional_t<std::is_integral_v<T>, CellMetric, PointMetric<T>>;
 
+template <class T>
+bool fast_metric_reaches(double radius) {
+  return !std::is_integral_v<T> || radius < NearCellMetric::kReach - 1;
+}
+
 }  // namespace voxlace::portable

@@ -100,24 +100,45 @@ struct ListNearest {
   }
 };
 
+/// The sources' tree, and the queries in a tree's order too, which puts neighbours close together.
+template <class Executor, class T>
+struct SearchIndex {
+  StructArray<Location<T>> sources;
+  StructArray<NodeBox<T>> boxes;
+  StructArray<Location<T>> queries;
+  std::int64_t n_query;
+
+  SearchIndex(const Context& ctx, const NeighborRequest& request)
+      : sources(arranged(ctx, request.source, request.source_faults)),
+        boxes(bound_nodes<Executor>(ctx, sources)),
+        queries(request.query ? arranged(ctx, *request.query, request.query_faults) : sources),
+        n_query(request.query.value_or(request.source).positions.rows()) {}
+
+  [[nodiscard]] Tree<T> tree() const {
+    return {sources.data(), sources.size(), boxes.data(), boxes.size() / 2};
+  }
+
+  static StructArray<Location<T>> arranged(const Context& ctx, const Points& points,
+                                           Faults faults) {
+    return in_tree_order<Executor>(ctx, load_locations<Executor, T>(ctx, points, faults),
+                                   static_cast<int>(points.positions.cols()));
+  }
+};
+
 template <class Executor, class T>
 class TreeSearch final : public NeighborSearch {
  public:
   TreeSearch(const Context& ctx, const NeighborRequest& request)
-      : sources_(arranged(ctx, request.source, request.source_faults)),
-        boxes_(bound_nodes<Executor>(ctx, sources_)),
-        queries_(request.query ? arranged(ctx, *request.query, request.query_faults) : sources_),
-        n_query_(request.query.value_or(request.source).positions.rows()),
-        radius_(request.radius),
-        most_(request.most) {}
+      : index_(ctx, request), radius_(request.radius), most_(request.most) {}
 
   [[nodiscard]] Array count(const Context& ctx) const override {
-    Array starts = ctx.zeros({n_query_ + 1}, DType::int64);
+    Array starts = ctx.zeros(Shape{index_.n_query + 1}, DType::int64);
     auto* counts = starts.data<std::int64_t>();
     if (std::isinf(radius_)) {
-      Executor::for_each(ctx, queries_.size() / kLanes,
-                         CountInBatchItem<T, kLanes>{tree(), queries_.data(), most_, counts});
-    } else if (std::is_integral_v<T> && radius_ >= NearCellMetric::kReach - 1) {
+      Executor::for_each(
+          ctx, index_.queries.size() / kLanes,
+          CountInBatchItem<T, kLanes>{index_.tree(), index_.queries.data(), most_, counts});
+    } else if (!fast_metric_reaches<T>(radius_)) {
       count_within_radius<ExactMetric<T>>(ctx, counts);
     } else {
       count_within_radius<FastMetric<T>>(ctx, counts);
@@ -141,43 +162,30 @@ class TreeSearch final : public NeighborSearch {
   static constexpr int kLanes = Executor::kLanes;
   static_assert(kLeafSize % kLanes == 0);
 
-  /// Queries take a tree's order too, which puts those of a packet close together.
-  static StructArray<Location<T>> arranged(const Context& ctx, const Points& points,
-                                           Faults faults) {
-    return in_tree_order<Executor>(ctx, load_locations<Executor, T>(ctx, points, faults),
-                                   static_cast<int>(points.positions.cols()));
-  }
-
-  [[nodiscard]] Tree<T> tree() const {
-    return {sources_.data(), sources_.size(), boxes_.data(), boxes_.size() / 2};
-  }
-
   template <class Metric>
   void count_within_radius(const Context& ctx, std::int64_t* counts) const {
-    Executor::for_each_packet(ctx, queries_.size() / kLanes,
-                              CountWithinRadius<Metric, kLanes>{
-                                  tree(), queries_.data(), Metric::limit(radius_), most_, counts});
+    Executor::for_each_packet(
+        ctx, index_.queries.size() / kLanes,
+        CountWithinRadius<Metric, kLanes>{index_.tree(), index_.queries.data(),
+                                          Metric::limit(radius_), most_, counts});
   }
 
   template <int Slots>
   void list_nearest(const Context& ctx, const EdgeArrays<Real>& out) const {
-    Executor::for_each_packet(
-        ctx, queries_.size() / kLanes,
-        ListNearest<T, kLanes, Slots>{tree(), queries_.data(), FastMetric<T>::limit(radius_),
-                                      ExactMetric<T>::limit(radius_), out});
+    Executor::for_each_packet(ctx, index_.queries.size() / kLanes,
+                              ListNearest<T, kLanes, Slots>{index_.tree(), index_.queries.data(),
+                                                            FastMetric<T>::limit(radius_),
+                                                            ExactMetric<T>::limit(radius_), out});
   }
 
-  StructArray<Location<T>> sources_;
-  StructArray<NodeBox<T>> boxes_;
-  StructArray<Location<T>> queries_;
-  std::int64_t n_query_;
+  SearchIndex<Executor, T> index_;
   double radius_;
   std::int32_t most_;
 };
 
 /// `Search<Executor, T>` for the type of each request.
 template <template <class, class> class Search, class Executor>
-struct Neighbors final : NeighborKernels {
+struct Neighbors : NeighborKernels {
   [[nodiscard]] std::unique_ptr<NeighborSearch> prepare(
       const Context& ctx, const NeighborRequest& request) const override {
     std::unique_ptr<NeighborSearch> search;
