@@ -12,6 +12,7 @@
 #include "voxlace/model.h"
 #include "voxlace/neighbors.h"
 #include "voxlace/normalized_convolution.h"
+#include "voxlace/openmp.h"
 #include "voxlace/pooling.h"
 #include "voxlace/quantized.h"
 #include "voxlace/selection.h"

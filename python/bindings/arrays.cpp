@@ -5,6 +5,7 @@
 
 #include "arguments.h"
 #include "voxlace/features.h"
+#include "voxlace/openmp.h"
 
 namespace voxlace::python {
 namespace {
@@ -59,6 +60,7 @@ bool& uses_reference() {
 }
 
 Context Place::context() const {
+  prefer_openmp_threads(framework_->uses_openmp());
   if (!device_.is_cuda() && uses_reference()) return Context::reference();
   if (!framework_->manages(device_)) return Context(device_);
   Context ctx = framework_->context(device_);

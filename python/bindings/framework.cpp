@@ -52,7 +52,8 @@ Framework::Framework(nb::handle adapter)
       needs_export_(nb::cast<std::vector<nb::object>>(adapter.attr("needs_export"))),
       table_(table_in(adapter.attr("exchange_table"))),
       manages_cpu_(nb::cast<bool>(adapter.attr("manages_cpu"))),
-      manages_cuda_(nb::cast<bool>(adapter.attr("manages_cuda"))) {}
+      manages_cuda_(nb::cast<bool>(adapter.attr("manages_cuda"))),
+      uses_openmp_(nb::cast<bool>(adapter.attr("uses_openmp"))) {}
 
 Array Framework::view_of(nb::handle array, std::string_view name) const {
   dlpack::Tensor view;

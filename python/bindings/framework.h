@@ -34,6 +34,7 @@ class Framework final : public Allocator {
   [[nodiscard]] bool manages(Device device) const {
     return device.is_cuda() ? manages_cuda_ : manages_cpu_;
   }
+  [[nodiscard]] bool uses_openmp() const { return uses_openmp_; }
   /// A context on a device that it manages.
   [[nodiscard]] Context context(Device device);
 
@@ -60,6 +61,7 @@ class Framework final : public Allocator {
   const dlpack::ExchangeTable* table_;
   bool manages_cpu_;
   bool manages_cuda_;
+  bool uses_openmp_;
   std::atomic<std::uint64_t> hand_overs_ = 0;
   /// For each GPU and stream, the number of the last hand-over to it.
   std::map<std::pair<int, void*>, std::uint64_t> borrowers_;

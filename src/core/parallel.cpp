@@ -12,6 +12,7 @@
 #include <system_error>
 #include <thread>
 
+#include "core/openmp_team.h"
 #include "voxlace/error.h"
 
 // OpenMP runtimes hang in a forked child, which is how data loaders start; hence a pool of our own.
@@ -72,6 +73,15 @@ class Pool {
  public:
   void run(Job& job) {
     if (busy_.exchange(true)) return job.work(0);
+    const auto join = [&](int thread) {
+      if (thread < job.threads) job.work(thread);
+    };
+    if (!run_on_openmp_team(join)) run_on_workers(job);
+    busy_ = false;
+  }
+
+ private:
+  void run_on_workers(Job& job) {
     grow(job.threads - 1);
     {
       const std::scoped_lock lock(mutex_);
@@ -81,15 +91,11 @@ class Pool {
     job_posted_.notify_all();
     job.work(0);
     spin_until([&] { return working_ == 0; });
-    {
-      std::unique_lock lock(mutex_);
-      job_ = nullptr;
-      workers_left_.wait(lock, [&] { return working_ == 0; });
-    }
-    busy_ = false;
+    std::unique_lock lock(mutex_);
+    job_ = nullptr;
+    workers_left_.wait(lock, [&] { return working_ == 0; });
   }
 
- private:
   void grow(int workers) noexcept {
     try {
       for (; workers_ < workers; ++workers_) std::thread(&Pool::serve, this, workers_ + 1).detach();

@@ -187,6 +187,36 @@ def test_f42_workers_finish(start, workers):
         assert torch.equal(voxels.feats, expected.feats)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="threads are shared on Linux alone")
+def test_pytorchs_threads_are_borrowed_except_in_a_forked_child():
+    code = f"""
+import os, signal, sys, torch
+sys.path[:] = {sys.path!r}
+torch.set_num_threads(2)
+cells, ones = torch.arange(50_000)[:, None] * torch.tensor([0, 1, 0, 0]), torch.ones(50_000, 1)
+
+def report_new_threads():
+    import voxlace as vl
+    vl.set_num_threads(2)
+    before = len(os.listdir("/proc/self/task"))
+    out = vl.ops.subm_conv3d(vl.SparseTensor(cells, ones), ones[:27, None])
+    print(len(os.listdir("/proc/self/task")) - before, int(out.feats.numpy().sum()), flush=True)
+
+def in_a_child():
+    if os.fork() == 0:
+        signal.alarm(120)
+        report_new_threads()
+        os._exit(0)
+    os.wait()
+
+in_a_child()  # It loads voxlace after the fork.
+report_new_threads()
+in_a_child()
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stdout.splitlines() == ["1 149998", "0 149998", "1 149998"], result.stderr
+
+
 def test_results_do_not_depend_on_the_thread_count():
     rng = np.random.default_rng(0)
     points, weight = rng.random((20_000, 3), np.float32), rng.random((27, 3, 8), np.float32)

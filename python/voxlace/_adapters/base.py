@@ -45,8 +45,9 @@ class Adapter(ABC):
         """For an array whose values cannot be read, one of its shape, type and device."""
         return array
 
-    # Memory and streams, for a framework that lends its own.
+    # Threads, memory and streams, for a framework that lends its own.
 
+    uses_openmp = False
     manages_cpu = False
     manages_cuda = False
 
