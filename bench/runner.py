@@ -80,7 +80,10 @@ class Runner:
                 with reporting_to(entry):
                     trial = task.trial(library)
                     entry.error = task.check(trial.results(trial.run()))
-                    if cell.suite in MEMORY_SUITES and library.shows_memory:
+                    if (
+                        cell.suite in MEMORY_SUITES
+                        and self.device.type not in library.keeps_memory_on
+                    ):
                         entry.memory = timing.peak_memory(trial.run, self.device)
                     passed.append((entry, trial))
         start, waited = time.monotonic(), timing.seconds_kept_waiting()

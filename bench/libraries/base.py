@@ -50,8 +50,8 @@ class Library(abc.ABC):
     version: str
     variant = ""
     suites: Collection[str] = SUITES.keys() - {"pooling", "neighbors", *ALGEBRA_SUITES}
-    # Whether a call takes its memory where the gauges see it, and does not keep it.
-    shows_memory = True
+    # The devices on which it keeps memory between calls, where the gauges cannot see it.
+    keeps_memory_on: tuple[str, ...] = ()
     # It runs on the CPU whatever the device.
     on_host = False
     # Its relation is a neighbour table, without the sorting that its faster variants need.

@@ -81,6 +81,7 @@ class Frozen(Voxlace):
 class Exported(Voxlace):
     variant = "exported"
     suites = ("inference",)
+    keeps_memory_on: tuple[str, ...] = ("cpu",)
     replay = False
 
     def frame(self, network: nn.Module) -> Callable[[Sites, Tensor], Tensor]:
@@ -94,7 +95,7 @@ class Exported(Voxlace):
 class Replayed(Exported):
     variant = "replayed"
     replay = True
-    shows_memory = False
+    keeps_memory_on = ("cpu", "cuda")
 
 
 def variants() -> list[Library]:
