@@ -125,8 +125,10 @@ class alignas(64) Tile {
     std::int64_t first = 0;
     for (const std::int64_t last : tap_ends_) {
       if (last > first) {
+        const Real* next_weights =
+            last == tap_ends_.back() ? layer_.weights : weights + layer_.tap_size;
         layer_.kernels.multiply_add({left_.data() + first, targets_.data() + first, last - first, 1,
-                                     weights, layer_.depth, layer_.width, ahead_});
+                                     weights, layer_.depth, layer_.width, ahead_, next_weights});
       }
       first = last;
       weights += layer_.tap_size;
@@ -156,7 +158,7 @@ template <class Real>
 void run_layer(const Context& ctx, const Layer<Real>& layer, std::int64_t rows) {
   const int threads = get_num_threads();
   const std::int64_t cached_rows =
-      std::clamp<std::int64_t>(kTileBytes / (layer.width * std::int64_t{sizeof(Real)}), 384, 1024);
+      std::clamp<std::int64_t>(kTileBytes / (layer.width * std::int64_t{sizeof(Real)}), 512, 1024);
   const std::int64_t tile_rows =
       std::min(cached_rows, std::max<std::int64_t>(ceil_div(rows, std::int64_t{4} * threads), 96));
   const std::int64_t tiles = ceil_div(rows, tile_rows);

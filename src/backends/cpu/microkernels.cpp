@@ -87,36 +87,49 @@ class RegisterTile {
   hn::Vec<Tag> tile_[Rows][Vectors];
 };
 
+/// Memory that is fetched a little in each step of the multiplications.
+struct Trickle {
+  const std::byte* next;
+  std::int64_t step_bytes;
+
+  HWY_INLINE void fetch() {
+    __builtin_prefetch(next, 0, 2);
+    next += step_bytes;
+  }
+};
+
 template <int Rows, int Vectors, bool IsContiguous, class Words, class Real>
-HWY_INLINE void multiply_tile(const Real* const* left, Real* const* sums, std::int64_t left_step,
-                              const Real* HWY_RESTRICT panel, std::int64_t depth,
-                              std::int64_t column) {
+HWY_INLINE void multiply_tile(const RowProducts<Real>& p, std::int64_t row, std::int64_t column,
+                              Trickle& upcoming) {
   RegisterTile<Rows, Vectors, Words, Real> tile;
   const Real* rows[Rows];
 #pragma GCC unroll 8
-  for (int r = 0; r < Rows; ++r) rows[r] = left[r];
-  const std::int64_t step = IsContiguous ? 1 : left_step;
+  for (int r = 0; r < Rows; ++r) rows[r] = p.left[row + r];
+  const Real* panel = p.right + column * p.depth;
+  const std::int64_t step = IsContiguous ? 1 : p.left_step;
 #pragma GCC unroll 2
-  for (std::int64_t at = 0; at != depth * step; at += step, panel += Vectors * kLanes<Real>)
+  for (std::int64_t at = 0; at != p.depth * step; at += step, panel += Vectors * kLanes<Real>) {
+    if constexpr (IsContiguous && Vectors == kTileVectors) upcoming.fetch();
     tile.add([&](int r) { return rows[r][at]; }, panel);
-  tile.add_to(sums, column);
+  }
+  tile.add_to(p.sums + row, column);
 }
 
 /// The last panel, of `vectors` <= `Vectors` vectors.
 template <int Rows, int Vectors, bool IsContiguous, class Words, class Real>
-HWY_INLINE void multiply_narrow(const RowProducts<Real>& p, std::int64_t row, std::int64_t column) {
+HWY_INLINE void multiply_narrow(const RowProducts<Real>& p, std::int64_t row, std::int64_t column,
+                                Trickle& upcoming) {
   if constexpr (Vectors > 0) {
     if (p.width - column == Vectors * kLanes<Real>) {
-      multiply_tile<Rows, Vectors, IsContiguous, Words>(
-          p.left + row, p.sums + row, p.left_step, p.right + column * p.depth, p.depth, column);
+      multiply_tile<Rows, Vectors, IsContiguous, Words>(p, row, column, upcoming);
     } else {
-      multiply_narrow<Rows, Vectors - 1, IsContiguous, Words>(p, row, column);
+      multiply_narrow<Rows, Vectors - 1, IsContiguous, Words>(p, row, column, upcoming);
     }
   }
 }
 
 template <int Rows, bool IsContiguous, class Words, class Real>
-HWY_INLINE void multiply_rows(const RowProducts<Real>& p, std::int64_t row) {
+HWY_INLINE void multiply_rows(const RowProducts<Real>& p, std::int64_t row, Trickle& upcoming) {
   constexpr std::int64_t kPanelWidth = kTileVectors * kLanes<Real>;
   // Fetches are spread over the panels, so that they do not queue up behind each other.
   std::int64_t fetched = 0;
@@ -130,19 +143,25 @@ HWY_INLINE void multiply_rows(const RowProducts<Real>& p, std::int64_t row) {
   for (; column + kPanelWidth <= p.width; column += kPanelWidth) {
     fetch_until(column + 2 * kPanelWidth > p.width ? p.depth
                                                    : std::min(p.depth, column + kPanelWidth));
-    multiply_tile<Rows, kTileVectors, IsContiguous, Words>(
-        p.left + row, p.sums + row, p.left_step, p.right + column * p.depth, p.depth, column);
+    multiply_tile<Rows, kTileVectors, IsContiguous, Words>(p, row, column, upcoming);
   }
   fetch_until(p.depth);
-  multiply_narrow<Rows, kTileVectors - 1, IsContiguous, Words>(p, row, column);
+  multiply_narrow<Rows, kTileVectors - 1, IsContiguous, Words>(p, row, column, upcoming);
 }
 
 template <bool IsContiguous, class Words, class Real>
 HWY_NOINLINE void multiply_all(const RowProducts<Real> p) {
+  Trickle upcoming{reinterpret_cast<const std::byte*>(p.right), 0};
+  if (p.next_right != nullptr) {
+    // Each tile of rows reads all of `right`, so this pace ends with the last of them.
+    constexpr std::int64_t kPanelRowBytes = kTileVectors * kLanes<Real> * sizeof(Real);
+    upcoming = {reinterpret_cast<const std::byte*>(p.next_right),
+                std::min<std::int64_t>(64, ceil_div(kPanelRowBytes * kTileRows, p.count))};
+  }
   std::int64_t row = 0;
   for (; row + kTileRows <= p.count; row += kTileRows)
-    multiply_rows<kTileRows, IsContiguous, Words>(p, row);
-  if (row < p.count) multiply_rows<kTileRows / 2, IsContiguous, Words>(p, row);
+    multiply_rows<kTileRows, IsContiguous, Words>(p, row, upcoming);
+  if (row < p.count) multiply_rows<kTileRows / 2, IsContiguous, Words>(p, row, upcoming);
 }
 
 template <class Words, class Real>

@@ -39,6 +39,8 @@ struct RowProducts {
   std::int64_t width;
   /// If not zero, `left` continues for this many pointers, whose rows are fetched ahead of use.
   std::int64_t fetch_ahead;
+  /// If not null, the next call's `right`, which is fetched meanwhile.
+  const Real* next_right = nullptr;
 };
 
 /// sums[c][n] += the sum over k, in order, of left[k][c] * right[k][n].
