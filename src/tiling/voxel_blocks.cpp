@@ -23,20 +23,28 @@ VoxelBlocks::VoxelBlocks(const Context& ctx, const TiledModel& model, const Sort
   constexpr std::int64_t kBatch = 32;
   const int threads = ctx.device().is_cuda() ? 1 : get_num_threads();
   const std::int64_t count = points.partition().block_count();
+  const auto rows_of = [&](std::int64_t block) { return points.rows_of({block, block + 1}); };
+  const auto store = [&](const std::vector<Tile>& batch) {
+    for (const Tile& voxels : batch) {
+      if (blocks_.empty()) {
+        cells_ = {output, voxels.cells};
+        feats_ = {output, voxels.feats};
+        rows_ = {output, voxels.rows};
+      }
+      append(voxels, rows_of(std::ssize(blocks_)));
+    }
+  };
+  std::vector<Tile> done;
   for (std::int64_t first = 0; first < count; first += kBatch) {
     options.progress("voxelising", first, count);
-    const auto rows_of = [&](std::int64_t i) { return points.rows_of({first + i, first + i + 1}); };
     std::vector<Tile> batch(std::min(kBatch, count - first));
-    parallel_tasks(std::ssize(batch), threads, [&](std::int64_t i, int /*thread*/) {
-      batch[i] = model.parts().voxelize(ctx, points.read(rows_of(i)));
+    parallel_tasks(1 + std::ssize(batch), threads, [&](std::int64_t task, int /*thread*/) {
+      if (task == 0) return store(done);
+      batch[task - 1] = model.parts().voxelize(ctx, points.read(rows_of(first + task - 1)));
     });
-    if (first == 0) {
-      cells_ = {output, batch[0].cells};
-      feats_ = {output, batch[0].feats};
-      rows_ = {output, batch[0].rows};
-    }
-    for (std::int64_t i = 0; i < std::ssize(batch); ++i) append(batch[i], rows_of(i));
+    done = std::move(batch);
   }
+  store(done);
 }
 
 void VoxelBlocks::append(const Tile& voxels, std::span<const Rows> points) {
