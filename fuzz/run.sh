@@ -10,9 +10,7 @@ export LSAN_OPTIONS
 
 for target in ${*:-$("$fuzzer")}; do
   mkdir -p "$build/corpus/$target"
-  # LASzip sets aside, untouched, as much as a damaged chunk claims.
-  largest_block=$([[ $target == laz ]] && echo 4200 || echo 600)
   VOXLACE_FUZZ_TARGET=$target "$fuzzer" "$build/corpus/$target" -max_total_time="$seconds" \
-    -max_len=16384 -timeout="${TIMEOUT:-10}" -malloc_limit_mb="$largest_block" -rss_limit_mb=4096 \
+    -max_len=16384 -timeout="${TIMEOUT:-10}" -malloc_limit_mb=600 -rss_limit_mb=4096 \
     -artifact_prefix="$build/corpus/$target-" -verbosity=0 -print_final_stats=1
 done

@@ -12,7 +12,7 @@ cd "$(dirname "$0")/.."
 debian=(g++ cmake ninja-build ccache git python3-dev python3-venv libhwy-dev libcli11-dev
   nlohmann-json3-dev libfast-float-dev libstb-dev zlib1g-dev liblzf-dev libgtest-dev libgmock-dev)
 [[ " $* " != *" arm "* ]] || debian+=(g++-aarch64-linux-gnu qemu-user)
-[[ " $* " != *" fuzz "* ]] || debian+=(clang-19 libclang-rt-19-dev)
+[[ " $* " != *" fuzz "* ]] || debian+=(clang-19 libclang-rt-19-dev llvm-19)
 # conda-forge has no stb, so CMake fetches it there.
 conda=(cxx-compiler "cmake>=3.25" ninja ccache "python=3.12" libhwy cli11 nlohmann_json fast_float
   zlib liblzf laszip gtest gmock)

@@ -79,6 +79,19 @@ def test_chunks_of_laz_come_in_order(tmp_path, laszip):
     np.testing.assert_array_equal(vl.io.read_points(tmp_path / "a.laz").positions, las.xyz)
 
 
+@pytest.mark.parametrize("point_format", [6, 10])
+@pytest.mark.parametrize("layer", range(9))
+def test_laz_layers_whose_sizes_wrap_around_are_refused(tmp_path, laszip, point_format, layer):
+    path = tmp_path / "a.laz"
+    survey(point_format, "1.4").write(path)
+    header, data = laspy.read(path).header, bytearray(path.read_bytes())
+    first_chunk = struct.unpack_from("<I", data, 96)[0] + 8
+    struct.pack_into("<I", data, first_chunk + header.point_format.size + 4 + 4 * layer, 2**32 - 99)
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match="damaged or cut off"):
+        vl.io.read_points(path)
+
+
 def test_a_new_file_holds_any_cloud(path):
     positions = np.array([[289814.152, 4320978.61, 170.76], [np.nan, 0, 0], [289914, 4321978, 171]])
     fields = {name: np.array([1.0, 2, 3]) for name in ("Red", "green", "blue", "GpsTime")}

@@ -13,21 +13,28 @@ constexpr std::size_t kItemCountAt = 32;
 constexpr std::size_t kFirstItemAt = 34;
 /// A type, a size and a version.
 constexpr std::size_t kItemBytes = 6;
+/// What every point of a wide format has.
+constexpr std::uint16_t kWideItemBytes = 30;
+constexpr std::uint64_t kWideItemLayers = 9;
 constexpr std::uint16_t kNarrowWaveform = 9;
 constexpr std::uint16_t kWithoutChunks = 1;
 constexpr std::uint16_t kLayered = 3;
 constexpr std::uint32_t kVaryingChunkSize = 0xffffffff;
 
+std::size_t extra_bytes(const File& file, const LasBlock& block) {
+  return block.point_size - standard_layout(file, block.point_format()).size;
+}
+
 /// LASzip trusts the items to match the point format, so they are checked here.
 void check_items(const File& file, const LasBlock& block, std::string_view record) {
   const LasFormat format = las_format(file, block.point_format());
   const bool wide = format.is_wide;
-  const std::size_t extra = block.point_size - standard_layout(file, block.point_format()).size;
+  const std::size_t extra = extra_bytes(file, block);
   std::string needed;
   const auto item = [&](bool is_there, std::uint16_t type, std::uint16_t size) {
     if (is_there) needed += pack(type, size);
   };
-  item(true, wide ? 10 : 6, wide ? 30 : 20);
+  item(true, wide ? 10 : 6, wide ? kWideItemBytes : 20);
   item(format.has_time && !wide, 7, 8);
   item(format.has_colour, !wide ? 8 : format.has_infrared ? 12 : 11, format.has_infrared ? 8 : 6);
   item(format.has_waveform, wide ? 13 : kNarrowWaveform, 29);
@@ -109,6 +116,23 @@ Outline outline_of(const File& file, const LasBlock& block, LasRecord laszip) {
   return outline;
 }
 
+/// A chunk of a wide format has its first point, a count, and the size of each layer. LASzip adds
+/// those up in 32 bits, and overruns its buffer if they wrap around.
+bool layers_fit(const Outline& outline, std::uint64_t chunk) {
+  const File& file = outline.file;
+  const LasBlock& block = outline.block;
+  const LasFormat format = las_format(file, block.point_format());
+  const std::uint64_t layers = kWideItemLayers + format.has_colour + format.has_infrared +
+                               format.has_waveform + extra_bytes(file, block);
+  const std::uint64_t sizes_at = chunk + block.point_size + 4;
+  const std::uint64_t layers_at = sizes_at + 4 * layers;
+  if (layers_at > outline.points_end) return false;
+  const std::string sizes = file.read(sizes_at, 4 * layers);
+  std::uint64_t total = 0;
+  for (std::size_t at = 0; at < sizes.size(); at += 4) total += value_at<std::uint32_t>(sizes, at);
+  return total <= std::min<std::uint64_t>(outline.points_end - layers_at, UINT32_MAX);
+}
+
 class OutlineBuffer final : public std::streambuf {
  public:
   explicit OutlineBuffer(Outline outline) : outline_(std::move(outline)) {}
@@ -138,8 +162,16 @@ class OutlineBuffer final : public std::streambuf {
     return block_.empty() ? traits_type::eof() : traits_type::to_int_type(block_[0]);
   }
 
+  /// LASzip starts a chunk, wherever its table puts it, by asking for the place and then an item.
+  std::streamsize xsgetn(char* bytes, std::streamsize count) override {
+    const bool starts_chunk = count == kWideItemBytes && position() == told_;
+    if (starts_chunk && (told_ < outline_.head.size() || !layers_fit(outline_, in_file(told_))))
+      return 0;
+    return std::streambuf::xsgetn(bytes, count);
+  }
+
   pos_type seekoff(off_type offset, std::ios::seekdir from, std::ios::openmode mode) override {
-    if (from == std::ios::cur && offset == 0) return position();
+    if (from == std::ios::cur && offset == 0) return told_ = position();
     return seekpos(offset + (from == std::ios::beg   ? 0
                              : from == std::ios::cur ? position()
                                                      : size()),
@@ -155,6 +187,8 @@ class OutlineBuffer final : public std::streambuf {
   Outline outline_;
   std::string block_;
   std::uint64_t start_ = 0;
+  /// The last position that was asked for.
+  std::uint64_t told_ = 0;
 };
 
 class Unpacker {
