@@ -20,5 +20,6 @@ cmake -S . -B build-arm -G Ninja -DVOXLACE_TESTS=ON -DVOXLACE_CUDA=OFF -DCMAKE_S
   -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
   -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc "-DCMAKE_PREFIX_PATH=$root/usr" -DZLIB_USE_STATIC_LIBS=ON
 cmake --build build-arm --target voxlace_tests
+# qemu itself aborts when a forked child starts a thread.
 qemu-aarch64 -L /usr/aarch64-linux-gnu -E "LD_LIBRARY_PATH=$root/usr/lib/aarch64-linux-gnu" \
-  build-arm/tests/cpp/voxlace_tests "$@"
+  build-arm/tests/cpp/voxlace_tests --gtest_filter=-Threads.WorkInAForkedChild "$@"
