@@ -81,3 +81,6 @@ def kernel_offsets(
 
 def as_taps(flat: Sequence[int], dims: int) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(flat[start : start + dims]) for start in range(0, len(flat), dims))
+
+
+ONE_TAP = request("submanifold", 1, 1, 0, 1, None)

@@ -108,6 +108,7 @@ class Network(nn.Module):
             *(vt.Conv3d(4, 6, 2, 2), vt.BatchNorm(6), vt.ReLU()),
             *(vt.SubmConv3d(6, 6, bias=False, groups=2), vt.BatchNorm(6, affine=False), vt.ReLU()),
             *(vt.SubmConv3d(6, 6), vt.BatchNorm(6, track_running_stats=False)),
+            *(vt.Linear(6, 5), vt.BatchNorm(5), vt.ReLU(), vt.Linear(5, 6, bias=False)),
         )
         self.up = vt.ConvTranspose3d(6, 4)
 

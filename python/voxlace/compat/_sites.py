@@ -14,7 +14,7 @@ from torch import Tensor
 
 from voxlace import _core
 from voxlace._cells import Cells
-from voxlace._kernel import KernelSpec, Request, request
+from voxlace._kernel import ONE_TAP, KernelSpec, Request
 from voxlace._manager import CoordinateManager
 from voxlace._primitives import gather_rows, reduce_rows
 from voxlace._relation import KernelRelation
@@ -22,8 +22,6 @@ from voxlace._tensor import SparseTensor, tensor_on
 from voxlace._types import Array, Axes, PoolMode, Reduction
 from voxlace.ops._convolve import convolve
 from voxlace.ops._pool import pool_features
-
-_ONE_TAP = request("submanifold", 1, 1, 0, 1, None)
 
 
 class ExtentBounds(tuple[int, tuple[int, ...]]):
@@ -115,7 +113,7 @@ class Sites:
         sites = self.apart()
         if sites.rows != feats.shape[0]:  # As after pooling by hand, which leaves stale rows.
             sites = one_cell_each(feats.new_zeros(len(feats), dtype=torch.int32))
-        relation = sites.manager._relation(sites.cells, _ONE_TAP)
+        relation = sites.manager._relation(sites.cells, ONE_TAP)
         taps = weight if weight.dim() == 3 else weight.unsqueeze(0)
         return convolve(relation, feats, taps, bias)  # type: ignore[no-any-return]
 

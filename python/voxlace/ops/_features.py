@@ -4,7 +4,7 @@ from typing import Literal
 
 from voxlace._adapters import adapter_of
 from voxlace._checks import check_linear
-from voxlace._kernel import request
+from voxlace._kernel import ONE_TAP
 from voxlace._layers import Activation, Norm
 from voxlace._quantized import QuantizedWeight
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
@@ -12,7 +12,6 @@ from voxlace._types import Array
 from voxlace.ops._convolve import convolve
 from voxlace.ops._join import on_real_rows
 
-_ONE_TAP = request("submanifold", 1, 1, 0, 1, None)
 _GELUS = {"none": "gelu", "precise": "gelu", "tanh": "gelu_tanh", "fast": "gelu_fast"}
 
 
@@ -24,7 +23,7 @@ def linear(x: SparseTensor, weight: Array, bias: Array | None = None) -> SparseT
         check_linear(x._feats, weight)
         shape = (weight.shape[0], *[1] * cells.dims, weight.shape[1])
         one_tap = adapter_of(weight, "weight").reshape(weight, shape)
-    feats = convolve(x._manager._relation(cells, _ONE_TAP), x._feats, one_tap, bias)
+    feats = convolve(x._manager._relation(cells, ONE_TAP), x._feats, one_tap, bias)
     return tensor_on(cells, feats, x._manager)
 
 

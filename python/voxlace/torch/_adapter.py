@@ -26,7 +26,7 @@ class TorchAdapter(Adapter):
     exchange_table = getattr(Tensor, "__dlpack_c_exchange_api__", None)
     # A lazily negated tensor stores the values before negation, and a zero tensor has no memory.
     needs_export = (Tensor.is_neg, Tensor._is_zerotensor)
-    uses_openmp = torch.backends.openmp.is_available()  # type: ignore[no-untyped-call]
+    uses_openmp = torch.backends.openmp.is_available()
     manages_cuda = True
 
     def export(self, array: Tensor) -> object:

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from voxlace import _core
-from voxlace._kernel import request
+from voxlace._kernel import ONE_TAP, request
+from voxlace._relation import KernelRelation
 from voxlace._tensor import SparseTensor, tensor_on
 from voxlace.ops._conv import check_dims, relation_of
 from voxlace.ops._convolve import convolve, pack_weight
 from voxlace.ops._relations import Target
 from voxlace.torch._conv import Convolution
-from voxlace.torch._features import BatchNorm, ReLU
+from voxlace.torch._features import BatchNorm, Linear, ReLU
 from voxlace.torch._layer import Layer, check_input
 from voxlace.torch._modes import is_any_autocast_enabled, is_watched
 from voxlace.torch._norms import SyncBatchNorm
@@ -27,7 +28,8 @@ def freeze(network: Network) -> Network:
     """A copy of `network` in evaluation mode that runs faster and cannot be trained.
 
     Each convolution keeps its weight packed. In a `Sequential` it also takes over a `BatchNorm` and
-    a `ReLU` that follow it, and so runs the three as one kernel. Layers with hooks are left alone.
+    a `ReLU` that follow it, and so runs the three as one kernel. So does a `Linear` that is on
+    the CPU. Layers with hooks are left alone.
     """
     if not isinstance(network, nn.Module):
         raise TypeError(f"[network] needs a torch.nn.Module, but got {type(network).__name__}")
@@ -38,32 +40,24 @@ def freeze(network: Network) -> Network:
         return cast(Network, _frozen(copy.deepcopy(network, shared).eval().requires_grad_(False)))
 
 
-class FrozenConvolution(Layer):
-    """A convolution with what followed it folded in."""
+class _Packed(Layer):
+    """A layer with what followed it folded in."""
 
     _weight: Tensor
     _bias: Tensor | None
+    groups = 1
 
-    def __init__(self, layer: Convolution, norm: BatchNorm | None, relu: bool) -> None:
+    def __init__(self, name: str, weight: Tensor, bias: Tensor | None, relu: bool) -> None:
         super().__init__()
-        self.name, self.dims, self.groups = type(layer).__name__, layer.dims, layer.groups
-        self.in_channels, self.out_channels = layer.in_channels, layer.out_channels
-        kernel = layer.kernel_size, layer.stride, layer.padding, layer.dilation
-        self.kernel_size, self.stride, self.padding, self.dilation = kernel
-        self.asked, self.relu = request(layer.kind, *kernel, None), relu
-        weight, bias = (layer.weight, layer.bias) if norm is None else _folded(layer, norm)
+        self.name, self.relu = name, relu
         # Out of the state_dict: loading one would leave the packed copies behind.
         self.register_buffer("_weight", weight.detach(), persistent=False)
         self.register_buffer("_bias", None if bias is None else bias.detach(), persistent=False)
         self._packed: dict[tuple[torch.dtype, int], _core.PackedWeight] = {}
         self.eval()
 
-    def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
-        if type(x) is not SparseTensor or type(x._feats) is not Tensor:
-            check_input(x, self.name)
-        if x._cells.dims != self.dims:
-            check_dims(x, self.dims, self.name)
-        relation, feats = relation_of(x, self.asked, coordinates), x._feats
+    def _over(self, relation: KernelRelation, x: SparseTensor) -> SparseTensor:
+        feats = x._feats
         if torch.compiler.is_compiling() or self.groups > 1 or feats.requires_grad or is_watched():
             out = convolve(relation, feats, self._weight, self._bias, groups=self.groups)
             return tensor_on(relation._output, out.relu() if self.relu else out, x._manager)
@@ -93,8 +87,35 @@ class FrozenConvolution(Layer):
         return {**super().__getstate__(), "_packed": {}}
 
 
+class FrozenConvolution(_Packed):
+    def __init__(self, layer: Convolution, norm: BatchNorm | None, relu: bool) -> None:
+        super().__init__(type(layer).__name__, *_folded(layer.weight, layer.bias, norm), relu)
+        self.dims, self.groups = layer.dims, layer.groups
+        self.in_channels, self.out_channels = layer.in_channels, layer.out_channels
+        kernel = layer.kernel_size, layer.stride, layer.padding, layer.dilation
+        self.kernel_size, self.stride, self.padding, self.dilation = kernel
+        self.asked = request(layer.kind, *kernel, None)
+
+    def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
+        if type(x) is not SparseTensor or type(x._feats) is not Tensor:
+            check_input(x, self.name)
+        if x._cells.dims != self.dims:
+            check_dims(x, self.dims, self.name)
+        return self._over(relation_of(x, self.asked, coordinates), x)
+
+
+class FrozenLinear(_Packed):
+    def __init__(self, layer: Linear, norm: BatchNorm | None, relu: bool) -> None:
+        super().__init__("Linear", *_folded(layer.weight.T[None], layer.bias, norm), relu)
+        self.in_features, self.out_features = layer.in_features, layer.out_features
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        check_input(x, self.name)
+        return self._over(relation_of(x, ONE_TAP, None), x)
+
+
 class Folded(nn.Identity):
-    """Keeps the place of a layer that the convolution before it has taken over."""
+    """Keeps the place of a layer that the one before it has taken over."""
 
 
 class FrozenSequential(Layer, nn.Sequential):
@@ -119,28 +140,41 @@ def _frozen(module: nn.Module) -> nn.Module:
 def _fuse(sequence: nn.Sequential) -> None:
     sequence.__class__ = FrozenSequential
     for place in range(len(sequence)):
-        layer, norm, end = sequence[place], None, place + 1
-        if not _is_convolution(layer):
+        layer = sequence[place]
+        if _is_convolution(layer):
+            norm = _norm_at(sequence, place + 1, cast(Convolution, layer).out_channels)
+            frozen: type[FrozenConvolution | FrozenLinear] = FrozenConvolution
+        elif _is_at(sequence, place, Linear) and cast(Linear, layer).weight.is_cpu:
+            norm = _norm_at(sequence, place + 1, cast(Linear, layer).out_features)
+            frozen = FrozenLinear
+        else:
             continue
-        if (
-            _is_at(sequence, end, BatchNorm, SyncBatchNorm)
-            and sequence[end].running_var is not None
-            and sequence[end].num_features == layer.out_channels  # Else it is left to raise.
-        ):
-            norm, end = cast(BatchNorm, sequence[end]), end + 1
+        end = place + 1 + (norm is not None)
         relu = _is_at(sequence, end, ReLU)
-        sequence[place] = FrozenConvolution(cast(Convolution, layer), norm, relu)
+        sequence[place] = frozen(cast(Any, layer), norm, relu)
         for later in range(place + 1, end + relu):
             sequence[later] = Folded().eval()
 
 
-def _folded(layer: Convolution, norm: BatchNorm) -> tuple[Tensor, Tensor]:
-    """The weight and bias that do the work of both. They are at least float32."""
+def _norm_at(sequence: nn.Sequential, place: int, channels: int) -> BatchNorm | None:
+    """One of another width is left to raise."""
+    if not _is_at(sequence, place, BatchNorm, SyncBatchNorm):
+        return None
+    norm = cast(BatchNorm, sequence[place])
+    return norm if norm.running_var is not None and norm.num_features == channels else None
+
+
+def _folded(
+    weight: Tensor, bias: Tensor | None, norm: BatchNorm | None
+) -> tuple[Tensor, Tensor | None]:
+    """The weight and bias that do the norm's work too. With one, they are at least float32."""
+    if norm is None:
+        return weight, bias
     assert norm.running_mean is not None and norm.running_var is not None
-    wide = torch.promote_types(layer.weight.dtype, torch.float32)
+    wide = torch.promote_types(weight.dtype, torch.float32)
     scale = torch.rsqrt(norm.running_var.to(wide) + norm.eps) * (norm.weight if norm.affine else 1)
-    shift = (0 if layer.bias is None else layer.bias) - norm.running_mean.to(wide)
-    return layer.weight * scale, shift * scale + (norm.bias if norm.affine else 0)
+    shift = (0 if bias is None else bias) - norm.running_mean.to(wide)
+    return weight * scale, shift * scale + (norm.bias if norm.affine else 0)
 
 
 def _is_convolution(module: nn.Module) -> bool:
