@@ -71,9 +71,7 @@ CLI::Option* add_paths(CLI::App& command, const std::string& name, std::vector<f
   return command
       .add_option_function<std::vector<std::string>>(
           name,
-          [&paths](const std::vector<std::string>& texts) {
-            paths = {texts.begin(), texts.end()};
-          },
+          [&paths](const std::vector<std::string>& texts) { paths = {texts.begin(), texts.end()}; },
           help)
       ->type_name("PATH");
 }
