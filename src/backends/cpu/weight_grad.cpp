@@ -92,8 +92,10 @@ struct Gradient {
     const Real* inputs = feats.data<Real>();
     const Real* grads = grad.data<Real>();
     // The rows of the batch at hand, then those of the next ones, to be fetched meanwhile.
-    const void* left[3 * kDepth]{};
-    const void* right[3 * kDepth]{};
+    const void* left[3 * kDepth];
+    const void* right[3 * kDepth];
+    std::ranges::fill(left, inputs);
+    std::ranges::fill(right, grads);
     std::int64_t listed = 0;
     auto unlisted = batches.begin();
     for (const Batch& batch : batches) {
