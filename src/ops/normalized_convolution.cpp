@@ -23,15 +23,17 @@ Array normalized_convolve(const Context& ctx, const KernelRelation& relation, co
   const double least = type == DType::float64 ? std::numeric_limits<double>::min()
                                               : std::numeric_limits<float>::min();
   check.that(eps >= least, "eps must be positive in ", type, ", but is ", eps);
+  check.floats("weight", weight);
+  const Array taps = taps_first(ctx, check, weight);
+  check_bias(check, bias, taps.shape()[2], feats.dtype());
   Array out = convolve(ctx, relation, feats, weight);
-  check_bias(check, bias, out.cols(), feats.dtype());
 
   // Every input channel holds the same one, so their squared weights are added up first.
   const NormalizationKernels& kernels = backend_of(ctx).normalization;
   const Array ones = ctx.empty({relation.n_in(), 1}, type);
   const Array squares = ctx.empty({relation.n_kernels(), 1, out.cols()}, type);
   kernels.fill_ones(ctx, ones);
-  kernels.sum_squares(ctx, packed(ctx, taps_first(ctx, check, weight), type), squares);
+  kernels.sum_squares(ctx, packed(ctx, taps, type), squares);
   kernels.normalize(ctx, relation.output().coords(), convolve(ctx, relation, ones, squares), eps,
                     packed(ctx, bias, type), out);
   return out;

@@ -75,3 +75,16 @@ def test_primitives_on_indices_agree_with_numpy(on_jax, case):
     got = jax.jit(lambda operands: call.primitive(None, *operands, *call.options))(call.operands)
     expected = on_host.primitive(*on_host.arguments())
     jax.tree.map(np.testing.assert_array_equal, got, expected)
+
+
+def test_tracing_refuses_the_shapes_and_types_that_numpy_does(calls):
+    call, on_host = calls
+    for i, x in enumerate(on_host.inputs):
+        longer = [np.concatenate([x, x], axis) for axis in range(x.ndim)]
+        for wrong in [*longer, x[..., None], x.astype(np.float16), x.astype(np.int32)]:
+            inputs = [*on_host.inputs[:i], wrong, *on_host.inputs[i + 1 :]]
+            try:
+                on_host(*inputs)
+            except (TypeError, ValueError) as error:
+                with pytest.raises(type(error)):
+                    jax.eval_shape(call, *inputs)
