@@ -1,4 +1,4 @@
-"""What the drop-ins share: duplicate rows, and coordinates that are edited in place."""
+"""What the drop-ins share: duplicate rows, coordinates that are edited in place, and weights."""
 
 import contextlib
 import copy
@@ -9,8 +9,11 @@ import pytest
 import torch
 
 from voxlace._kernel import request
+from voxlace.compat import minkowski
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._sites import Sites
+from voxlace.compat.spconv import pytorch as spconv
+from voxlace.compat.torchsparse import nn as spnn
 
 ALONG_X = request("submanifold", (3, 1), 1, 0, 1, None)
 HALVE_X = request("forward", (2, 1), (2, 1), 0, 1, None)
@@ -102,3 +105,19 @@ def test_relations_are_freed_without_the_garbage_collector(device):
         assert relation() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: spconv.SubMConv3d(0, 4, 3),
+        lambda: minkowski.MinkowskiConvolution(0, 4, 3, dimension=3),
+        lambda: minkowski.MinkowskiConvolutionTranspose(4, 0, 2, 2, dimension=3),
+        lambda: minkowski.MinkowskiChannelwiseConvolution(0, 3, dimension=3),
+        lambda: spnn.Conv3d(0, 4),
+        lambda: spnn.ToBEVConvolution(0, 4, 2),
+    ],
+)
+def test_a_layer_without_channels_says_so(make):
+    with pytest.raises(ValueError, match="needs at least one channel"):
+        make()

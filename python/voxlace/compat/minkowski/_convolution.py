@@ -1,12 +1,11 @@
 """The convolutions."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
 from voxlace import ops
 from voxlace._types import Axes
+from voxlace.compat._weights import draw_uniform
 from voxlace.compat.minkowski._enums import ConvolutionMode
 from voxlace.compat.minkowski._kernel import KernelGenerator
 from voxlace.compat.minkowski._layer import KernelLayer, Target
@@ -26,9 +25,7 @@ class _Weighted(KernelLayer):
 
     def reset_parameters(self, is_transpose: bool = False) -> None:
         channels = self.out_channels if is_transpose else self.in_channels
-        bound = 1 / math.sqrt(channels * self.kernel_generator.kernel_volume)
-        for parameter in self.parameters(recurse=False):
-            nn.init.uniform_(parameter, -bound, bound)
+        draw_uniform(self, channels * self.kernel_generator.kernel_volume)
 
     def extra_repr(self) -> str:
         return f"in={self.in_channels}, out={self.out_channels}, {super().extra_repr()}"

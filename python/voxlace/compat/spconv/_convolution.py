@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from voxlace.compat._weights import draw_uniform
 from voxlace.compat.cumm.tensorview import Activation
 from voxlace.compat.spconv import constants
 from voxlace.compat.spconv._errors import UsageError
@@ -85,10 +86,7 @@ class SparseConvolution(WindowLayer):
         self._register_load_state_dict_pre_hook(self._load_weight_different_layout)  # type: ignore[no-untyped-call]
 
     def reset_parameters(self) -> None:
-        """Uniform within 1 / sqrt(K * C_in). A seed gives the values that it does in spconv."""
-        bound = 1 / math.sqrt(math.prod(self.kernel_size) * self.in_channels)
-        for parameter in self.parameters(recurse=False):
-            nn.init.uniform_(parameter, -bound, bound)
+        draw_uniform(self, math.prod(self.kernel_size) * self.in_channels)
 
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None

@@ -3,7 +3,6 @@
 `offset` is in the units of the tensor's coordinates, and `shape` is in cells.
 """
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -13,6 +12,7 @@ from voxlace._types import Reduction
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._missing import not_provided
 from voxlace.compat._rows import gather, merge_sorted, to_grid
+from voxlace.compat._weights import draw_uniform
 from voxlace.compat.torchsparse._dialect import is_old, units_at
 from voxlace.compat.torchsparse.tensor import SparseTensor, tensor_on
 from voxlace.compat.torchsparse.utils.tensor_cache import TensorCache
@@ -52,8 +52,7 @@ class _Weighted(_FromAbove):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.in_channels)
-        nn.init.uniform_(self.kernel, -bound, bound)
+        draw_uniform(self, self.in_channels, self.kernel)
 
     def _weighted(self, input: SparseTensor) -> Tensor:
         heights = input._sites().coords()[:, 1 + self.dim]

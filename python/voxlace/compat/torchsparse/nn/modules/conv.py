@@ -9,6 +9,7 @@ from torch import nn
 
 from voxlace._types import Axes
 from voxlace.compat._missing import not_provided
+from voxlace.compat._weights import draw_uniform
 from voxlace.compat.torchsparse._dialect import is_old
 from voxlace.compat.torchsparse.nn.functional.conv import convolve, spelled_out
 from voxlace.compat.torchsparse.tensor import SparseTensor
@@ -46,9 +47,7 @@ class Conv3d(nn.Module):
 
     def reset_parameters(self) -> None:
         channels = self.out_channels if self.transposed else self.in_channels
-        bound = 1 / math.sqrt(channels * self.kernel_volume)
-        for parameter in self.parameters(recurse=False):
-            nn.init.uniform_(parameter, -bound, bound)
+        draw_uniform(self, channels * self.kernel_volume)
 
     def forward(self, input: SparseTensor) -> SparseTensor:
         geometry = self.kernel_size, self.stride, self.padding, self._dilation
