@@ -16,6 +16,7 @@ from voxlace.ops._build import check_kernel
 from voxlace.ops._conv import check_dims
 from voxlace.ops._relations import Target, relation_onto
 from voxlace.torch._layer import Layer, check_input
+from voxlace.torch._weights import draw_uniform
 
 
 class Convolution(Layer):
@@ -61,9 +62,7 @@ class Convolution(Layer):
 
     def reset_parameters(self) -> None:
         """Uniform within 1 / sqrt(K * C_in / groups), as PyTorch's dense convolution starts."""
-        bound = 1 / math.sqrt(len(self.weight) * self.in_channels / self.groups)
-        for parameter in self.parameters(recurse=False):
-            nn.init.uniform_(parameter, -bound, bound)
+        draw_uniform(self, len(self.weight) * self.in_channels // self.groups)
 
     def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
         """`coordinates` fixes the output set: a tensor such as the skip, a key, or an array."""

@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from voxlace import ops
 from voxlace._types import Axes
-from voxlace.compat._weights import draw_uniform
 from voxlace.compat.minkowski._enums import ConvolutionMode
 from voxlace.compat.minkowski._kernel import KernelGenerator
 from voxlace.compat.minkowski._layer import KernelLayer, Target
 from voxlace.compat.minkowski._tensor import SparseTensor, tensor_on
+from voxlace.torch._weights import draw_uniform
 
 
 class _Weighted(KernelLayer):

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from voxlace.compat._weights import draw_uniform
 from voxlace.compat.cumm.tensorview import Activation
 from voxlace.compat.spconv import constants
 from voxlace.compat.spconv._errors import UsageError
@@ -16,6 +15,7 @@ from voxlace.compat.spconv._layer import VOXEL_COUNT, WindowLayer
 from voxlace.compat.spconv._window import PerAxis, expand_nd
 from voxlace.compat.spconv.core import ConvAlgo
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
+from voxlace.torch._weights import draw_uniform
 
 # The axis that holds the output channels (K) in a saved weight; R and S stand for the taps.
 _OUTPUT_AXIS = {"RSCK": -1, "RSKC": -2, "KRSC": 0}

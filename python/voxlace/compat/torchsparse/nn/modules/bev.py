@@ -12,10 +12,10 @@ from voxlace._types import Reduction
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._missing import not_provided
 from voxlace.compat._rows import gather, merge_sorted, to_grid
-from voxlace.compat._weights import draw_uniform
 from voxlace.compat.torchsparse._dialect import is_old, units_at
 from voxlace.compat.torchsparse.tensor import SparseTensor, tensor_on
 from voxlace.compat.torchsparse.utils.tensor_cache import TensorCache
+from voxlace.torch._weights import draw_uniform
 
 
 class _FromAbove(nn.Module):

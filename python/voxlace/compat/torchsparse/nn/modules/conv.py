@@ -9,10 +9,10 @@ from torch import nn
 
 from voxlace._types import Axes
 from voxlace.compat._missing import not_provided
-from voxlace.compat._weights import draw_uniform
 from voxlace.compat.torchsparse._dialect import is_old
 from voxlace.compat.torchsparse.nn.functional.conv import convolve, spelled_out
 from voxlace.compat.torchsparse.tensor import SparseTensor
+from voxlace.torch._weights import draw_uniform
 
 
 class Conv3d(nn.Module):

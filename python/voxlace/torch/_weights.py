@@ -8,7 +8,7 @@ from torch import nn
 def draw_uniform(layer: nn.Module, fan: int, *parameters: nn.Parameter) -> None:
     """Fills `parameters`, or else all the layer's own, within 1 / sqrt(fan).
 
-    A seed gives the values that it does in the original.
+    In a drop-in, a seed gives the values that it does in the original.
     """
     if fan < 1:
         raise ValueError(f"[{type(layer).__name__}] needs at least one channel and one tap")
