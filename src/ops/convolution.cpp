@@ -19,18 +19,12 @@ void check_channels(const Checks& check, std::int64_t channels) {
              " channels (kMaxChannels), not ", channels);
 }
 
-/// `weight` as `taps_first` gives it.
-Array checked_weight(const Context& ctx, const Checks& check, const Array& weight,
-                     const Array& bias, DType feature_dtype) {
-  check.floats("weight", weight);
-  check_parameter_type(check, "weight", weight.dtype(), feature_dtype);
-  Array taps = taps_first(ctx, check, weight);
-  check.that(taps.rows() >= 1 && taps.rows() <= kMaxTaps, "weight must have 1 to ", kMaxTaps,
-             " taps (kMaxTaps), but has shape ", weight.shape());
-  check_channels(check, taps.shape()[1]);
-  check_channels(check, taps.shape()[2]);
-  check_bias(check, bias, taps.shape()[2], feature_dtype);
-  return taps;
+void check_bias(const Checks& check, const Array& bias, std::int64_t channels,
+                DType feature_dtype) {
+  if (!bias.defined()) return;
+  check.floats("bias", bias);
+  check_parameter_type(check, "bias", bias.dtype(), feature_dtype);
+  check.shape("bias", bias, {channels});
 }
 
 void check_input(const Checks& check, const KernelRelation& relation, const Array& feats,
@@ -71,12 +65,17 @@ Array taps_first(const Context& ctx, const Checks& check, const Array& weight) {
       .swapaxes(1, 2);
 }
 
-void check_bias(const Checks& check, const Array& bias, std::int64_t channels,
-                DType feature_dtype) {
-  if (!bias.defined()) return;
-  check.floats("bias", bias);
-  check_parameter_type(check, "bias", bias.dtype(), feature_dtype);
-  check.shape("bias", bias, {channels});
+Array checked_weight(const Context& ctx, const Checks& check, const Array& weight,
+                     const Array& bias, DType feature_dtype) {
+  check.floats("weight", weight);
+  check_parameter_type(check, "weight", weight.dtype(), feature_dtype);
+  Array taps = taps_first(ctx, check, weight);
+  check.that(taps.rows() >= 1 && taps.rows() <= kMaxTaps, "weight must have 1 to ", kMaxTaps,
+             " taps (kMaxTaps), but has shape ", weight.shape());
+  check_channels(check, taps.shape()[1]);
+  check_channels(check, taps.shape()[2]);
+  check_bias(check, bias, taps.shape()[2], feature_dtype);
+  return taps;
 }
 
 KernelRelation relation_to_finer(const Context& ctx, const SparseTensor& x, const KernelSpec& spec,

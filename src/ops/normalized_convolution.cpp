@@ -23,9 +23,7 @@ Array normalized_convolve(const Context& ctx, const KernelRelation& relation, co
   const double least = type == DType::float64 ? std::numeric_limits<double>::min()
                                               : std::numeric_limits<float>::min();
   check.that(eps >= least, "eps must be positive in ", type, ", but is ", eps);
-  check.floats("weight", weight);
-  const Array taps = taps_first(ctx, check, weight);
-  check_bias(check, bias, taps.shape()[2], feats.dtype());
+  const Array taps = checked_weight(ctx, check, weight, bias, feats.dtype());
   Array out = convolve(ctx, relation, feats, weight);
 
   // Every input channel holds the same one, so their squared weights are added up first.

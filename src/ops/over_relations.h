@@ -18,8 +18,9 @@ namespace voxlace {
 /// A weight of either layout as a (K, C_in, C_out) view.
 [[nodiscard]] Array taps_first(const Context& ctx, const Checks& check, const Array& weight);
 
-/// Left out, or (channels,) of a type that goes with the features'.
-void check_bias(const Checks& check, const Array& bias, std::int64_t channels, DType feature_dtype);
+/// `weight` as `taps_first` gives it, once it and the optional `bias` suit the features' type.
+[[nodiscard]] Array checked_weight(const Context& ctx, const Checks& check, const Array& weight,
+                                   const Array& bias, DType feature_dtype);
 
 // These take arguments that have been checked.
 
