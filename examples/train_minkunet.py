@@ -4,7 +4,7 @@
     torchrun --standalone --nproc-per-node 4 examples/train_minkunet.py
 
 Run it again to resume from its checkpoint. A step's scans depend only on the step's number, so
-neither a restart nor the count of processes changes what is learned.
+neither a restart nor the count of processes changes what is learned. It needs tqdm.
 """
 
 import argparse
