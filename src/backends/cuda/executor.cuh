@@ -6,6 +6,7 @@
 #include "backends/cuda/argsort.cuh"
 #include "backends/cuda/for_each.cuh"
 #include "backends/portable/rows.h"
+#include "backends/portable/search.h"
 
 namespace voxlace::cuda {
 
@@ -27,16 +28,8 @@ struct FindGroupStarts {
   std::int32_t* starts;
 
   __device__ void operator()(std::int64_t group) const {
-    int low = 0;
-    for (int high = groups.count; low < high;) {
-      const int middle = low + (high - low) / 2;
-      if (groups.keys[entries[middle]] < group) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    starts[group] = low;
+    starts[group] = portable::partition_point(
+        0, groups.count, [&](int place) { return groups.keys[entries[place]] < group; });
   }
 };
 

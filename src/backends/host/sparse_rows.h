@@ -43,8 +43,8 @@ struct SparseRows final : SparseRowKernels {
     const std::int64_t nnz = values.cols();
     visit_among<float, double>(values.dtype(), [&]<class T>() {
       const auto run = [&](std::int64_t item, std::int64_t first, std::int64_t last) {
-        std::int64_t row =
-            portable::partition_point(rows, [&](std::int64_t i) { return starts[i] < first; });
+        std::int64_t row = portable::partition_point<std::int64_t>(
+            0, rows, [&](std::int64_t i) { return starts[i] < first; });
         for (; row < rows && starts[row] < last; ++row) {
           const std::int64_t begin = item * nnz + starts[row];
           const auto length = static_cast<std::size_t>(starts[row + 1] - starts[row]);

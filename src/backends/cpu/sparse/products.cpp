@@ -32,8 +32,8 @@ class Shares {
 
  private:
   [[nodiscard]] Cut cut_at(std::int64_t steps) const {
-    const std::int64_t row = portable::partition_point(
-        rows_, [&](std::int64_t i) { return indptr_[i + 1] + i + 1 <= steps; });
+    const std::int64_t row = portable::partition_point<std::int64_t>(
+        0, rows_, [&](std::int64_t i) { return indptr_[i + 1] + i + 1 <= steps; });
     const bool is_long = row < rows_ && indptr_[row + 1] - indptr_[row] > size_;
     return {row, is_long ? steps - row : indptr_[row]};
   }

@@ -6,13 +6,16 @@
 #include <algorithm>
 #include <bit>
 
-#include "backends/cuda/sparse/access.cuh"
+#include "backends/cuda/access.cuh"
 #include "backends/cuda/sparse/partitioned_solve.cuh"
 #include "backends/cuda/sparse/span_tree.cuh"
+#include "backends/portable/batched.h"
 #include "core/arithmetic.h"
 
 namespace voxlace::cuda {
 namespace {
+
+using portable::Batched;
 
 constexpr int kThreads = 256;
 constexpr int kThreadRows = 8;

@@ -18,17 +18,10 @@ struct FindCuts {
       pattern.segment_rows[segment] = is_long ? row : -1;
       return;
     }
-    int low = 0;
-    for (int high = pattern.rows; low < high;) {
-      const int middle = low + (high - low) / 2;
-      const std::int64_t end_mark = std::int64_t{pattern.indptr[middle + 1]} + middle;
-      if (end_mark < cut * PlannedRows::kTileItems) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    pattern.tile_rows[cut] = low;
+    pattern.tile_rows[cut] = portable::partition_point(0, pattern.rows, [&](int row) {
+      const std::int64_t end_mark = std::int64_t{pattern.indptr[row + 1]} + row;
+      return end_mark < cut * PlannedRows::kTileItems;
+    });
   }
 };
 

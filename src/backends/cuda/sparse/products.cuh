@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "backends/cuda/access.cuh"
 #include "backends/cuda/ptx.cuh"
 #include "backends/cuda/runtime.cuh"
-#include "backends/cuda/sparse/access.cuh"
+#include "backends/portable/batched.h"
+#include "backends/portable/search.h"
 #include "backends/product_kernels.h"
 #include "core/arithmetic.h"
 #include "core/complex.h"
@@ -13,6 +15,8 @@
 // What the products over int32 patterns share.
 
 namespace voxlace::cuda {
+
+using portable::Batched;
 
 /// A pattern, and two ways to cut it into equal shares of work.
 struct PlannedRows {
@@ -55,15 +59,7 @@ struct PlannedRows {
 
   /// The row that holds `entry`, known to be from `low` to `high`.
   __device__ int row_of(int entry, int low, int high) const {
-    while (low < high) {
-      const int middle = low + (high - low) / 2;
-      if (indptr[middle + 1] <= entry) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return low;
+    return portable::partition_point(low, high, [&](int row) { return indptr[row + 1] <= entry; });
   }
 };
 

@@ -1,5 +1,6 @@
 #include "backends/cuda/for_each.cuh"
-#include "backends/cuda/taps/lanes.cuh"
+#include "backends/cuda/lanes.cuh"
+#include "backends/cuda/taps/depthwise_weight_grad.cuh"
 #include "backends/cuda/tiles.cuh"
 #include "core/arithmetic.h"
 

@@ -1,6 +1,7 @@
 #include <cmath>
 
-#include "backends/cuda/taps/lanes.cuh"
+#include "backends/cuda/lanes.cuh"
+#include "backends/cuda/taps/depthwise_weight_grad.cuh"
 #include "backends/cuda/tiles.cuh"
 #include "backends/pooling.h"
 #include "core/arithmetic.h"

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "backends/portable/search.h"
 #include "backends/sparse_kernels.h"
 
 namespace voxlace::portable {
@@ -27,24 +28,10 @@ struct IndexView {
   }
 };
 
-/// The first of 0 to `count` for which `is_before` fails, as it does for all that follow.
-template <class Predicate>
-VOXLACE_HD std::int64_t partition_point(std::int64_t count, const Predicate& is_before) {
-  std::int64_t low = 0;
-  for (std::int64_t high = count; low < high;) {
-    const std::int64_t middle = low + (high - low) / 2;
-    if (is_before(middle)) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
-
 /// The row that holds `entry`, or `rows` for padding.
 VOXLACE_HD inline std::int64_t row_of(IndexView indptr, std::int64_t rows, std::int64_t entry) {
-  return partition_point(rows, [&](std::int64_t row) { return indptr[row + 1] <= entry; });
+  return partition_point<std::int64_t>(0, rows,
+                                       [&](std::int64_t row) { return indptr[row + 1] <= entry; });
 }
 
 inline SparseFaultRecord* record_of(const Array& faults) {

@@ -72,7 +72,7 @@ struct CountDistinct {
       return;
     }
     const auto is_above = [&](std::int64_t at) { return sorted.keys.rows[sorted.order[at]] < i; };
-    out.rows.set(i, sorted.distinct[partition_point(sorted.nnz, is_above)]);
+    out.rows.set(i, sorted.distinct[partition_point<std::int64_t>(0, sorted.nnz, is_above)]);
   }
 };
 

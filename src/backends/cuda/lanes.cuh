@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include "backends/cuda/access.cuh"
 #include "backends/cuda/ptx.cuh"
 #include "backends/cuda/runtime.cuh"
-#include "voxlace/relation.h"
 
 // Adjacent threads share a row of features, and each takes a pack of its channels.
 
@@ -44,23 +44,14 @@ void visit_packs(const Array& feats, std::initializer_list<const Array*> others,
   });
 }
 
-/// The pack at `column` in that row, or `absent` for a negative row. This compiles to one
-/// predicated load, so that several can be in flight.
+/// The pack at `column` in that row, or `absent` for a negative row.
 template <int Width, class T>
 __device__ Pack<T, Width> load_row(const T* column, std::int32_t row, unsigned channels, T absent) {
-  constexpr int kWords = sizeof(T) * Width / 4;
-  using Bits = std::conditional_t<(kWords > 1), Words<kWords + (kWords == 0)>, Pack<T, Width>>;
-  Pack<T, Width> values;
+  Pack<T, Width> absents;
 #pragma unroll
-  for (T& value : values.at) value = absent;
-  auto bits = same_bits<Bits>(values);
+  for (T& value : absents.at) value = absent;
   const void* address = row_address(column, row, channels * sizeof(T));
-  __builtin_assume(__isGlobal(address));
-  if (row >= 0) bits = *static_cast<const Bits*>(address);
-  return same_bits<Pack<T, Width>>(bits);
+  return load_if(static_cast<const Pack<T, Width>*>(address), row >= 0, absents);
 }
-
-void depthwise_weight_grad(const Context& ctx, const KernelRelation& relation, const Array& feats,
-                           const Array& grad, const Array& out);
 
 }  // namespace voxlace::cuda

@@ -1,20 +1,19 @@
 #pragma once
 
+#include <bit>
+#include <tuple>
+
 #include "backends/cuda/ptx.cuh"
 #include "backends/cuda/runtime.cuh"
-#include "backends/portable/batched.h"
 
 // Reading values of any type, from memory and from other lanes.
 
 namespace voxlace::cuda {
 
-using portable::Batched;
-
-/// A built-in type of the size of `T`.
+/// Integers of the size of `T`, as one built-in type where there is one.
 template <class T>
-using BitsOf = std::conditional_t<
-    sizeof(T) == 2, unsigned short,
-    std::conditional_t<sizeof(T) == 4, unsigned, std::conditional_t<sizeof(T) == 8, uint2, uint4>>>;
+using BitsOf = std::tuple_element_t<std::countr_zero(sizeof(T) / 2),
+                                    std::tuple<unsigned short, unsigned, uint2, uint4, Words<8>>>;
 
 /// `*address`, which must be aligned to its size, or else `absent`. It compiles to one predicated
 /// load, so that several can be in flight.
