@@ -3,6 +3,7 @@
 #include <numeric>
 #include <vector>
 
+#include "backends/cuda/access.cuh"
 #include "backends/cuda/argsort.cuh"
 #include "backends/cuda/cell_table.cuh"
 #include "backends/cuda/for_each.cuh"
@@ -15,7 +16,9 @@
 namespace voxlace::cuda {
 namespace {
 
-constexpr int kSearchWarps = 16;
+constexpr int kSearchWarps = 8;
+/// Neighbours are read back this many at a time.
+constexpr int kPackTaps = 4;
 constexpr int kMostMaskBits = 3 * kDigitBits;
 
 /// The tap that joins each row to itself, or -1.
@@ -52,25 +55,20 @@ struct Findings {
   CellRows outputs;
   std::int32_t rows;
   int words;
-  /// (rows, taps): written only where there is an edge.
+  /// (rows, width): written only where there is an edge.
   std::int32_t* inputs;
   int taps;
+  int width;
   /// (words, rows): the word's mask, and in the upper half what its taps add to the sort key.
   unsigned long long* masks;
   /// The tap that joins each row to itself and is not recorded, or -1.
   int centre;
 
   __device__ std::int32_t* inputs_of(unsigned row) const {
-    return inputs + std::uint64_t{row} * static_cast<unsigned>(taps);
+    return inputs + std::uint64_t{row} * static_cast<unsigned>(width);
   }
   __device__ unsigned long long& mask_of(unsigned word, unsigned row) const {
     return masks[std::uint64_t{word} * static_cast<unsigned>(rows) + row];
-  }
-
-  __device__ void record(std::int32_t row, unsigned tap, std::uint32_t key_bit,
-                         std::int32_t input) const {
-    inputs_of(row)[tap] = input;
-    atomicOr(&mask_of(tap / kWordTaps, row), std::uint64_t{key_bit} << 32 | 1U << tap % kWordTaps);
   }
 };
 
@@ -80,27 +78,72 @@ struct Search {
   TapGroup taps;
   /// Each edge is then also the reverse edge of the mirrored tap.
   bool is_symmetric;
-  std::uint32_t key_bits[kWordTaps];
-  std::uint32_t mirrored_key_bits[kWordTaps];
+  /// What each tap, and its mirror, adds to a mask.
+  std::uint64_t marks[kWordTaps];
+  std::uint64_t mirrored_marks[kWordTaps];
 };
 
-/// A warp has one tap of 32 rows, and a block all taps of the group, which probe nearby slots.
-__global__ void __launch_bounds__(kWarp* kWordTaps, 2)
+/// A block has 32 rows, and each warp some of their taps, which probe nearby slots.
+template <bool FromCoarse>
+__global__ void __launch_bounds__(kWarp* kSearchWarps, 6)
     find_neighbors(const __grid_constant__ Search search) {
-  const int row = (blockIdx.x * blockDim.z + threadIdx.z) * kWarp + threadIdx.x;
-  const int own = threadIdx.y;
-  const Cell shift = search.taps.shift[own];
+  __shared__ std::uint64_t warp_masks[kSearchWarps][kWarp];
+  const auto& [out, inputs, taps, is_symmetric, marks, mirrored_marks] = search;
+  const unsigned row = blockIdx.x * kWarp + threadIdx.x;
   await_earlier_kernels();
-  Cell site;
-  if (row >= search.out.rows ||
-      search.taps.reach(search.out.outputs[row], shift, site) != Reach::site)
-    return;
-  const std::int32_t input = search.inputs.find(site);
-  if (input < 0) return;
-  const int tap = search.taps.first + own;
-  search.out.record(row, tap, search.key_bits[own], input);
-  if (search.is_symmetric)
-    search.out.record(input, search.out.taps - 1 - tap, search.mirrored_key_bits[own], row);
+  const Cell cell = row < out.rows ? out.outputs[row] : Cell::absent();
+  std::uint64_t mask = 0;
+#pragma unroll 1
+  for (int own = threadIdx.y; own < taps.count; own += blockDim.y) {
+    Cell site;
+    if (taps.reach<FromCoarse>(cell, taps.shift[own], site) != Reach::site) continue;
+    const std::int32_t input = inputs.find(site);
+    if (input < 0) continue;
+    out.inputs_of(row)[taps.first + own] = input;
+    mask |= marks[own];
+    if (!is_symmetric) continue;
+    const unsigned mirror = out.taps - 1 - taps.first - own;
+    out.inputs_of(input)[mirror] = row;
+    atomicOr(&out.mask_of(mirror / kWordTaps, input), mirrored_marks[own]);
+  }
+
+  warp_masks[threadIdx.y][threadIdx.x] = mask;
+  __syncthreads();
+  if (threadIdx.y > 0 || row >= out.rows) return;
+  for (unsigned warp = 1; warp < blockDim.y; ++warp) mask |= warp_masks[warp][threadIdx.x];
+  unsigned long long& kept = out.mask_of(taps.first / kWordTaps, row);
+  if (is_symmetric) {
+    atomicOr(&kept, mask);
+  } else {
+    kept = mask;
+  }
+}
+
+/// A symmetric relation looks up half its taps, and needs masks that start as zero.
+void find_edges(const Context& ctx, const KernelRelation::Data& relation, bool from_coarse,
+                const CellTable& inputs, const std::vector<std::uint32_t>& key_bits,
+                const Findings& out) {
+  const int searched = relation.is_symmetric ? relation.taps / 2 : relation.taps;
+  const auto mark_of = [&](int tap) {
+    return std::uint64_t{key_bits[tap]} << 32 | 1U << tap % kWordTaps;
+  };
+  for (const TapGroup& taps : tap_groups(relation.spec, relation.offsets, from_coarse)) {
+    const int count = std::min(taps.count, searched - taps.first);
+    if (count <= 0) break;
+    Search search{out, inputs, taps, relation.is_symmetric, {}, {}};
+    search.taps.count = count;
+    for (int own = 0; own < count; ++own) {
+      search.marks[own] = mark_of(taps.first + own);
+      search.mirrored_marks[own] = mark_of(relation.taps - 1 - taps.first - own);
+    }
+    const auto warps = static_cast<unsigned>(ceil_div(count, ceil_div(count, kSearchWarps)));
+    const Grid grid{blocks_for(out.rows, kWarp), dim3(kWarp, warps)};
+    if (from_coarse) {
+      launch<find_neighbors<true>>(ctx, grid, search);
+    } else {
+      launch<find_neighbors<false>>(ctx, grid, search);
+    }
+  }
 }
 
 /// Orders masks as a Gray code does, so that successive ones differ little, and those with rare
@@ -151,13 +194,16 @@ __global__ void __launch_bounds__(kTallestTile)
   const std::int32_t row = position >= found.rows ? Tiles::kNoRow
                            : order != nullptr     ? order[position]
                                                   : position;
-  const bool is_present = found.outputs[max(row, 0)].is_present() && row >= 0;
   std::uint32_t mask = row >= 0 ? found.mask_of(word, row) : 0;
-  std::int32_t inputs[kWordTaps];
+  const bool is_present = mask != 0 || (row >= 0 && found.outputs[row].is_present());
+  using Inputs = Pack<std::int32_t, kPackTaps>;
+  const auto* packs =
+      reinterpret_cast<const Inputs*>(found.inputs_of(max(row, 0)) + word * kWordTaps);
+  Inputs inputs[kWordTaps / kPackTaps];
 #pragma unroll
-  for (int bit = 0; bit < kWordTaps; ++bit) {
-    inputs[bit] = bit == centre && is_present ? row : -1;
-    if ((mask >> bit & 1) != 0) inputs[bit] = found.inputs_of(row)[word * kWordTaps + bit];
+  for (int pack = 0; pack < kWordTaps / kPackTaps; ++pack) {
+    const bool has_edges = (mask >> pack * kPackTaps) % (1 << kPackTaps) != 0;
+    inputs[pack] = load_if(packs + pack, has_edges, {});
   }
   if (centre < kWordTaps && is_present) mask |= 1U << centre;
 
@@ -181,7 +227,9 @@ __global__ void __launch_bounds__(kTallestTile)
   if (word == 0) tiles.rows[position] = is_present || row < 0 ? row : Tiles::flip_padding(row);
 #pragma unroll
   for (int bit = 0; bit < kWordTaps; ++bit) {
-    if ((taps >> bit & 1) != 0) *tiles.neighbors_at(word * kWordTaps + bit, position) = inputs[bit];
+    const std::int32_t input = bit == centre ? row : inputs[bit / kPackTaps].at[bit % kPackTaps];
+    if ((taps >> bit & 1) != 0)
+      *tiles.neighbors_at(word * kWordTaps + bit, position) = (mask >> bit & 1) != 0 ? input : -1;
   }
   __threadfence();
 }
@@ -216,22 +264,19 @@ Stored<Tiles> build_tiles(const Context& ctx, const KernelRelation::Data& relati
   const auto mask_bits =
       static_cast<int>(std::bit_width(*std::max_element(key_bits.begin(), key_bits.end())));
 
-  const Array masks = ctx.zeros({words, rows}, DType::uint64);
-  const Array table = ctx.empty({rows, relation.taps}, DType::int32);
-  const Findings found{
-      CellRows(outputs.coords()), rows,          words,
-      table.data<std::int32_t>(), relation.taps, static_cast<unsigned long long*>(masks.address()),
-      centre_of(relation)};
-  for (const TapGroup& taps : tap_groups(relation.spec, relation.offsets, fine_to_coarse)) {
-    const int count = std::min(
-        taps.count, (relation.is_symmetric ? relation.taps / 2 : relation.taps) - taps.first);
-    if (count <= 0) break;
-    Search search{found, CellTable(inputs), taps, relation.is_symmetric, {}, {}};
-    std::copy_n(key_bits.begin() + taps.first, count, search.key_bits);
-    std::copy_n(key_bits.rbegin() + taps.first, count, search.mirrored_key_bits);
-    const dim3 threads(kWarp, count, std::max(kSearchWarps / count, 1));
-    launch<find_neighbors>(ctx, {blocks_for(rows, kWarp * threads.z), threads}, search);
-  }
+  const auto width = static_cast<int>(round_up(relation.taps, kPackTaps));
+  const Array masks = relation.is_symmetric ? ctx.zeros({words, rows}, DType::uint64)
+                                            : ctx.empty({words, rows}, DType::uint64);
+  const Array table = ctx.empty({rows, width}, DType::int32);
+  const Findings found{CellRows(outputs.coords()),
+                       rows,
+                       words,
+                       table.data<std::int32_t>(),
+                       relation.taps,
+                       width,
+                       static_cast<unsigned long long*>(masks.address()),
+                       centre_of(relation)};
+  find_edges(ctx, relation, fine_to_coarse, CellTable(inputs), key_bits, found);
   if (words > 1) for_each(ctx, rows, JoinKeys{found});
   const Array order =
       mask_bits > 0 ? argsort(ctx, rows, MaskKeys{found, rows, mask_bits}) : Array();
