@@ -35,13 +35,15 @@ nb::any activate(nb::handle feats, const nb::tuple& activation) {
   return rows.place.run([&](const Context& ctx) { return elementwise(ctx, rows.array, steps); });
 }
 
-nb::any normalize(const CoordinateSet& set, nb::handle feats, const nb::tuple& given) {
+/// Without a set, every row is real.
+nb::any normalize(const CoordinateSet* set, nb::handle feats, const nb::tuple& given) {
   const Operand rows = to_operand(feats, "feats");
   const int kind = to_choice(given[0], "kind", {"batch_norm", "layer_norm", "rms_norm"});
   const Norm norm = to_norm(given, to_array);
+  const bool is_padded = set != nullptr && set->is_padded();
   return rows.place.run([&](const Context& ctx) {
     if (kind > 0) return (kind == 1 ? layer_norm : rms_norm)(ctx, rows.array, norm);
-    return batch_norm(ctx, rows.array, norm, set.is_padded() ? set.active_rows(ctx) : Array());
+    return batch_norm(ctx, rows.array, norm, is_padded ? set->active_rows(ctx) : Array());
   });
 }
 
@@ -59,7 +61,7 @@ void bind(nb::module_& module) {
       },
       "feats"_a, "weight"_a.none());
   module.def("activate", activate);
-  module.def("normalize", normalize);
+  module.def("normalize", normalize, "set"_a.none(), "feats"_a, "norm"_a);
 }
 
 const Subject subject(bind);

@@ -18,7 +18,7 @@ struct RowwiseKernels : Kernels {
                             const Array& rows, double fill, const Array& out) const = 0;
   virtual void combine(const Context& ctx, BinaryOp op, const Array& lhs, const Array& rhs,
                        const Array& out) const = 0;
-  /// The arrays of `norm` have the accumulator's type.
+  /// The arrays of `norm` have any float type.
   virtual void normalize(const Context& ctx, NormKind kind, const Array& feats, const Norm& norm,
                          const Array& active_rows, const Array& out) const = 0;
 };

@@ -17,11 +17,8 @@ Array normalized(const Context& ctx, NormKind kind, std::string_view where, cons
   check.that(kind == NormKind::batch || (!norm.mean.defined() && !norm.var.defined()),
              "only batch_norm takes mean and var");
   check.active_rows(active_rows);
-  const auto widened = [&](const Array& values) {
-    return packed(ctx, values, accumulator_of(feats.dtype()));
-  };
-  const Norm prepared{widened(norm.weight), widened(norm.bias), widened(norm.mean),
-                      widened(norm.var), norm.eps};
+  const Norm prepared{packed(ctx, norm.weight), packed(ctx, norm.bias), packed(ctx, norm.mean),
+                      packed(ctx, norm.var), norm.eps};
   Array out = ctx.result(feats.shape(), feats.dtype());
   backend_of(ctx).rowwise.normalize(ctx, kind, packed(ctx, feats), prepared, active_rows, out);
   return out;

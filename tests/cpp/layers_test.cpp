@@ -51,6 +51,32 @@ TEST_P(EveryBackend, NormsMatchPlainArithmetic) {
   }
 }
 
+TEST_P(EveryBackend, BatchNormAppliesGivenStatisticsOfAnyType) {
+  std::mt19937 random(7);
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
+    for (const Shape& shape : {Shape{0, 8}, Shape{700, 13}, Shape{301, 96}, Shape{2200, 257}}) {
+      const auto drawn = [&](const Shape& size, DType type) {
+        return to_device(ctx(), random_array(random, size, type));
+      };
+      const Array feats = drawn(shape, dtype);
+      const Norm norm{.weight = drawn({shape[1]}, DType::float32),
+                      .mean = drawn({shape[1]}, dtype),
+                      .var = drawn({shape[1]}, DType::float16),
+                      .eps = 8};
+      const std::vector<double> weight = floats(norm.weight);
+      const std::vector<double> mean = floats(norm.mean);
+      const std::vector<double> var = floats(norm.var);
+      std::vector<double> expected = floats(feats);
+      for (std::size_t i = 0; i < expected.size(); ++i) {
+        const std::size_t channel = i % mean.size();
+        expected[i] = (expected[i] - mean[channel]) / std::sqrt(var[channel] + 8) * weight[channel];
+      }
+      EXPECT_LE(relative_error(floats(batch_norm(ctx(), feats, norm)), expected), tolerance(dtype))
+          << dtype << shape;
+    }
+  }
+}
+
 TEST_P(EveryBackend, BatchNormMeasuresOnlyRealRowsAndWhatIsNotGiven) {
   const Array feats = column({1e6 + 1, 1e6 + 5, std::numeric_limits<float>::quiet_NaN()});
   const auto first_two = [&](Norm norm) {

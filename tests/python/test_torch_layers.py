@@ -46,6 +46,27 @@ def test_row_layers_are_their_namesakes(x, name, arguments):
     assert_close(ours(x).feats, nn.functional.pad(theirs(x.feats[:40]), (0, 0, 0, 3)))
 
 
+@pytest.mark.parametrize("options", [{}, {"affine": False}])
+@pytest.mark.parametrize(
+    ("dtype", "state_dtype"),
+    [
+        (torch.float64, torch.float64),
+        (torch.float16, torch.float16),
+        (torch.bfloat16, torch.float32),
+    ],
+)
+def test_batch_norm_in_inference_is_its_namesake(x, options, dtype, state_dtype):
+    ours = randomized(vt.BatchNorm(4, **options), x).to(state_dtype).eval()
+    theirs = nn.BatchNorm1d(4, **options).to(x.feats.device, torch.float64).eval()
+    theirs.load_state_dict(ours.state_dict())
+    strided = x.feats.to(dtype).T.contiguous().T
+    expected = theirs(strided[:40].double()).to(dtype)
+    with torch.no_grad():
+        assert_close(ours(x.replace(strided)).feats, nn.functional.pad(expected, (0, 0, 0, 3)))
+        assert_close(ours(unpadded(x.replace(strided))).feats, expected)
+    assert ours(x.replace(strided.requires_grad_())).feats.requires_grad
+
+
 def test_dropout_keeps_the_cells(x):
     layer = vt.Dropout(0.75)
     dropped = layer(x)

@@ -1,3 +1,4 @@
+#include "backends/cuda/batch_norm.cuh"
 #include "backends/cuda/executor.cuh"
 #include "backends/cuda/kernels.h"
 #include "backends/portable/arrays.h"
@@ -9,6 +10,17 @@
 #include "backends/portable/vectors.h"
 
 namespace voxlace::cuda {
+namespace {
+
+struct Rowwise final : portable::Rowwise<Executor> {
+  void normalize(const Context& ctx, NormKind kind, const Array& feats, const Norm& norm,
+                 const Array& active_rows, const Array& out) const override {
+    if (norm.mean.defined() && norm.var.defined()) return apply_statistics(ctx, feats, norm, out);
+    portable::Rowwise<Executor>::normalize(ctx, kind, feats, norm, active_rows, out);
+  }
+};
+
+}  // namespace
 
 const Backend& backend() {
   static const portable::Arrays<Executor> arrays;
@@ -17,7 +29,7 @@ const Backend& backend() {
   static const portable::Pooling<Executor> pooling;
   static const portable::Normalization<Executor> normalization;
   static const portable::Selections<Executor> selection;
-  static const portable::Rowwise<Executor> rowwise;
+  static const Rowwise rowwise;
   static const Backend all{device_kernels(),
                            arrays,
                            cells,

@@ -56,7 +56,7 @@ struct Combine {
 
 /// See arrays.h for what an executor provides.
 template <class Executor>
-struct Rowwise final : RowwiseKernels {
+struct Rowwise : RowwiseKernels {
   void fill_missing(const Context& ctx, const Array& cells, const Array& index, const Array& rows,
                     double fill, const Array& out) const override {
     visit_float(rows.dtype(), [&]<class T>() {
@@ -77,8 +77,13 @@ struct Rowwise final : RowwiseKernels {
 
   void normalize(const Context& ctx, NormKind kind, const Array& feats, const Norm& norm,
                  const Array& active_rows, const Array& out) const override {
+    const auto widened = [&](const Array& values) {
+      return packed(ctx, values, accumulator_of(feats.dtype()));
+    };
+    const Norm wide{widened(norm.weight), widened(norm.bias), widened(norm.mean), widened(norm.var),
+                    norm.eps};
     visit_float(feats.dtype(), [&]<class T>() {
-      normalize_as<T, typename Executor::template Sum<T>>(ctx, kind, feats, norm, active_rows, out);
+      normalize_as<T, typename Executor::template Sum<T>>(ctx, kind, feats, wide, active_rows, out);
     });
   }
 
