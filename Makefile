@@ -1,6 +1,7 @@
 # Every target first installs what it needs, through scripts/setup.sh.
 #
 #   make demo      build the command and run its demo
+#   make build     everything, in place, with the test packages in .venv
 #   make test      the C++ and Python tests
 #   make lint      clang-format, clang-tidy, ruff and mypy
 #   make sanitize  the C++ tests under AddressSanitizer and UBSan
