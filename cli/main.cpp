@@ -39,7 +39,7 @@ void add_compute_options(CLI::App& command, ComputeOptions& options) {
 void add_read_options(CLI::App& command, io::ReadOptions& options) {
   command
       .add_option("--columns", options.columns,
-                  "Values for each point of a .bin file; by default 4, or 5 for .pcd.bin")
+                  "Values for each point of a .bin file; by default found from its values")
       ->check(CLI::Range(3, static_cast<int>(io::kMaxFields)).description(""))
       ->type_name("N");
   command

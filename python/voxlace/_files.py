@@ -87,5 +87,5 @@ def flags_as_arguments() -> Iterator[None]:
 
 def _with_arguments(message: str) -> str:
     """The library's messages name the command's flags."""
-    message = re.sub(r"(?<= )--(decimal|fields) (point|comma|id,x,y,z)", r'\1="\2"', message)
+    message = re.sub(r"(?<= )--(decimal|fields) (point|comma|id,[xy],[xy],z)", r'\1="\2"', message)
     return re.sub(r"(?<= )--(columns|fields)\b", r"\1=", message)

@@ -274,6 +274,8 @@ def test_several_inputs_and_outputs(device, path):
         assert_same(got[name], expected)
     with pytest.raises(TypeError, match="takes coarse, fine"):
         model(coarse)
+    with pytest.raises(TypeError, match="a path, but got Model"):
+        vl.load(model)
     with pytest.raises(ValueError, match=r'"coarse" must have .* stride \(2, 2, 2\)'):
         model(tensor(device), fine)
 
@@ -367,6 +369,7 @@ def huge():
         (lambda: Net(lambda x, c: c(x) + x, vt.Conv3d(4, 4, 2, 2)), "joins stride"),
         (lambda: nn.Sequential(vt.Linear(4, 5), vt.Linear(4, 5)), r"of shape \(5, "),
         (hooked, "with hooks"),
+        (lambda: vt.freeze(nn.Sequential(vt.SubmConv3d(4, 4))), "made by freeze"),
         (huge, "not finite as torch.float16"),
     ],
 )

@@ -83,7 +83,7 @@ def test_text_columns_are_left_out_and_holes_are_nan(tmp_path):
         ("x,y,z\n9,1,2,3\n", "names 3 columns.*--fields", ["--fields", "id,x,y,z"], [1, 2, 3]),
         (
             "101,4320978.61,289814.15,170.5,TREE\n205,4320979.5,289815,171,KERB\n",
-            "point number.*--fields",
+            "point number.*--fields id,y,x,z if the northing",
             ["--fields", "id,y,x,z"],
             [289814.15, 4320978.61, 170.5],
         ),

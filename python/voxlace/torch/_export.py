@@ -13,6 +13,7 @@ from voxlace._types import RealAxes, dtype_name
 from voxlace.ops._voxel_features import VoxelFeature, voxel_features
 from voxlace.torch import _drop_ins
 from voxlace.torch._conv import Convolution
+from voxlace.torch._freeze import is_frozen
 from voxlace.torch._graph import Graph, by_name, port_like
 from voxlace.torch._pool import Pooling, Upsampling
 from voxlace.torch._trace import input_names, trace
@@ -48,6 +49,8 @@ def export(
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"[module] needs a torch.nn.Module, but got {type(module).__name__}")
+    if is_frozen(module):
+        raise ValueError("[module] is a copy made by freeze; export the network that it came from")
     storage = getattr(torch, str(dtype_name(dtype)), None)
     if not isinstance(storage, torch.dtype) or not storage.is_floating_point:
         raise ValueError(f"[dtype] needs a float type, but is {dtype!r}")

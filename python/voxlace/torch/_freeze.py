@@ -40,6 +40,10 @@ def freeze(network: Network) -> Network:
         return cast(Network, _frozen(copy.deepcopy(network, shared).eval().requires_grad_(False)))
 
 
+def is_frozen(network: nn.Module) -> bool:
+    return any(isinstance(part, _Packed) for part in network.modules())
+
+
 class _Packed(Layer):
     """A layer with what followed it folded in."""
 

@@ -10,7 +10,9 @@
 namespace voxlace::io {
 namespace {
 
-constexpr std::string_view kNameThem = "; name the columns with --fields, as in --fields id,x,y,z";
+constexpr std::string_view kNameThem =
+    "; name the columns with --fields, as in --fields id,x,y,z, or --fields id,y,x,z if the "
+    "northing comes first";
 
 /// Whether the cell is as large as a map coordinate, with either decimal mark.
 bool is_far(std::string_view cell) {
