@@ -29,14 +29,17 @@ TASKS: dict[str, type[Task]] = {
 }
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]
+
+
 @contextlib.contextmanager
 def reporting_to(entry: Entry) -> Iterator[None]:
     """Records a library's failure, so that the others go on."""
     try:
         yield
     except Exception as error:
-        lines = str(error).strip().splitlines() or [""]
-        entry.failure = f"{type(error).__name__}: {lines[0][:200]}"
+        entry.failure = f"{type(error).__name__}: {first_line(error)}"
 
 
 @dataclass
@@ -123,7 +126,7 @@ class Runner:
                 replays.append(timing.Replay(trial.run, trial.overhead))
                 task.check(trial.results(replays[-1].fresh_output()))
             except (RuntimeError, ArithmeticError) as error:
-                print(f"  {entry.library} does not replay as a CUDA graph: {error}", flush=True)
+                print(f"  {entry.library} does not replay: {first_line(error)}", flush=True)
                 return False
         times = timing.medians([replay.sample for replay in replays], self.seconds)
         for (entry, _), seconds in zip(passed, times, strict=True):

@@ -6,7 +6,7 @@ from bench.libraries.base import Library
 
 PEERS = {
     "cpu": ("pytorch", "spconv", "scipy", "lapack"),
-    "cuda": ("pytorch", "flexgemm", "spconv_triton", "scipy", "cusparse"),
+    "cuda": ("pytorch", "flexgemm", "spconv", "spconv_triton", "torchsparse", "scipy", "cusparse"),
 }
 
 

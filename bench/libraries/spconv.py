@@ -1,4 +1,4 @@
-"""spconv's native algorithm, which is the only one in its CPU wheel."""
+"""spconv's masked implicit GEMM, and its native algorithm, the only one in its CPU wheel."""
 
 import ctypes
 import importlib
@@ -48,6 +48,39 @@ class Spconv(Peer):
         )
 
 
+class Masked(Spconv):
+    variant = "masked"
+
+    def __init__(self, package: str) -> None:
+        super().__init__(package)
+        self.algorithm = self.ops.ConvAlgo.MaskImplicitGemm
+
+    def gemm(
+        self, tables: list[Any], masks: Any, out: Tensor, training: bool, submanifold: bool
+    ) -> Convolution:
+        """`tables` has pairs, sorted masks and their order, each forward and then backward."""
+        rest = (len(out), masks, training, submanifold)
+        if training:
+            return lambda x, weight: self.functional.implicit_gemm(x, weight, *tables, *rest)
+        forward = tables[::2]
+        return lambda x, weight: self.ops.implicit_gemm(x, weight, *forward, *rest)[0]
+
+    def submanifold(self, sites: Sites, size: int, training: bool) -> Convolution:
+        build = self.ops.get_indice_pairs_implicit_gemm
+        _, _, *tables, masks = build(*self.geometry(sites, size), is_train=training)
+        return self.gemm(tables, masks, sites.coords, training, submanifold=True)
+
+    def strided(self, sites: Sites, training: bool) -> Strided:
+        build = self.ops.get_indice_pairs_implicit_gemm
+        coarse, _, *tables, masks = build(*self.geometry(sites, 2), is_train=True)
+        swapped = [tables[index ^ 1] for index in range(len(tables))]
+        return Strided(
+            sites.halved(coarse),
+            down=self.gemm(tables, masks, coarse, training, submanifold=False),
+            up=self.gemm(swapped, masks, sites.coords, training, submanifold=False),
+        )
+
+
 def on_one_thread(function: Callable[..., None]) -> Callable[..., None]:
     openmp = ctypes.CDLL(None)  # PyTorch's, to which spconv's calls are bound as well
 
@@ -64,6 +97,8 @@ def on_one_thread(function: Callable[..., None]) -> Callable[..., None]:
 
 def variants() -> list[Library]:
     library = Spconv("spconv")
+    if not library.ops.CPU_ONLY_BUILD:
+        return [Masked("spconv"), library]
     # Its backward pass asks for a CUDA stream even on the CPU.
     vars(library.ops)["get_current_stream"] = lambda: 0
     # Its scatter's threads share two pointers, which makes results several percent wrong.
