@@ -111,8 +111,6 @@ def load(
     With `replay`, frames are padded to the sizes of earlier ones, so that a GPU runs each as one
     CUDA graph. The results are the same.
     """
-    if not isinstance(source, str | PathLike):
-        raise TypeError(f"[model] needs 'ground' or a path, but got {type(source).__name__}")
     place = re.fullmatch(r"cpu|(cuda)(?::(\d{1,4}))?", "cpu" if device is None else str(device))
     if place is None:
         raise ValueError(f"[device] needs 'cpu', 'cuda' or 'cuda:N', but is {device!r}")

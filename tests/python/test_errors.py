@@ -160,7 +160,7 @@ def test_a_module_refuses_numpy_features_and_says_what_to_do(layer):
     [
         ("PathLike object, not BytesIO", lambda path: vl.io.read_points(io.BytesIO())),
         ("PathLike object, not BytesIO", lambda path: vl.io.read_matrix(io.BytesIO())),
-        ("a path, but got NoneType", lambda path: vl.load(None)),
+        ("PathLike object, not NoneType", lambda path: vl.load(None)),
         ("PathLike object, not ndarray", lambda path: vl.io.write_points(np.eye(3), path)),
         ("fields.*dict.*ndarray", lambda path: vl.io.write_points(path, np.eye(3), np.ones(3))),
         ("fields.*names", lambda path: vl.io.write_points(path, np.eye(3), {0: np.ones(3)})),

@@ -274,8 +274,9 @@ def test_several_inputs_and_outputs(device, path):
         assert_same(got[name], expected)
     with pytest.raises(TypeError, match="takes coarse, fine"):
         model(coarse)
-    with pytest.raises(TypeError, match="a path, but got Model"):
+    with pytest.raises(TypeError, match="PathLike object, not Model"):
         vl.load(model)
+    assert list(vl.load(bytes(path))(coarse, fine=fine)) == list(got)
     with pytest.raises(ValueError, match=r'"coarse" must have .* stride \(2, 2, 2\)'):
         model(tensor(device), fine)
 
