@@ -28,6 +28,8 @@ struct PackedWeight {
   /// The type of the features that it is for.
   DType dtype = DType::float32;
   bool for_reference = false;
+  /// Known to hold no infinity or NaN, so that features which are zero add nothing.
+  bool is_finite = false;
 };
 
 [[nodiscard]] PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& bias,

@@ -1,6 +1,8 @@
 #include "backends/cpu/convolution.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/microkernels.h"
@@ -24,20 +26,31 @@ void write_panels(const PanelFormat& format, Real* panels, std::int64_t depth, s
   }
 }
 
+/// It does not stop early, and so compiles to vectors.
+template <class Real>
+bool are_finite(const Real* values, std::int64_t count) {
+  int faults = 0;
+  for (std::int64_t i = 0; i < count; ++i) faults |= std::isfinite(values[i]) ? 0 : 1;
+  return faults == 0;
+}
+
 /// From weights of the type of the sums, or for words of two values from bfloat16.
 template <class Real>
-Array pack_panels(const Context& ctx, const PanelFormat& format, const Array& weight) {
+void pack_panels(const Context& ctx, const PanelFormat& format, const Array& weight,
+                 PackedWeight& out) {
   const std::int64_t channels = weight.shape()[1];
   const std::int64_t columns = weight.shape()[2];
   const std::int64_t words = ceil_div(channels, format.word_values);
   const std::int64_t depth = round_up(words, format.depth_step);
   const std::int64_t width = round_up(columns, format.lanes);
   const Shape steps = weight.strides();
-  Array panels = ctx.empty({weight.rows(), depth, width}, dtype_of<Real>());
+  out.values = ctx.empty({weight.rows(), depth, width}, dtype_of<Real>());
+  std::atomic<bool> is_finite = format.word_values == 1;
   const auto pack_tap = [&](std::int64_t tap) {
+    Real* panels = out.values.data<Real>() + tap * depth * width;
     const auto write = [&](const auto& word_at) {
-      write_panels(format, panels.data<Real>() + tap * depth * width, depth, width, words, columns,
-                   word_at);
+      write_panels(format, panels, depth, width, words, columns, word_at);
+      if (is_finite && !are_finite(panels, depth * width)) is_finite = false;
     };
     const auto reader = [&]<class T>(const T* first) {
       return [first = first + tap * steps[0], down = steps[1], across = steps[2]](
@@ -54,7 +67,7 @@ Array pack_panels(const Context& ctx, const PanelFormat& format, const Array& we
                [&](std::int64_t begin, std::int64_t end) {
                  for (std::int64_t tap = begin; tap < end; ++tap) pack_tap(tap);
                });
-  return panels;
+  out.is_finite = is_finite;
 }
 
 struct Convolution final : ConvolutionKernels {
@@ -64,7 +77,7 @@ struct Convolution final : ConvolutionKernels {
       Array values = weight.dtype() == out.dtype ? weight : packed(ctx, weight, out.dtype);
       if (is_half(out.dtype) && kernels.format.word_values == 1)
         values = packed(ctx, values, DType::float32);
-      out.values = pack_panels<Real>(ctx, kernels.format, values);
+      pack_panels<Real>(ctx, kernels.format, values, out);
     });
     if (!bias.defined()) return;
     out.bias = ctx.zeros({out.values.shape()[2]}, out.values.dtype());

@@ -6,6 +6,7 @@
 #include "backends/cpu/convolution.h"
 #include "backends/cpu/microkernels.h"
 #include "backends/cpu/scratch.h"
+#include "backends/cpu/zero_skipping.h"
 #include "backends/host/pair_lists.h"
 #include "core/parallel.h"
 
@@ -196,12 +197,23 @@ void forward(const Context& ctx, const KernelRelation& relation, const Array& fe
              const PackedWeight& weight, const Epilogue& epilogue, const Array& out) {
   best_target().visit(feats.dtype(), [&]<class Real>(const Microkernels<Real>& kernels) {
     const Array words = as_words(ctx, feats, kernels.format.word_values);
-    run_layer<Real>(
-        ctx,
-        {host::Edges(relation), kernels, static_cast<const Real*>(words.address()),
-         weight.values.data<Real>(), weight.values.strides()[0], weight.bias.data<Real>(), epilogue,
-         out, words.cols() / kernels.format.word_values, weight.values.shape()[2]},
-        out.rows());
+    Layer<Real> layer{host::Edges(relation),
+                      kernels,
+                      static_cast<const Real*>(words.address()),
+                      weight.values.data<Real>(),
+                      weight.values.strides()[0],
+                      weight.bias.data<Real>(),
+                      epilogue,
+                      out,
+                      words.cols() / kernels.format.word_values,
+                      weight.values.shape()[2]};
+    if (weight.is_finite && kernels.format.word_values == 1) {
+      skip_zeros_if_faster(
+          layer.kernels,
+          {layer.feats, layer.depth, layer.edges.in_rows, relation.input().data().present},
+          layer.width);
+    }
+    run_layer(ctx, layer, out.rows());
   });
 }
 

@@ -16,8 +16,7 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Vectors across a tile: as many as leave room for one row of `right` and a broadcast value.
-constexpr int kTileVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 4;
+constexpr int kTileVectors = VOXLACE_PANEL_VECTORS;
 
 template <class Real>
 constexpr std::int64_t kLanes = hn::MaxLanes(hn::ScalableTag<Real>());
