@@ -29,6 +29,9 @@ constexpr std::int64_t kGroupRows = 96;
 template <class Real>
 constexpr std::int64_t kLanes = hn::MaxLanes(hn::ScalableTag<Real>());
 
+template <class Real>
+constexpr std::int64_t kLine = 64 / sizeof(Real);
+
 /// A bit for each of `count` values that is not zero. NaN is not zero.
 template <class Real>
 HWY_INLINE std::uint64_t nonzero_bits(const Real* values, std::int64_t count) {
@@ -53,11 +56,21 @@ class WeightBlock {
   }
 
   [[nodiscard]] HWY_INLINE auto load(std::int64_t k, int v) const {
-    return hn::LoadU(hn::ScalableTag<Real>(),
-                     panels_[v / kPanelVectors] + k * step(v) + v % kPanelVectors * kLanes<Real>);
+    return hn::LoadU(hn::ScalableTag<Real>(), address(k, v));
+  }
+
+  /// Row k of the block below, for the second cache.
+  HWY_INLINE void fetch_below(std::int64_t k) const {
+#pragma GCC unroll 8
+    for (int v = 0; v < Vectors; v += kLine<Real> / kLanes<Real>)
+      __builtin_prefetch(address(kBlockDepth + k, v), 0, 2);
   }
 
  private:
+  [[nodiscard]] HWY_INLINE const Real* address(std::int64_t k, int v) const {
+    return panels_[v / kPanelVectors] + k * step(v) + v % kPanelVectors * kLanes<Real>;
+  }
+
   static constexpr std::int64_t step(int v) {
     return std::min(kPanelVectors, Vectors - v + v % kPanelVectors) * kLanes<Real>;
   }
@@ -76,6 +89,7 @@ HWY_NOINLINE void multiply_block(const RowProducts<Real> p, std::int64_t top, st
   const hn::ScalableTag<Real> tag;
   const WeightBlock<Vectors, Real> weights(p, top, column);
   const std::int64_t depth = std::min(kBlockDepth, p.depth - top);
+  const std::int64_t unfetched = std::min(kBlockDepth, p.depth - top - depth);
   // A row's last step is always mispredicted. With its bits at hand early, that costs little.
   std::uint64_t next = nonzero_bits(p.left[0] + top, depth);
   std::uint64_t after_next = nonzero_bits(p.left[1] + top, depth);
@@ -83,8 +97,9 @@ HWY_NOINLINE void multiply_block(const RowProducts<Real> p, std::int64_t top, st
     std::uint64_t bits = next;
     next = after_next;
     after_next = nonzero_bits(p.left[r + 2] + top, depth);
-    for (std::int64_t k = 0; k < depth; k += 64 / sizeof(Real))
+    for (std::int64_t k = 0; k < depth; k += kLine<Real>)
       __builtin_prefetch(p.left[r + p.fetch_ahead] + top + k);
+    for (std::int64_t k = r; k < unfetched; k += p.count) weights.fetch_below(k);
 
     hn::Vec<decltype(tag)> chains[Vectors];
 #pragma GCC unroll 8
