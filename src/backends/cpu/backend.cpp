@@ -4,7 +4,6 @@
 #include "backends/portable/cells.h"
 #include "backends/portable/normalization.h"
 #include "backends/portable/pooling.h"
-#include "backends/portable/rowwise.h"
 #include "backends/portable/selection.h"
 #include "backends/portable/vectors.h"
 
@@ -17,7 +16,6 @@ const Backend& backend() {
   static const portable::Pooling<host::Executor<false>> pooling;
   static const portable::Normalization<host::Executor<false>> normalization;
   static const portable::Selections<host::Executor<false>> selection;
-  static const portable::Rowwise<host::Executor<false>> rowwise;
   static const Backend all{device_kernels(),
                            arrays,
                            cells,
@@ -31,7 +29,7 @@ const Backend& backend() {
                            pooling,
                            normalization,
                            selection,
-                           rowwise,
+                           rowwise_kernels(),
                            sparse_kernels()};
   return all;
 }
