@@ -19,6 +19,7 @@ from voxlace._primitives import gather_rows, without_padding
 from voxlace._types import Array, BinaryOp
 from voxlace.torch import _binder, _modes, _rowwise, _streams
 from voxlace.torch._compile import stand_ins, twins
+from voxlace.torch._host_inference import is_host_inference
 from voxlace.torch._operands import as_dtype, as_tensor
 
 
@@ -93,7 +94,9 @@ class TorchAdapter(Adapter):
     def beside(self, array: Tensor, other: Array, name: str) -> Tensor:
         return as_tensor(other, name)
 
-    def cat_channels(self, parts: Sequence[Array]) -> Tensor:
+    def cat_channels(self, parts: Sequence[Array]) -> Array:
+        if is_host_inference(*parts):
+            return super().cat_channels(parts)
         return torch.cat([as_tensor(part, "feats") for part in parts], 1)
 
     def cat_rows(self, parts: Sequence[Array]) -> Tensor:
@@ -103,7 +106,9 @@ class TorchAdapter(Adapter):
         found = gather_rows(row_map, rows.new_ones(row_map.source_rows, 1)) > 0
         return rows.where(found, without_padding(cells, rows.new_full(found.shape, fill)))
 
-    def combine(self, op: BinaryOp, lhs: Tensor, rhs: Array) -> Tensor:
+    def combine(self, op: BinaryOp, lhs: Tensor, rhs: Array) -> Array:
+        if is_host_inference(lhs, rhs):
+            return super().combine(op, lhs, rhs)
         return _rowwise.BINARY_OPS[op](lhs, as_tensor(rhs, "rhs"))
 
     def activate(self, feats: Tensor, activation: Activation) -> Tensor:
