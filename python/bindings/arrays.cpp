@@ -17,6 +17,12 @@ nb::any reshape(nb::handle array, const nb::tuple& sizes) {
       [&](const Context& ctx) { return packed(ctx, source.array).reshaped(shape); });
 }
 
+nb::any empty_like(nb::handle array) {
+  const Operand like = to_operand(array, "array");
+  return like.place.run(
+      [&](const Context& ctx) { return ctx.result(like.array.shape(), like.array.dtype()); });
+}
+
 nb::any concatenate(const nb::list& arrays) {
   std::vector<Array> parts;
   for (const nb::handle part : arrays) parts.push_back(to_array(part, "feats"));
@@ -41,6 +47,7 @@ void bind(nb::module_& module) {
         return self.copy_to_python(to_array(array, "array"));
       });
   module.def("reshape", reshape);
+  module.def("empty_like", empty_like);
   module.def("cat_channels", concatenate);
 }
 

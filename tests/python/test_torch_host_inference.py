@@ -1,4 +1,4 @@
-"""Without gradients the CPU's norms, sums and concatenations leave PyTorch, and must not show it."""
+"""Without gradients, norms, sums and concatenations on the CPU keep PyTorch's bits."""
 
 import pytest
 import torch
@@ -41,15 +41,18 @@ def test_operators_and_concatenation_give_pytorchs_values(dtype, rows, mode):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("affine", [True, False])
-def test_batch_norm_is_its_namesake(dtype, affine):
-    _, x = pair(dtype)
+@pytest.mark.parametrize("rows", [0, 1, 301])
+def test_batch_norm_is_its_namesake(dtype, affine, rows):
     ours, theirs = vt.BatchNorm(19, affine=affine), nn.BatchNorm1d(19, affine=affine)
     for value in theirs.state_dict().values():
         if value.is_floating_point():
             value.uniform_(0.5, 1.5)
     ours.load_state_dict(theirs.state_dict())
-    with torch.no_grad():
-        assert_close(ours.to(dtype).eval()(x).feats, theirs.to(dtype).eval()(x.feats))
+    ours, theirs = ours.to(dtype).eval(), theirs.to(dtype).eval()
+    for x in pair(dtype, rows):
+        with torch.inference_mode():
+            actual = ours(x).feats
+        assert torch.equal(actual, theirs(x.feats))
 
 
 def test_batch_norm_of_another_width_is_refused():

@@ -46,7 +46,7 @@ def test_row_layers_are_their_namesakes(x, name, arguments):
     assert_close(ours(x).feats, nn.functional.pad(theirs(x.feats[:40]), (0, 0, 0, 3)))
 
 
-@pytest.mark.parametrize("device", ["cuda"], indirect=True)  # The CPU has tests of its own.
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)  # The CPU uses PyTorch's operator.
 @pytest.mark.parametrize("options", [{}, {"affine": False}])
 @pytest.mark.parametrize(
     ("dtype", "state_dtype"),

@@ -15,7 +15,7 @@ from voxlace import _core
 from voxlace._cells import Cells
 from voxlace._primitives import without_padding
 from voxlace._tensor import SparseTensor, tensor_on
-from voxlace.torch._host_inference import is_host_inference
+from voxlace.torch._host_inference import host_batch_norm
 from voxlace.torch._layer import Layer, check_input
 from voxlace.torch._modes import is_transformed, is_watched
 from voxlace.torch._rowwise import layer_norm, moments
@@ -69,14 +69,14 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
         if not self.training and mean is not None:
             if is_compiling:
                 return self._normalized(feats, mean, var)
-            # On a GPU it is one launch, where PyTorch's operator takes three.
-            is_gpu_inference = feats.is_cuda and not torch.is_grad_enabled() and not is_watched()
-            if is_gpu_inference or is_host_inference(feats):
-                try:
+            if feats.is_cuda and not torch.is_grad_enabled() and not is_watched():
+                try:  # One launch, where PyTorch's operator takes three.
                     norm = "batch_norm", weight, bias, mean, var, self.eps
                     return _core.normalize(None, feats, norm)  # type: ignore[no-any-return]
                 except (TypeError, ValueError):  # PyTorch takes it, or says why not.
                     pass
+            elif (out := host_batch_norm(feats, (weight, bias, mean, var), self.eps)) is not None:
+                return out
             return torch.batch_norm(feats, weight, bias, mean, var, False, 0.0, self.eps, False)
         if padded is not None or is_compiling or is_transformed() or self._has_peers():
             return self._from_moments(feats, padded)

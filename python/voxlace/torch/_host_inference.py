@@ -1,12 +1,13 @@
-"""When the library's row-by-row kernels stand in for PyTorch's on the CPU.
+"""Results in the library's reused memory, for inference on the CPU. Their values are PyTorch's.
 
-They are no faster, but their results reuse memory. PyTorch asks the system for each large result,
-and clearing those pages takes several times as long as an addition or a norm.
+PyTorch asks the system for each large result, and clearing those pages takes several times as long
+as an addition or a norm.
 """
 
 import torch
 from torch import Tensor
 
+from voxlace import _core
 from voxlace._types import Array
 from voxlace.torch._modes import is_any_autocast_enabled, is_watched
 
@@ -22,3 +23,25 @@ def is_host_inference(first: Tensor, *others: Array) -> bool:
         and not is_watched()
         and not is_any_autocast_enabled()
     )
+
+
+def _is_per_channel(values: Tensor, feats: Tensor) -> bool:
+    is_plain = type(values) in (Tensor, torch.nn.Parameter) and values.is_cpu
+    return is_plain and values.shape == feats.shape[1:] and values.dtype == feats.dtype
+
+
+def host_batch_norm(feats: Tensor, state: tuple[Tensor | None, ...], eps: float) -> Tensor | None:
+    """With the weight, bias, mean and variance of `state`. None unless all of them fit.
+
+    The operator that takes `out` would read past a short array, so it gets none.
+    """
+    weight, bias, mean, var = state
+    if not (
+        is_host_inference(feats, mean, var)
+        and feats.is_contiguous()
+        and feats.numel() > 0
+        and all(values is None or _is_per_channel(values, feats) for values in state)
+    ):
+        return None
+    out = _core.empty_like(feats), feats.new_empty(0), feats.new_empty(0)
+    return torch.native_batch_norm(feats, weight, bias, mean, var, False, 0.0, eps, out=out)[0]
