@@ -5,7 +5,3 @@
 // build time.
 #define HWY_DISABLED_TARGETS \
   (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV | HWY_SSSE3 | HWY_AVX3_DL)
-
-// Vectors across a register tile, and so across a panel of weights: as many as leave room for one
-// row of weights and a broadcast value. A macro, since it differs for each instruction set.
-#define VOXLACE_PANEL_VECTORS (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 4)

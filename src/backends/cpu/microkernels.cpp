@@ -10,19 +10,13 @@
 #include <hwy/foreach_target.h>  // Includes this file again for each instruction set.
 #include <hwy/highway.h>
 
+#include "backends/cpu/vector_sizes.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace voxlace::cpu::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
-
-constexpr int kTileVectors = VOXLACE_PANEL_VECTORS;
-
-template <class Real>
-constexpr std::int64_t kLanes = hn::MaxLanes(hn::ScalableTag<Real>());
-
-template <class Real>
-constexpr std::int64_t kLine = 64 / sizeof(Real);
 
 /// Words of one value.
 struct Singles {

@@ -10,6 +10,8 @@
 #include <hwy/foreach_target.h>  // Includes this file again for each instruction set.
 #include <hwy/highway.h>
 
+#include "backends/cpu/vector_sizes.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace voxlace::cpu::HWY_NAMESPACE {
 namespace {
@@ -19,18 +21,11 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-constexpr int kPanelVectors = VOXLACE_PANEL_VECTORS;
 /// A block of weights stays in the first cache while a group of rows meets it. Eight chains of
 /// multiply-adds keep two pipelines full, and the depth has a bit for each value in one register.
 constexpr int kBlockVectors = 8;
 constexpr std::int64_t kBlockDepth = 64;
 constexpr std::int64_t kGroupRows = 96;
-
-template <class Real>
-constexpr std::int64_t kLanes = hn::MaxLanes(hn::ScalableTag<Real>());
-
-template <class Real>
-constexpr std::int64_t kLine = 64 / sizeof(Real);
 
 /// A bit for each of `count` values that is not zero. NaN is not zero.
 template <class Real>
@@ -51,8 +46,8 @@ template <int Vectors, class Real>
 class WeightBlock {
  public:
   HWY_INLINE WeightBlock(const RowProducts<Real>& p, std::int64_t top, std::int64_t column) {
-    for (int v = 0; v < Vectors; v += kPanelVectors)
-      panels_[v / kPanelVectors] = p.right + (column + v * kLanes<Real>)*p.depth + top * step(v);
+    for (int v = 0; v < Vectors; v += kTileVectors)
+      panels_[v / kTileVectors] = p.right + (column + v * kLanes<Real>)*p.depth + top * step(v);
   }
 
   [[nodiscard]] HWY_INLINE auto load(std::int64_t k, int v) const {
@@ -68,14 +63,14 @@ class WeightBlock {
 
  private:
   [[nodiscard]] HWY_INLINE const Real* address(std::int64_t k, int v) const {
-    return panels_[v / kPanelVectors] + k * step(v) + v % kPanelVectors * kLanes<Real>;
+    return panels_[v / kTileVectors] + k * step(v) + v % kTileVectors * kLanes<Real>;
   }
 
   static constexpr std::int64_t step(int v) {
-    return std::min(kPanelVectors, Vectors - v + v % kPanelVectors) * kLanes<Real>;
+    return std::min(kTileVectors, Vectors - v + v % kTileVectors) * kLanes<Real>;
   }
 
-  const Real* panels_[ceil_div(Vectors, kPanelVectors)];
+  const Real* panels_[ceil_div(Vectors, kTileVectors)];
 };
 
 /// Carries each row's chains through one block. Between blocks they wait in `unfinished`.

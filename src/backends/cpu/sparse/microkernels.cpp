@@ -8,17 +8,13 @@
 #include <hwy/foreach_target.h>  // Includes this file again for each instruction set.
 #include <hwy/highway.h>
 
+#include "backends/cpu/vector_sizes.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace voxlace::cpu::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
-
-template <class Real>
-constexpr int kLanes = hn::MaxLanes(hn::ScalableTag<Real>());
-
-template <class Real>
-constexpr std::int64_t kLine = 64 / sizeof(Real);
 
 constexpr int kPanelVectors = 4;
 /// How many entries ahead the rows of a dense operand are fetched.
