@@ -14,8 +14,6 @@ namespace {
 using ::testing::Each;
 using ::testing::ElementsAre;
 
-constexpr std::array kFloatTypes{DType::float16, DType::bfloat16, DType::float32, DType::float64};
-
 /// Random host operands of one layer.
 struct Operands {
   Array feats;
@@ -37,9 +35,7 @@ struct Operands {
     const Array x = to_device(ctx, feats);
     const Array w = to_device(ctx, weight);
     const Array g = to_device(ctx, grad);
-    const auto read = [&](const Array& values) {
-      return to_vector<double>(ctx, packed(ctx, values, DType::float64));
-    };
+    const auto read = [&](const Array& values) { return doubles_of(values, ctx); };
     return {read(convolve(ctx, relation, x, w)),
             read(convolve(ctx, relation, x, pack_weight(ctx, w, to_device(ctx, bias), x.dtype()),
                           {g, true})),

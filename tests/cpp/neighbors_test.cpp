@@ -146,7 +146,7 @@ TEST(CpuBackend, FindsTheSameNeighborsWithEveryInstructionSet) {
       const auto find = [&](const Context& on) {
         const auto relation = build_radius_relation(on, located(on, cells, dtype), {}, options);
         return std::pair(to_vector<std::int32_t>(on, relation.edges().source_rows),
-                         to_vector<double>(on, packed(on, relation.distances(), DType::float64)));
+                         doubles_of(relation.distances(), on));
       };
       const auto expected = find(Context::reference());
       for_each_instruction_set([&] { EXPECT_TRUE(find(Context()) == expected); });

@@ -16,7 +16,6 @@ using ::testing::ElementsAre;
 using ::testing::IsNan;
 using ::testing::Pointwise;
 
-constexpr std::array kFloatTypes{DType::float16, DType::bfloat16, DType::float32, DType::float64};
 /// Each width of the CPU's registers, and on a GPU packs, single values and several blocks.
 constexpr std::array<std::int64_t, 9> kChannelCounts{1, 8, 16, 3, 32, 119, 24, 64, 261};
 
@@ -32,7 +31,7 @@ class Trial {
 
   /// `roundings` is how often the result may have been rounded to its type.
   void keep(const std::string& name, const Array& values, int roundings = 1) {
-    results_[name] = {to_vector<double>(ctx, packed(ctx, values, DType::float64)), roundings};
+    results_[name] = {doubles_of(values, ctx), roundings};
   }
   void keep(const std::string& name, const ReducedRows& maxima) {
     keep(name, maxima.values, 0);

@@ -35,7 +35,7 @@ Array EveryBackend::column(const std::vector<float>& values) const {
 }
 
 std::vector<double> EveryBackend::floats(const Array& values) const {
-  return to_vector<double>(Context(), packed(Context(), to_host(ctx(), values), DType::float64));
+  return doubles_of(to_host(ctx(), values));
 }
 
 std::vector<std::int32_t> EveryBackend::ints(const Array& values) const {
@@ -48,6 +48,10 @@ Rows EveryBackend::rows_of(const CoordinateSet& set) const {
   for (auto row = values.begin(); row != values.end(); row += 1 + set.dims())
     rows.emplace_back(row, row + 1 + set.dims());
   return rows;
+}
+
+std::vector<double> doubles_of(const Array& values, const Context& ctx) {
+  return to_vector<double>(ctx, packed(ctx, values, DType::float64));
 }
 
 Array random_array(std::mt19937& random, const Shape& shape, DType dtype) {

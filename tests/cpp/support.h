@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <random>
@@ -15,6 +16,9 @@
 namespace voxlace::test {
 
 using Rows = std::vector<std::vector<std::int64_t>>;
+
+inline constexpr std::array kFloatTypes{DType::float16, DType::bfloat16, DType::float32,
+                                        DType::float64};
 
 /// Runs a test on the reference, cpu and cuda back ends; the last skips without a GPU.
 class EveryBackend : public ::testing::TestWithParam<std::string> {
@@ -53,6 +57,9 @@ class EveryBackend : public ::testing::TestWithParam<std::string> {
 
 /// The same without the reference, for tests that compare with it.
 class FastBackend : public EveryBackend {};
+
+/// An array of any type on the device of `ctx`, flattened.
+[[nodiscard]] std::vector<double> doubles_of(const Array& values, const Context& ctx = Context());
 
 /// Host values, uniform in [-1, 1).
 [[nodiscard]] Array random_array(std::mt19937& random, const Shape& shape, DType dtype);

@@ -20,10 +20,6 @@ Array thinned(std::mt19937& random, const Shape& shape, std::int64_t thin_rows) 
   return feats;
 }
 
-std::vector<double> read(const Array& values) {
-  return to_vector<double>(Context(), packed(Context(), values, DType::float64));
-}
-
 TEST(CpuBackend, RowsOfMostlyZerosGiveTheSameBitsAloneAsAmongFullRows) {
   std::mt19937 random(1);
   const Context ctx;
@@ -33,7 +29,7 @@ TEST(CpuBackend, RowsOfMostlyZerosGiveTheSameBitsAloneAsAmongFullRows) {
   for (std::int64_t x = 0; x < 60; ++x) c.input.push_back({3, 2 * x, 0, 0});
   const KernelRelation among_full = c.build(ctx);
   for_each_instruction_set([&] {
-    for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
+    for (const DType dtype : kFloatTypes) {
       for (const int in : {16, 19, 64, 144}) {
         for (const int out : {3, 12, 20, 27, 40, 48, 56, 64, 80, 90, 112, 128, 150}) {
           SCOPED_TRACE(::testing::Message() << in << " to " << out << " channels of " << dtype);
@@ -42,11 +38,12 @@ TEST(CpuBackend, RowsOfMostlyZerosGiveTheSameBitsAloneAsAmongFullRows) {
           const Array thin = feats.slice(0, 0, alone.n_in());
           const Array weight = random_array(random, {3, in, out}, dtype);
           const Array bias = random_array(random, {out}, dtype);
-          const auto actual = read(convolve(ctx, alone, thin, weight, bias));
-          EXPECT_EQ(
-              actual,
-              read(convolve(ctx, among_full, feats, weight, bias).slice(0, 0, alone.n_out())));
-          const auto expected = read(convolve(Context::reference(), reference, thin, weight, bias));
+          const auto actual = doubles_of(convolve(ctx, alone, thin, weight, bias));
+          EXPECT_EQ(actual,
+                    doubles_of(
+                        convolve(ctx, among_full, feats, weight, bias).slice(0, 0, alone.n_out())));
+          const auto expected =
+              doubles_of(convolve(Context::reference(), reference, thin, weight, bias));
           EXPECT_LE(relative_error(actual, expected), tolerance(dtype));
         }
       }
@@ -62,9 +59,9 @@ TEST(CpuBackend, TilesFullOfRowsOfMostlyZerosEqualTheReference) {
       packed(Context(), thinned(random, {relation.n_in(), 80}, relation.n_in()), DType::float32);
   const Array weight = random_array(random, {3, 80, 136}, DType::float32);
   const auto expected =
-      read(convolve(Context::reference(), c.build(Context::reference()), feats, weight));
+      doubles_of(convolve(Context::reference(), c.build(Context::reference()), feats, weight));
   for_each_instruction_set([&] {
-    EXPECT_LE(relative_error(read(convolve(Context(), relation, feats, weight)), expected),
+    EXPECT_LE(relative_error(doubles_of(convolve(Context(), relation, feats, weight)), expected),
               tolerance(DType::float32));
   });
 }
@@ -78,10 +75,10 @@ TEST(CpuBackend, ZerosHideNoInfinityOrNaN) {
   const auto nans_of = [&](const Array& feats, const Array& weight, DType dtype) {
     const Array out =
         convolve(ctx, relation, packed(ctx, feats, dtype), packed(ctx, weight, dtype));
-    return std::ranges::count_if(read(out), [](double value) { return std::isnan(value); });
+    return std::ranges::count_if(doubles_of(out), [](double value) { return std::isnan(value); });
   };
   for_each_instruction_set([&] {
-    for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
+    for (const DType dtype : kFloatTypes) {
       const Array feats = ctx.zeros({3, kChannels}, DType::float64);
       const Array weight = ctx.zeros({27, kChannels, kChannels}, DType::float64);
       double& centre_weight = weight.data<double>()[14 * kChannels * kChannels - 1];
