@@ -22,12 +22,12 @@ def submanifold(layers: Any, c_in: int, c_out: int) -> list[nn.Module]:
 class Residual(nn.Module):
     def __init__(self, layers: Any, c_in: int, c_out: int) -> None:
         super().__init__()
-        self.body = nn.Sequential(
+        self.body = layers.Sequential(
             *submanifold(layers, c_in, c_out),
             layers.ReLU(inplace=True),
             *submanifold(layers, c_out, c_out),
         )
-        self.shortcut = nn.Sequential()
+        self.shortcut = layers.Sequential()
         if c_in != c_out:
             self.shortcut.extend([layers.Linear(c_in, c_out, bias=False), layers.BatchNorm(c_out)])
         self.relu = layers.ReLU(inplace=True)
@@ -37,12 +37,12 @@ class Residual(nn.Module):
 
 
 def blocks(layers: Any, c_in: int, c_out: int) -> nn.Module:
-    return nn.Sequential(Residual(layers, c_in, c_out), Residual(layers, c_out, c_out))
+    return layers.Sequential(Residual(layers, c_in, c_out), Residual(layers, c_out, c_out))
 
 
 def down_stage(layers: Any, c_in: int, c_out: int) -> nn.Module:
     down = layers.Conv3d(c_in, c_in, kernel_size=2, stride=2, bias=False)
-    return nn.Sequential(
+    return layers.Sequential(
         down, layers.BatchNorm(c_in), layers.ReLU(inplace=True), blocks(layers, c_in, c_out)
     )
 
@@ -51,7 +51,7 @@ class UpStage(nn.Module):
     def __init__(self, layers: Any, c_in: int, c_skip: int, c_out: int) -> None:
         super().__init__()
         self.up = layers.ConvTranspose3d(c_in, c_out, kernel_size=2, stride=2, bias=False)
-        self.activation = nn.Sequential(layers.BatchNorm(c_out), layers.ReLU(inplace=True))
+        self.activation = layers.Sequential(layers.BatchNorm(c_out), layers.ReLU(inplace=True))
         self.layers = layers
         self.blocks = blocks(layers, c_out + c_skip, c_out)
 
@@ -62,7 +62,7 @@ class UpStage(nn.Module):
 class MinkUNet(nn.Module):
     def __init__(self, layers: Any) -> None:
         super().__init__()
-        self.stem = nn.Sequential(
+        self.stem = layers.Sequential(
             *submanifold(layers, IN_CHANNELS, STEM_WIDTH),
             layers.ReLU(inplace=True),
             *submanifold(layers, STEM_WIDTH, STEM_WIDTH),

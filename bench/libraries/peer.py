@@ -87,6 +87,7 @@ class Peer(Library):
             Linear=Linear,
             BatchNorm=BatchNorm,
             ReLU=ReLU,
+            Sequential=nn.Sequential,
             cat=cat,
         )
 

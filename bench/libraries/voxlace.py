@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from torch import Tensor, nn
@@ -70,6 +70,14 @@ class Packed(Voxlace):
         return vl.ops.pack_weight(weight)
 
 
+class Unfused(Voxlace):
+    variant = "unfused"
+    suites = ("training",)
+
+    def layers(self) -> Any:
+        return SimpleNamespace(**{**vars(voxlace.torch), "Sequential": nn.Sequential})
+
+
 class Frozen(Voxlace):
     variant = "frozen"
     suites = ("inference",)
@@ -99,4 +107,4 @@ class Replayed(Exported):
 
 
 def variants() -> list[Library]:
-    return [Voxlace(), Packed(), Frozen(), Exported(), Replayed()]
+    return [Voxlace(), Packed(), Unfused(), Frozen(), Exported(), Replayed()]

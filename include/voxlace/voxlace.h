@@ -11,6 +11,7 @@
 #include "voxlace/matrix_io.h"
 #include "voxlace/model.h"
 #include "voxlace/neighbors.h"
+#include "voxlace/norm_training.h"
 #include "voxlace/normalized_convolution.h"
 #include "voxlace/openmp.h"
 #include "voxlace/pooling.h"

@@ -142,6 +142,7 @@ struct PoolingKernels;
 struct NormalizationKernels;
 struct SelectionKernels;  // selection_kernels.h
 struct RowwiseKernels;    // rowwise_kernels.h
+struct NormTrainingKernels;  // norm_training_kernels.h
 struct SparseKernels;     // sparse_kernels.h
 
 struct Backend {
@@ -159,6 +160,7 @@ struct Backend {
   const NormalizationKernels& normalization;
   const SelectionKernels& selection;
   const RowwiseKernels& rowwise;
+  const NormTrainingKernels& norm_training;
   const SparseKernels& sparse;
 };
 

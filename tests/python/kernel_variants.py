@@ -7,6 +7,7 @@ import sys
 import torch
 
 import voxlace as vl
+import voxlace.torch as vt
 from voxlace import ops
 
 HALVES = (torch.float16, torch.bfloat16)
@@ -45,6 +46,13 @@ def launch_convolutions():
             convolve(small, channels, channels, dtype, backward=True, groups=channels)
 
 
+def launch_norms():
+    for dtype in HALVES + WIDE:
+        for channels in 3, 32, 96, 300:
+            feats = torch.randn(700, channels, dtype=dtype, requires_grad=True)
+            vt.BatchNorm(channels, dtype=dtype).on_rows(feats).backward(torch.ones_like(feats))
+
+
 def launch_searches():
     coords = cells(4000, 24)
     ops.build_kernel_relation(coords, kernel_size=2, stride=2).T.to_csr()
@@ -73,5 +81,6 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     torch.set_default_device(sys.argv[1] if len(sys.argv) > 1 else "cuda")
     launch_convolutions()
+    launch_norms()
     launch_searches()
     launch_sparse_algebra()

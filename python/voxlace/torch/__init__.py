@@ -69,6 +69,7 @@ from voxlace.torch._pool import (
     TrilinearUpsample3d,
     TrilinearUpsample4d,
 )
+from voxlace.torch._sequential import Sequential
 from voxlace.torch._sparse import from_torch_sparse, to_torch_sparse
 
 __all__ = [
@@ -117,6 +118,7 @@ __all__ = [
     "Prune",
     "RMSNorm",
     "ReLU",
+    "Sequential",
     "SiLU",
     "Sigmoid",
     "Softplus",

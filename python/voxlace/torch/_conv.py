@@ -1,7 +1,7 @@
 """Convolution modules. Weights are (K, C_in / groups, C_out)."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
@@ -66,6 +66,12 @@ class Convolution(Layer):
 
     def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
         """`coordinates` fixes the output set: a tensor such as the skip, a key, or an array."""
+        arguments = self._arguments(x, coordinates)
+        feats = adapter_of(x._feats).bind(convolve, arguments)
+        return tensor_on(arguments[0]._output, feats, x._manager)
+
+    def _arguments(self, x: SparseTensor, coordinates: Target | None) -> tuple[Any, ...]:
+        """Those of the primitive `convolve`."""
         if type(x) is not SparseTensor or type(x._feats) is not torch.Tensor:
             check_input(x, type(self).__name__)
         if x._cells.dims != self.dims:
@@ -81,8 +87,7 @@ class Convolution(Layer):
             relation = x._manager._relation(x._cells, asked)
         else:
             relation = relation_onto(x, asked, coordinates)
-        feats = adapter_of(x._feats).bind(convolve, (relation, x._feats, weight, bias, self.groups))
-        return tensor_on(relation._output, feats, x._manager)
+        return relation, x._feats, weight, bias, self.groups
 
     def extra_repr(self) -> str:
         return (

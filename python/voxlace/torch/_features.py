@@ -14,10 +14,12 @@ from torch import Tensor, nn
 from voxlace import _core
 from voxlace._cells import Cells
 from voxlace._primitives import without_padding
+from voxlace._relation import KernelRelation
 from voxlace._tensor import SparseTensor, tensor_on
 from voxlace.torch._host_inference import host_batch_norm
 from voxlace.torch._layer import Layer, check_input
 from voxlace.torch._modes import is_transformed, is_watched
+from voxlace.torch._norm_training import Steps, train
 from voxlace.torch._rowwise import layer_norm, moments
 
 
@@ -59,11 +61,7 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
     """`torch.nn.BatchNorm1d` over the real rows of all batch items."""
 
     def on_rows(self, feats: Tensor, padded: Cells | None = None) -> Tensor:
-        try:  # Quicker than Module.__getattr__.
-            weight, bias = self._parameters["weight"], self._parameters["bias"]
-            mean, var = self._buffers["running_mean"], self._buffers["running_var"]
-        except KeyError:  # A parametrisation or a sharding wrapper has taken one over.
-            weight, bias, mean, var = self.weight, self.bias, self.running_mean, self.running_var
+        weight, bias, mean, var = self._state()
         # PyTorch's own operator branches on the count of rows, which a graph may not know.
         is_compiling = torch.compiler.is_compiling()
         if not self.training and mean is not None:
@@ -78,7 +76,12 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
             elif (out := host_batch_norm(feats, (weight, bias, mean, var), self.eps)) is not None:
                 return out
             return torch.batch_norm(feats, weight, bias, mean, var, False, 0.0, self.eps, False)
-        if padded is not None or is_compiling or is_transformed() or self._has_peers():
+        if is_compiling or is_transformed() or self._has_peers():
+            return self._from_moments(feats, padded)
+        if feats.is_cuda and self.training and not is_watched():
+            if (out := self._trained(feats.shape[0], padded, False, None, feats)) is not None:
+                return out
+        if padded is not None:
             return self._from_moments(feats, padded)
         if self.momentum is None or not self.track_running_stats or feats.shape[0] < 2:
             return nn.BatchNorm1d.forward(self, feats)
@@ -86,6 +89,37 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
         return torch.batch_norm(
             feats, weight, bias, mean, var, True, self.momentum, self.eps, False
         )
+
+    def _state(self) -> tuple[Any, ...]:
+        try:  # Quicker than Module.__getattr__.
+            own, buffers = self._parameters, self._buffers
+            return own["weight"], own["bias"], buffers["running_mean"], buffers["running_var"]
+        except KeyError:  # A parametrisation or a sharding wrapper has taken one over.
+            return self.weight, self.bias, self.running_mean, self.running_var
+
+    def _trained(
+        self,
+        rows: int,
+        padded: Cells | None,
+        relu: bool,
+        relation: KernelRelation | None,
+        feats: Tensor,
+        taps: Tensor | None = None,
+        taps_bias: Tensor | None = None,
+        groups: int = 1,
+    ) -> Tensor | None:
+        """By the library's kernels, after any convolution. None leaves the case to PyTorch."""
+        if self.momentum is None or (rows < 2 and padded is None):
+            return None
+        weight, bias, mean, var = self._state()
+        running = mean, var, self._buffers.get("num_batches_tracked"), self.momentum
+        if not self.track_running_stats:
+            running = None, None, None, 0.0
+        steps = Steps(padded, self.eps, running, relu, relation, groups)
+        try:
+            return train(steps, feats, taps, taps_bias, weight, bias)  # type: ignore[no-any-return]
+        except (TypeError, ValueError):  # Nothing has changed yet.
+            return None
 
     def _has_peers(self) -> bool:
         return False

@@ -20,6 +20,7 @@ from voxlace.torch._layer import Layer, check_input
 from voxlace.torch._modes import is_any_autocast_enabled, is_watched
 from voxlace.torch._norms import SyncBatchNorm
 from voxlace.torch._operands import lowered
+from voxlace.torch._sequential import Sequential
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -133,7 +134,7 @@ class FrozenSequential(Layer, nn.Sequential):
 def _frozen(module: nn.Module) -> nn.Module:
     if _is_convolution(module):
         return FrozenConvolution(cast(Convolution, module), None, False)
-    if type(module) is nn.Sequential:
+    if type(module) in (nn.Sequential, Sequential):
         _fuse(module)
     for name, child in module._modules.items():
         if child is not None:

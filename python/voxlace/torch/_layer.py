@@ -17,18 +17,25 @@ class Layer(nn.Module):
             or is_dynamo_compiling()
             or not inputs
             or type(inputs[0]) is not SparseTensor
-            or self._forward_hooks
-            or self._forward_pre_hooks
-            or self._backward_hooks
-            or self._backward_pre_hooks
-            or self._compiled_call_impl
-            or registry._global_forward_hooks
-            or registry._global_forward_pre_hooks
-            or registry._global_backward_hooks
-            or registry._global_backward_pre_hooks
+            or is_observed(self)
         ):
             return super().__call__(*inputs, **named)
         return self.forward(inputs[0]) if len(inputs) == 1 else self.forward(*inputs)
+
+
+def is_observed(module: nn.Module) -> bool:
+    """Whether a call of it does more than `forward`."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or module._compiled_call_impl
+        or registry._global_forward_hooks
+        or registry._global_forward_pre_hooks
+        or registry._global_backward_hooks
+        or registry._global_backward_pre_hooks
+    )
 
 
 def check_input(x: SparseTensor, where: str) -> None:

@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels.h"
 #include "backends/host/executor.h"
+#include "backends/host/sweeps.h"
 #include "backends/portable/arrays.h"
 #include "backends/portable/cells.h"
 #include "backends/portable/normalization.h"
@@ -16,6 +17,7 @@ const Backend& backend() {
   static const portable::Pooling<host::Executor<false>> pooling;
   static const portable::Normalization<host::Executor<false>> normalization;
   static const portable::Selections<host::Executor<false>> selection;
+  static const portable::NormTrainer<host::Sweeps<false>> norm_training;
   static const Backend all{device_kernels(),
                            arrays,
                            cells,
@@ -30,6 +32,7 @@ const Backend& backend() {
                            normalization,
                            selection,
                            rowwise_kernels(),
+                           norm_training,
                            sparse_kernels()};
   return all;
 }

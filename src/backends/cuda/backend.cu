@@ -44,6 +44,7 @@ const Backend& backend() {
                            normalization,
                            selection,
                            rowwise,
+                           norm_training_kernels(),
                            sparse_kernels()};
   return all;
 }

@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels.h"
 #include "backends/host/executor.h"
+#include "backends/host/sweeps.h"
 #include "backends/portable/arrays.h"
 #include "backends/portable/cells.h"
 #include "backends/portable/normalization.h"
@@ -19,6 +20,7 @@ const Backend& backend() {
   static const portable::Normalization<host::Executor<true>> normalization;
   static const portable::Selections<host::Executor<true>> selection;
   static const portable::Rowwise<host::Executor<true>> rowwise;
+  static const portable::NormTrainer<host::Sweeps<true>> norm_training;
   static const Backend all{cpu::device_kernels(),
                            arrays,
                            cells,
@@ -33,6 +35,7 @@ const Backend& backend() {
                            normalization,
                            selection,
                            rowwise,
+                           norm_training,
                            sparse_kernels()};
   return all;
 }

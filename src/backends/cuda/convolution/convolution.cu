@@ -1,6 +1,7 @@
 #include "backends/cuda/convolution/layer.cuh"
 #include "backends/cuda/for_each.cuh"
 #include "backends/cuda/kernels.h"
+#include "backends/portable/per_channel.h"
 
 namespace voxlace::cuda {
 namespace {
@@ -22,17 +23,8 @@ struct Packing {
   int out_channels;
   WeightFormat format;
   T* packed;
-  /// Of `T` or of its accumulator's type.
-  const void* bias;
-  bool bias_is_wide;
-  std::int64_t bias_step;
+  portable::PerChannel<T> bias;
   Accumulator<T>* packed_bias;
-
-  __device__ Accumulator<T> bias_of(int out) const {
-    if (out >= out_channels) return 0;
-    return bias_is_wide ? static_cast<const Accumulator<T>*>(bias)[out * bias_step]
-                        : static_cast<const T*>(bias)[out * bias_step];
-  }
 };
 
 /// A thread writes one chunk, and a row of blocks one tap.
@@ -54,8 +46,8 @@ __global__ void __launch_bounds__(kLoopThreads)
                     min(out, job.out_channels - 1) * job.out_step];
     if (in >= job.in_channels || out >= job.out_channels) values[i] = 0;
   }
-  if (job.bias != nullptr && blockIdx.y == 0 && thread < job.format.columns)
-    job.packed_bias[thread] = job.bias_of(thread);
+  if (job.bias.defined() && blockIdx.y == 0 && thread < job.format.columns)
+    job.packed_bias[thread] = thread < job.out_channels ? job.bias.get(thread) : 0;
   reinterpret_cast<Pack<T, kChunk<T>>*>(job.packed + blockIdx.y * job.format.tap_size())[thread] =
       rounded_pack<T>(values);
 }
@@ -105,7 +97,7 @@ struct Convolution final : ConvolutionKernels {
             Packing<T, Source>{weight.data<Source>(), steps[0], steps[1], steps[2],
                                static_cast<int>(out.in_channels),
                                static_cast<int>(out.out_channels), format, out.values.data<T>(),
-                               bias.address(), bias.dtype() != out.dtype, bias.strides()[0],
+                               portable::PerChannel<T>(bias),
                                out.bias.data<Accumulator<T>>()});
       });
     });

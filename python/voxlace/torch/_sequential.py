@@ -1,0 +1,63 @@
+"""A container that trains its layers in fewer steps."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.compiler import is_compiling
+
+from voxlace._primitives import convolve
+from voxlace._tensor import SparseTensor, tensor_on
+from voxlace.torch._conv import Convolution
+from voxlace.torch._features import BatchNorm, ReLU
+from voxlace.torch._layer import Layer, is_observed
+from voxlace.torch._modes import is_any_autocast_enabled, is_watched
+from voxlace.torch._operands import autocast
+
+
+class Sequential(Layer, nn.Sequential):
+    """`torch.nn.Sequential`, with the same layers, state and results, but for rounding.
+
+    A `BatchNorm` in training mode runs as one step with a convolution before it and a `ReLU` after
+    it. A layer with hooks runs by itself.
+    """
+
+    def forward(self, x: Any) -> Any:
+        if is_compiling() or is_watched():
+            return super().forward(x)
+        layers: list[Any] = [*self._modules.values(), None, None]  # Room to look ahead.
+        place = 0
+        while place < len(layers) - 2:
+            x, taken = _fused(x, *layers[place : place + 3]) or (layers[place](x), 1)
+            place += taken
+        return x
+
+
+def _fused(x: Any, first: Any, second: Any, third: Any) -> tuple[SparseTensor, int] | None:
+    """The result of those of the layers that make one step, and their count; or None."""
+    if type(first) is BatchNorm:
+        convolution, norm, last = None, first, second
+    elif type(second) is BatchNorm and type(first).forward is Convolution.forward:
+        convolution, norm, last = first, second, third
+    else:
+        return None
+    is_plain = type(x) is SparseTensor and type(x._feats) is Tensor
+    if not (is_plain and norm.training and _is_unseen(norm)):
+        return None
+    if convolution is None:
+        cells, layer = x._cells, (None, x._feats, None, None, 1)
+    elif _is_unseen(convolution):
+        layer = convolution._arguments(x, None)
+        layer = autocast(convolve, layer) if is_any_autocast_enabled() else layer
+        cells = layer[0]._output
+    else:
+        return None
+    relu = type(last) is ReLU and _is_unseen(last)
+    feats = norm._trained(cells.rows, cells if cells.is_padded else None, relu, *layer)
+    if feats is None:
+        return None
+    return tensor_on(cells, feats, x._manager), 1 + (convolution is not None) + relu
+
+
+def _is_unseen(layer: nn.Module) -> bool:
+    """Whether nothing would miss a call of it. Some libraries wrap the `forward` of an instance."""
+    return not is_observed(layer) and "forward" not in layer.__dict__
