@@ -11,8 +11,8 @@ namespace voxlace {
 void check_linear(const Array& feats, const Array& weight);
 
 /// feats @ weight.T + bias: a convolution with one tap, whose rules for types it follows.
-[[nodiscard]] SparseTensor linear(const Context& ctx, const SparseTensor& x, const Array& weight,
-                                  const Array& bias = {});
+[[nodiscard]] SparseTensor linear_layer(const Context& ctx, const SparseTensor& x,
+                                        const Array& weight, const Array& bias = {});
 
 /// (feats - mean) / sqrt(var + eps) * weight + bias, for float (N, C) features. Each array is (C,)
 /// of any float type, or left out.

@@ -79,7 +79,7 @@ void check_quantized(const QuantizedWeight& weight);
 [[nodiscard]] SparseTensor generative_conv_transpose(
     const Context& ctx, const SparseTensor& x, const QuantizedWeight& weight,
     const Array& bias = {}, const KernelSpec& spec = {.size = 2, .stride = 2});
-[[nodiscard]] SparseTensor linear(const Context& ctx, const SparseTensor& x,
-                                  const QuantizedWeight& weight, const Array& bias = {});
+[[nodiscard]] SparseTensor linear_layer(const Context& ctx, const SparseTensor& x,
+                                        const QuantizedWeight& weight, const Array& bias = {});
 
 }  // namespace voxlace

@@ -34,8 +34,8 @@ void check_linear(const Array& feats, const Array& weight) {
              feats.cols(), "), not ", weight.shape());
 }
 
-SparseTensor linear(const Context& ctx, const SparseTensor& x, const Array& weight,
-                    const Array& bias) {
+SparseTensor linear_layer(const Context& ctx, const SparseTensor& x, const Array& weight,
+                          const Array& bias) {
   check_linear(x.feats(), weight);
   const Array one_tap = packed(ctx, weight).reshaped({1, weight.rows(), weight.cols()});
   return subm_conv(ctx, x, one_tap.swapaxes(1, 2), bias, {.size = 1});

@@ -38,8 +38,8 @@ SparseTensor generative_conv_transpose(const Context& ctx, const SparseTensor& x
                                    spec);
 }
 
-SparseTensor linear(const Context& ctx, const SparseTensor& x, const QuantizedWeight& weight,
-                    const Array& bias) {
+SparseTensor linear_layer(const Context& ctx, const SparseTensor& x, const QuantizedWeight& weight,
+                          const Array& bias) {
   return subm_conv(ctx, x, weight, bias, {.size = 1});
 }
 

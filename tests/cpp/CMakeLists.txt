@@ -1,7 +1,14 @@
 find_package(GTest REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(voxlace_tests ${sources})
+
+# A program may include any of the public headers together.
+file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/voxlace/*.h)
+list(TRANSFORM headers REPLACE "^.*/(.*)$" "#include <voxlace/\\1>\n")
+string(JOIN "" includes ${headers})
+file(CONFIGURE OUTPUT all_headers.cpp CONTENT "${includes}")
+
+add_executable(voxlace_tests ${sources} ${CMAKE_CURRENT_BINARY_DIR}/all_headers.cpp)
 target_link_libraries(voxlace_tests PRIVATE voxlace hwy::hwy GTest::gmock_main stb::stb)
 target_include_directories(voxlace_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 add_test(NAME voxlace_tests COMMAND voxlace_tests)

@@ -96,9 +96,9 @@ TEST_P(EveryBackend, BatchNormMeasuresOnlyRealRowsAndWhatIsNotGiven) {
 TEST_P(EveryBackend, LinearMultipliesByTheTransposedWeight) {
   const SparseTensor x(line({5, 4}), array<float>({1, 2, 3, 4}, {2, 2}));
   const Array weight = array<float>({1, 10, 100, 0, 0, -1}, {3, 2});
-  EXPECT_THAT(floats(linear(ctx(), x, weight, array<float>({0, 1, 2})).feats()),
+  EXPECT_THAT(floats(linear_layer(ctx(), x, weight, array<float>({0, 1, 2})).feats()),
               ElementsAre(21, 101, 0, 43, 301, -2));
-  EXPECT_THAT([&] { return linear(ctx(), x, weight.swapaxes(0, 1)); }, Fails("(C_out, 2)"));
+  EXPECT_THAT([&] { return linear_layer(ctx(), x, weight.swapaxes(0, 1)); }, Fails("(C_out, 2)"));
 }
 
 TEST_P(EveryBackend, SmoothActivationsStayFiniteFarFromZero) {

@@ -16,7 +16,7 @@ TEST_P(EveryBackend, QuantizedCodesArePackedLowBitsFirst) {
   EXPECT_THAT(floats(dequantize_weight(ctx(), q)), ElementsAre(-0.5, -1, 6.5));
 
   const SparseTensor x(line({0}), array<float>({2, 1, 4}, {1, 3}));
-  EXPECT_THAT(floats(linear(ctx(), x, q, array<float>({10})).feats()), ElementsAre(34));
+  EXPECT_THAT(floats(linear_layer(ctx(), x, q, array<float>({10})).feats()), ElementsAre(34));
 }
 
 TEST_P(EveryBackend, ConvolutionsTakeQuantizedWeights) {
