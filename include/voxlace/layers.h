@@ -1,5 +1,6 @@
 #pragma once
 
+#include "voxlace/convolution.h"
 #include "voxlace/features.h"
 #include "voxlace/tensor.h"
 
@@ -27,6 +28,11 @@ struct Norm {
 
 /// Throws unless `norm` fits these features.
 void check_norm(const Array& feats, const Norm& norm, std::string_view where);
+
+/// Packs a convolution and the batch norm that follows it, whose mean and variance must be given,
+/// as one layer. The weight is scaled before it is rounded to the features' type.
+[[nodiscard]] PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& bias,
+                                       DType feature_dtype, const Norm& norm);
 
 /// A mean or (biased) variance that is left out is each channel's own, over the real rows.
 [[nodiscard]] Array batch_norm(const Context& ctx, const Array& feats, const Norm& norm = {},

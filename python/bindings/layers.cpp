@@ -47,6 +47,19 @@ nb::any normalize(const CoordinateSet* set, nb::handle feats, const nb::tuple& g
   });
 }
 
+/// A convolution of one group, a batch norm with given statistics and perhaps a ReLU, as one layer.
+nb::any convolve_with_norm(const KernelRelation& relation, nb::handle feats, nb::handle weight,
+                           nb::handle bias, const nb::tuple& given, bool relu) {
+  const Operand input = to_operand(feats, "feats");
+  const Array taps = to_array(weight, "weight");
+  const Array shift = to_optional_array(bias, "bias");
+  const Norm norm = to_norm(given, to_array);
+  return input.place.run([&](const Context& ctx) {
+    return convolve(ctx, relation, input.array,
+                    pack_weight(ctx, taps, shift, input.array.dtype(), norm), {.relu = relu});
+  });
+}
+
 void bind(nb::module_& module) {
   module.def("check_activation",
              [](const nb::tuple& given) { check_activation(to_activation(given)); });
@@ -60,6 +73,8 @@ void bind(nb::module_& module) {
         check_linear(to_layout(feats, "feats"), to_layout(weight, "weight"));
       },
       "feats"_a, "weight"_a.none());
+  module.def("convolve_with_norm", convolve_with_norm, "relation"_a, "feats"_a, "weight"_a.none(),
+             "bias"_a.none(), "norm"_a, "relu"_a);
   module.def("activate", activate);
   module.def("normalize", normalize, "set"_a.none(), "feats"_a, "norm"_a);
 }

@@ -12,6 +12,7 @@
 #include "backends/topology.h"
 #include "voxlace/convolution.h"
 #include "voxlace/dense.h"
+#include "voxlace/layers.h"
 #include "voxlace/voxelize.h"
 
 // Every kernel, declared once. Operators check the arguments and allocate the results. Unless a
@@ -123,8 +124,8 @@ struct RelationKernels : Kernels {
 /// No result here is empty.
 struct ConvolutionKernels : Kernels {
   /// Fills `packed.values` and `packed.bias`. `weight`, (K, C_in, C_out), and `bias` have any
-  /// strides.
-  virtual void pack(const Context& ctx, const Array& weight, const Array& bias,
+  /// strides. `norm` is folded in if it has statistics.
+  virtual void pack(const Context& ctx, const Array& weight, const Array& bias, const Norm& norm,
                     PackedWeight& packed) const = 0;
   virtual void forward(const Context& ctx, const KernelRelation& relation, const Array& feats,
                        const PackedWeight& weight, const Epilogue& epilogue,
@@ -140,10 +141,10 @@ struct VectorKernels;       // vector_kernels.h
 struct TapKernels;
 struct PoolingKernels;
 struct NormalizationKernels;
-struct SelectionKernels;  // selection_kernels.h
-struct RowwiseKernels;    // rowwise_kernels.h
+struct SelectionKernels;     // selection_kernels.h
+struct RowwiseKernels;       // rowwise_kernels.h
 struct NormTrainingKernels;  // norm_training_kernels.h
-struct SparseKernels;     // sparse_kernels.h
+struct SparseKernels;        // sparse_kernels.h
 
 struct Backend {
   const DeviceKernels& device;

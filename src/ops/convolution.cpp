@@ -1,6 +1,7 @@
 #include "voxlace/convolution.h"
 
 #include "ops/over_relations.h"
+#include "voxlace/layers.h"
 #include "voxlace/size_limits.h"
 
 namespace voxlace {
@@ -42,6 +43,14 @@ void check_groups(const Checks& check, std::int64_t groups, std::int64_t in_chan
   check.that(groups >= 1 && in_channels % groups == 0 && out_channels % groups == 0,
              "groups must be positive and divide the ", in_channels, " input and ", out_channels,
              " output channels, but is ", groups);
+}
+
+PackedWeight pack_taps(const Context& ctx, const Array& taps, const Array& bias,
+                       DType feature_dtype, const Norm& norm) {
+  PackedWeight out{
+      {}, {}, taps.shape()[0], taps.shape()[1], taps.shape()[2], feature_dtype, ctx.is_reference()};
+  backend_of(ctx).convolution.pack(ctx, taps, bias, norm, out);
+  return out;
 }
 
 SparseTensor apply(const Context& ctx, const KernelRelation& relation, const SparseTensor& x,
@@ -88,10 +97,16 @@ KernelRelation relation_to_finer(const Context& ctx, const SparseTensor& x, cons
 PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& bias,
                          DType feature_dtype) {
   const Array taps = checked_weight(ctx, Checks(ctx, "convolve"), weight, bias, feature_dtype);
-  PackedWeight out{
-      {}, {}, taps.shape()[0], taps.shape()[1], taps.shape()[2], feature_dtype, ctx.is_reference()};
-  backend_of(ctx).convolution.pack(ctx, taps, bias, out);
-  return out;
+  return pack_taps(ctx, taps, bias, feature_dtype, {});
+}
+
+PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& bias,
+                         DType feature_dtype, const Norm& norm) {
+  const Checks check(ctx, "convolve");
+  const Array taps = checked_weight(ctx, check, weight, bias, feature_dtype);
+  check.that(norm.mean.defined() && norm.var.defined(), "the norm needs a mean and a variance");
+  check_norm(check, norm, taps.shape()[2]);
+  return pack_taps(ctx, taps, bias, feature_dtype, norm);
 }
 
 Array convolve(const Context& ctx, const KernelRelation& relation, const Array& feats,

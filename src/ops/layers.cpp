@@ -4,7 +4,7 @@
 
 #include "backends/rowwise_kernels.h"
 #include "core/checks.h"
-#include "voxlace/convolution.h"
+#include "ops/over_relations.h"
 
 namespace voxlace {
 namespace {
@@ -44,10 +44,14 @@ SparseTensor linear_layer(const Context& ctx, const SparseTensor& x, const Array
 void check_norm(const Array& feats, const Norm& norm, std::string_view where) {
   const Checks check(feats.device(), where);
   check.features("feats", feats);
+  check_norm(check, norm, feats.cols());
+}
+
+void check_norm(const Checks& check, const Norm& norm, std::int64_t channels) {
   const auto per_channel = [&](std::string_view name, const Array& values) {
     if (!values.defined()) return;
     check.floats(name, values);
-    check.shape(name, values, {feats.cols()});
+    check.shape(name, values, {channels});
   };
   per_channel("weight", norm.weight);
   per_channel("bias", norm.bias);

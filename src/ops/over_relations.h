@@ -22,6 +22,8 @@ namespace voxlace {
 [[nodiscard]] Array checked_weight(const Context& ctx, const Checks& check, const Array& weight,
                                    const Array& bias, DType feature_dtype);
 
+void check_norm(const Checks& check, const Norm& norm, std::int64_t channels);
+
 // These take arguments that have been checked.
 
 [[nodiscard]] Array reduce_taps(const Context& ctx, const KernelRelation& relation,

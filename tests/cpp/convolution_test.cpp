@@ -7,6 +7,7 @@
 
 #include "instruction_sets.h"
 #include "relation_cases.h"
+#include "voxlace/layers.h"
 
 namespace voxlace::test {
 namespace {
@@ -157,6 +158,44 @@ TEST_P(FastBackend, ConvolutionEqualsTheReferenceOnManyRowsAndManyTaps) {
     for (const int channels : {8, 72})
       expect_like_reference(ctx(), random, many_taps, channels, channels, dtype);
   }
+}
+
+TEST_P(EveryBackend, AWeightPackedWithABatchNormDoesTheWorkOfBoth) {
+  std::mt19937 random(11);
+  const RelationCase c{.input = random_cells(random, 3, 300, 9)};
+  const Context exact = Context::reference();
+  const KernelRelation reference = c.build(exact);
+  const auto here = [&](const Array& values) { return to_device(ctx(), values); };
+  for (const DType dtype : kFloatTypes) {
+    for (const std::int64_t channels : {1, 21, 96}) {
+      SCOPED_TRACE(::testing::Message() << channels << " channels of " << dtype);
+      const Operands layer(random, reference, 24, channels, dtype);
+      const Array bias = channels == 21 ? Array() : layer.bias;
+      const auto values = [&](DType type) { return random_array(random, {channels}, type); };
+      const Norm norm{values(dtype), values(DType::float64), values(DType::float32),
+                      elementwise(exact, values(dtype).reshaped({1, channels}),
+                                  {.activation = {ActivationKind::relu}})
+                          .reshaped({channels}),
+                      0.25};
+      const PackedWeight both = pack_weight(
+          ctx(), here(layer.weight), here(bias), dtype,
+          {here(norm.weight), here(norm.bias), here(norm.mean), here(norm.var), norm.eps});
+      const Array actual = convolve(ctx(), c.build(ctx()), here(layer.feats), both);
+      const Array expected =
+          batch_norm(exact, convolve(exact, reference, layer.feats, layer.weight, bias), norm);
+      EXPECT_LE(relative_error(doubles_of(actual, ctx()), doubles_of(expected, exact)),
+                tolerance(dtype));
+    }
+  }
+}
+
+TEST_P(EveryBackend, ABatchNormIsPackedOnlyWithStatisticsForEachChannel) {
+  const auto zeros = [&](const Shape& shape) { return ctx().zeros(shape, DType::float32); };
+  const auto with = [&](const Norm& norm) {
+    return [=, this] { return pack_weight(ctx(), zeros({27, 4, 8}), {}, DType::float32, norm); };
+  };
+  EXPECT_THAT(with({.mean = zeros({8})}), Fails("needs a mean and a variance"));
+  EXPECT_THAT(with({.mean = zeros({8}), .var = zeros({4})}), Fails("var must have shape"));
 }
 
 TEST_P(EveryBackend, BitsDependNeitherOnThreadsNorOnRowOrder) {

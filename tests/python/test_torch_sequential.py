@@ -1,4 +1,4 @@
-"""Training through `vt.Sequential`, against the same layers with PyTorch's own norm and ReLU."""
+"""`vt.Sequential`, against the same layers with PyTorch's own norm and ReLU."""
 
 import copy
 import pickle
@@ -90,6 +90,33 @@ def test_one_step_gives_what_the_layers_do(device, name, padding):
     assert nodes_of(network(x)) == 1
 
 
+@pytest.mark.parametrize("padding", [0, 7])
+@pytest.mark.parametrize("name", LAYERS)
+@torch.no_grad()
+def test_inference_follows_every_change_of_the_state(device, name, padding):
+    x = tensor(device, padding=padding)
+    network = sequence(x, *LAYERS[name]())
+    for _ in range(2):
+        network.train()(x)
+        for parameter in network.parameters():
+            parameter.data.mul_(1.5)  # PyTorch records no such write.
+        assert_close(network.eval()(x).feats, by_pytorch(network, x).feats)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 2e-3), (torch.bfloat16, 2e-2)])
+@pytest.mark.parametrize("autocast", [False, True])
+@torch.no_grad()
+def test_inference_in_half_types_is_one_layer(device, dtype, tolerance, autocast, monkeypatch):
+    x = tensor(device, torch.float32 if autocast else dtype)
+    network = block(x, momentum=1)
+    network(x)
+    exact = by_pytorch(copy.deepcopy(network.eval()).double(), x.replace(x.feats.double())).feats
+    monkeypatch.setattr(vt.BatchNorm, "on_rows", None)
+    with torch.autocast(device, dtype, enabled=autocast):
+        out = network(x).feats
+    assert out.dtype == dtype and (out - exact).norm() <= tolerance * exact.norm()
+
+
 def test_other_layers_run_in_their_places(device):
     x = tensor(device)
     network = sequence(
@@ -168,9 +195,11 @@ def test_statistics_stay_once_tracking_is_turned_off(device):
 
 @pytest.mark.parametrize("place", range(3))
 @pytest.mark.parametrize("how", ["hook", "wrapper"])
-def test_a_watched_layer_is_called(device, place, how):
+@pytest.mark.parametrize("training", [False, True])
+@torch.no_grad()
+def test_a_watched_layer_is_called(device, place, how, training):
     x = tensor(device)
-    network, seen = block(x), []
+    network, seen = block(x).train(training), []
     plain, layer, forward = copy.deepcopy(network), network[place], network[place].forward
     if how == "hook":
         layer.register_forward_hook(lambda _, inputs, out: seen.append(out))
@@ -186,6 +215,8 @@ def test_mistakes_raise_as_in_a_plain_sequence(device):
         sequence(x, vt.SubmConv3d(4, 8), vt.BatchNorm(8))(x)
     with pytest.raises(RuntimeError, match="8"):
         sequence(x, vt.SubmConv3d(8, 8), vt.BatchNorm(4))(x)
+    with pytest.raises(RuntimeError, match="8"), torch.no_grad():
+        sequence(x, vt.SubmConv3d(8, 8), vt.BatchNorm(4)).eval()(x)
     with pytest.raises(ValueError, match="more than 1 value"):
         block(x)(tensor(device, rows=1))
     with pytest.raises(TypeError, match="SparseTensor"):

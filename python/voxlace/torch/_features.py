@@ -121,6 +121,21 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
         except (TypeError, ValueError):  # Nothing has changed yet.
             return None
 
+    def _folded(
+        self, relu: bool, relation: Any, feats: Tensor, taps: Any, taps_bias: Any, groups: int
+    ) -> Tensor | None:
+        """A convolution whose weight takes in the running statistics as it is packed; or None."""
+        if groups != 1:
+            return None
+        norm = "batch_norm", *self._state(), self.eps
+        try:
+            out: Tensor = _core.convolve_with_norm(
+                relation._in_use(), feats, taps, taps_bias, norm, relu
+            )
+        except (TypeError, ValueError):  # The layers take it one by one, or say why not.
+            return None
+        return out
+
     def _has_peers(self) -> bool:
         return False
 

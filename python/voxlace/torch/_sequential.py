@@ -1,8 +1,8 @@
-"""A container that trains its layers in fewer steps."""
+"""A container that runs its layers in fewer steps."""
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, is_grad_enabled, nn
 from torch.compiler import is_compiling
 
 from voxlace._primitives import convolve
@@ -17,8 +17,8 @@ from voxlace.torch._operands import autocast
 class Sequential(Layer, nn.Sequential):
     """`torch.nn.Sequential`, with the same layers, state and results, but for rounding.
 
-    A `BatchNorm` in training mode runs as one step with a convolution before it and a `ReLU` after
-    it. A layer with hooks runs by itself.
+    A `BatchNorm` runs as one step with a convolution before it and a `ReLU` after it, in training
+    mode or where no gradient is recorded. A layer with hooks runs by itself.
     """
 
     def forward(self, x: Any) -> Any:
@@ -41,7 +41,9 @@ def _fused(x: Any, first: Any, second: Any, third: Any) -> tuple[SparseTensor, i
     else:
         return None
     is_plain = type(x) is SparseTensor and type(x._feats) is Tensor
-    if not (is_plain and norm.training and _is_unseen(norm)):
+    if not (is_plain and _is_unseen(norm)):
+        return None
+    if not norm.training and (convolution is None or is_grad_enabled()):
         return None
     if convolution is None:
         cells, layer = x._cells, (None, x._feats, None, None, 1)
@@ -52,7 +54,10 @@ def _fused(x: Any, first: Any, second: Any, third: Any) -> tuple[SparseTensor, i
     else:
         return None
     relu = type(last) is ReLU and _is_unseen(last)
-    feats = norm._trained(cells.rows, cells if cells.is_padded else None, relu, *layer)
+    if norm.training:
+        feats = norm._trained(cells.rows, cells if cells.is_padded else None, relu, *layer)
+    else:
+        feats = norm._folded(relu, *layer)
     if feats is None:
         return None
     return tensor_on(cells, feats, x._manager), 1 + (convolution is not None) + relu

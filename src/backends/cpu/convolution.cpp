@@ -6,6 +6,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/microkernels.h"
+#include "backends/host/folding.h"
 #include "core/parallel.h"
 
 namespace voxlace::cpu {
@@ -71,8 +72,9 @@ void pack_panels(const Context& ctx, const PanelFormat& format, const Array& wei
 }
 
 struct Convolution final : ConvolutionKernels {
-  void pack(const Context& ctx, const Array& weight, const Array& bias,
+  void pack(const Context& ctx, const Array& taps, const Array& taps_bias, const Norm& norm,
             PackedWeight& out) const override {
+    const auto [weight, bias] = host::folded(ctx, taps, taps_bias, norm, out.dtype);
     best_target().visit(out.dtype, [&]<class Real>(const Microkernels<Real>& kernels) {
       Array values = weight.dtype() == out.dtype ? weight : packed(ctx, weight, out.dtype);
       if (is_half(out.dtype) && kernels.format.word_values == 1)

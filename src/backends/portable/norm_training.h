@@ -41,7 +41,8 @@ struct Factors {
   /// The gradient from before the ReLU, whose sign is found again rather than read.
   template <class Sum>
   [[nodiscard]] VOXLACE_HD Sum passed(Sum value, Sum grad, bool relu) const {
-    return relu && normed(value) <= 0 ? 0 : grad;
+    const Sum limit = relu ? 0 : Sum(NAN);  // Nothing is below NaN, so the loop has no branch.
+    return normed(value) <= limit ? 0 : grad;
   }
 };
 
@@ -207,11 +208,10 @@ struct NormTrainer final : NormTrainingKernels {
       const SweptRows<T> rows = rows_of<T>(feats, {}, result.out, norm);
       Sweeps::summarize(
           ctx, rows,
-          MeasureSpread<T, Sum>{PerChannel<T>(norm.weight), PerChannel<T>(norm.bias),
-                                PerChannel<T>(running.mean), PerChannel<T>(running.var),
-                                running.batches.data<std::int64_t>(),
-                                static_cast<Sum>(running.momentum), static_cast<Sum>(norm.eps),
-                                factors});
+          MeasureSpread<T, Sum>{
+              PerChannel<T>(norm.weight), PerChannel<T>(norm.bias), PerChannel<T>(running.mean),
+              PerChannel<T>(running.var), running.batches.data<std::int64_t>(),
+              static_cast<Sum>(running.momentum), static_cast<Sum>(norm.eps), factors});
       Sweeps::map(ctx, rows, ApplyFactors<T, Sum>{factors, norm.relu});
     });
   }

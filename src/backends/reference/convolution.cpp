@@ -1,3 +1,4 @@
+#include "backends/host/folding.h"
 #include "backends/host/pair_lists.h"
 #include "backends/reference/kernels.h"
 
@@ -16,8 +17,9 @@ void add_scaled(double* sums, double factor, const double* values, std::int64_t 
 }
 
 struct Convolution final : ConvolutionKernels {
-  void pack(const Context& ctx, const Array& weight, const Array& bias,
+  void pack(const Context& ctx, const Array& taps, const Array& taps_bias, const Norm& norm,
             PackedWeight& out) const override {
+    const auto [weight, bias] = host::folded(ctx, taps, taps_bias, norm, out.dtype);
     out.values = ctx.empty(weight.shape(), out.dtype);
     copy_into(ctx, weight, out.values);
     if (!bias.defined()) return;

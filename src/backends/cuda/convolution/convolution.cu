@@ -1,7 +1,7 @@
 #include "backends/cuda/convolution/layer.cuh"
 #include "backends/cuda/for_each.cuh"
 #include "backends/cuda/kernels.h"
-#include "backends/portable/per_channel.h"
+#include "backends/portable/given_statistics.h"
 
 namespace voxlace::cuda {
 namespace {
@@ -24,6 +24,7 @@ struct Packing {
   WeightFormat format;
   T* packed;
   portable::PerChannel<T> bias;
+  portable::GivenStatistics<T> norm;
   Accumulator<T>* packed_bias;
 };
 
@@ -46,8 +47,21 @@ __global__ void __launch_bounds__(kLoopThreads)
                     min(out, job.out_channels - 1) * job.out_step];
     if (in >= job.in_channels || out >= job.out_channels) values[i] = 0;
   }
-  if (job.bias.defined() && blockIdx.y == 0 && thread < job.format.columns)
-    job.packed_bias[thread] = thread < job.out_channels ? job.bias.get(thread) : 0;
+  if (job.norm.defined()) {
+#pragma unroll
+    for (int i = 0; i < kChunk<T>; ++i) {
+      const int out = first.y + (sizeof(T) == 2 ? 0 : i);
+      if (out < job.out_channels) values[i] *= job.norm.at(out).scale;
+    }
+  }
+  if (job.packed_bias != nullptr && blockIdx.y == 0 && thread < job.format.columns) {
+    Accumulator<T> bias = 0;
+    if (thread < job.out_channels) {
+      bias = job.bias.get(thread);
+      if (job.norm.defined()) bias = job.norm.at(thread).normed(bias);
+    }
+    job.packed_bias[thread] = bias;
+  }
   reinterpret_cast<Pack<T, kChunk<T>>*>(job.packed + blockIdx.y * job.format.tap_size())[thread] =
       rounded_pack<T>(values);
 }
@@ -83,22 +97,24 @@ void run_layer(const Context& ctx, const Layer<T>& layer) {
 }
 
 struct Convolution final : ConvolutionKernels {
-  void pack(const Context& ctx, const Array& weight, const Array& bias,
+  void pack(const Context& ctx, const Array& weight, const Array& bias, const Norm& norm,
             PackedWeight& out) const override {
+    const Norm readable = portable::in_types_of(ctx, norm, out.dtype);
     const WeightFormat format(ctx.device(), out);
     out.values = ctx.empty({out.taps, format.tap_size()}, out.dtype);
-    if (bias.defined()) out.bias = ctx.empty({format.columns}, accumulator_of(out.dtype));
+    if (bias.defined() || norm.var.defined())
+      out.bias = ctx.empty({format.columns}, accumulator_of(out.dtype));
     visit_float(out.dtype, [&]<class T>() {
       visit_among<T, Accumulator<T>>(weight.dtype(), [&]<class Source>() {
         const Shape& steps = weight.strides();
         launch<pack_weights<T, Source>>(
             ctx,
             {dim3(blocks_for(format.tap_size() / kChunk<T>, kLoopThreads), out.taps), kLoopThreads},
-            Packing<T, Source>{weight.data<Source>(), steps[0], steps[1], steps[2],
-                               static_cast<int>(out.in_channels),
-                               static_cast<int>(out.out_channels), format, out.values.data<T>(),
-                               portable::PerChannel<T>(bias),
-                               out.bias.data<Accumulator<T>>()});
+            Packing<T, Source>{
+                weight.data<Source>(), steps[0], steps[1], steps[2],
+                static_cast<int>(out.in_channels), static_cast<int>(out.out_channels), format,
+                out.values.data<T>(), portable::PerChannel<T>(bias),
+                portable::GivenStatistics<T>(readable), out.bias.data<Accumulator<T>>()});
       });
     });
   }
