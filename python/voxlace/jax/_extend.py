@@ -6,18 +6,16 @@ from typing import Any
 import jax
 from jax import numpy as jnp
 from jax.core import ShapedArray, Tracer, eval_context, eval_jaxpr
-from jax.extend.core import (
-    ClosedJaxpr,
-    Primitive,
-    set_current_trace,
-    take_current_trace,
-)
+from jax.extend.core import Primitive, set_current_trace, take_current_trace
 from jax.interpreters import ad, batching, mlir
 
 from voxlace._types import Array
 from voxlace.jax._leaves import replaced
 
 __all__ = ["Tracer"]
+
+# A jaxpr with its constants. JAX 0.12 has merged this class with `Jaxpr`.
+ClosedJaxpr = Any
 
 
 def outside_any_trace() -> Any:
