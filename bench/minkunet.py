@@ -36,11 +36,11 @@ class Residual(nn.Module):
         return self.relu(self.body(x) + self.shortcut(x))
 
 
-def blocks(layers: Any, c_in: int, c_out: int) -> nn.Module:
+def blocks(layers: Any, c_in: int, c_out: int) -> Any:
     return layers.Sequential(Residual(layers, c_in, c_out), Residual(layers, c_out, c_out))
 
 
-def down_stage(layers: Any, c_in: int, c_out: int) -> nn.Module:
+def down_stage(layers: Any, c_in: int, c_out: int) -> Any:
     down = layers.Conv3d(c_in, c_in, kernel_size=2, stride=2, bias=False)
     return layers.Sequential(
         down, layers.BatchNorm(c_in), layers.ReLU(inplace=True), blocks(layers, c_in, c_out)

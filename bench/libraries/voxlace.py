@@ -1,4 +1,4 @@
-"""voxlace as users call it, with weights packed beforehand, frozen, and as an exported model."""
+"""voxlace as users call it, with weights packed beforehand, unfused, frozen, and exported."""
 
 import tempfile
 from collections.abc import Callable, Collection
@@ -72,7 +72,7 @@ class Packed(Voxlace):
 
 class Unfused(Voxlace):
     variant = "unfused"
-    suites = ("training",)
+    suites = ("inference", "training")
 
     def layers(self) -> Any:
         return SimpleNamespace(**{**vars(voxlace.torch), "Sequential": nn.Sequential})

@@ -41,8 +41,8 @@ TEST_P(EveryBackend, TrainingANormMatchesTheReferenceInEveryShapeAndType) {
   std::mt19937 random(8);
   const Context reference = Context::reference();
   for (const DType dtype : kFloatTypes) {
-    for (const Shape& shape :
-         {Shape{9000, 1}, Shape{700, 13}, Shape{1301, 96}, Shape{9, 2056}, Shape{1100, 257}}) {
+    for (const Shape& shape : {Shape{9000, 1}, Shape{700, 13}, Shape{1301, 96}, Shape{9, 2056},
+                               Shape{1100, 257}, Shape{66'000, 16}}) {
       const Array feats = random_array(random, shape, dtype);
       const Array grad = random_array(random, shape, dtype);
       const Array weight = random_array(random, {shape[1]}, dtype);

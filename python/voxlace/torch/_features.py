@@ -78,9 +78,12 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
             return torch.batch_norm(feats, weight, bias, mean, var, False, 0.0, self.eps, False)
         if is_compiling or is_transformed() or self._has_peers():
             return self._from_moments(feats, padded)
-        if feats.is_cuda and self.training and not is_watched():
-            if (out := self._trained(feats.shape[0], padded, False, None, feats)) is not None:
-                return out
+        is_own = feats.is_cuda and self.training and not is_watched()
+        if (
+            is_own
+            and (out := self._trained(feats.shape[0], padded, False, None, feats)) is not None
+        ):
+            return out
         if padded is not None:
             return self._from_moments(feats, padded)
         if self.momentum is None or not self.track_running_stats or feats.shape[0] < 2:

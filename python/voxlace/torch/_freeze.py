@@ -135,7 +135,7 @@ def _frozen(module: nn.Module) -> nn.Module:
     if _is_convolution(module):
         return FrozenConvolution(cast(Convolution, module), None, False)
     if type(module) in (nn.Sequential, Sequential):
-        _fuse(module)
+        _fuse(cast(nn.Sequential, module))
     for name, child in module._modules.items():
         if child is not None:
             module._modules[name] = _frozen(child)

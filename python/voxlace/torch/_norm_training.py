@@ -32,15 +32,14 @@ class Steps(NamedTuple):
 
 class _Trained(Function):
     @staticmethod
-    def forward(ctx: Any, steps: Steps, *operands: Any) -> Tensor:
+    def forward(ctx: Any, steps: Steps, *operands: Any) -> Any:
         """The operands are the features, then each of the two layers' weight and bias."""
         feats, taps, taps_bias, weight, bias = operands
         padded, eps, running, relu, relation, groups = steps
         convolved = None
         if relation is not None:
             feats = convolved = convolve.compute(relation, feats, taps, taps_bias, groups)
-        cells = padded and padded.in_use()
-        out: Tensor
+        cells = None if padded is None else padded.in_use()
         out, ctx.factors = _core.train_batch_norm(cells, feats, weight, bias, eps, relu, running)
         ctx.steps, ctx.to_save = steps, (convolved, *operands)
         return out
@@ -57,8 +56,9 @@ class _Trained(Function):
         if is_final:
             ctx.maybe_clear_saved_tensors()
             rows = feats if relation is None else convolved
+            cells = None if padded is None else padded.in_use()
             grad, *of_norm = _core.batch_norm_grads(
-                padded and padded.in_use(), rows, weight, bias, eps, relu, ctx.factors, grad
+                cells, rows, weight, bias, eps, relu, ctx.factors, grad
             )
         else:  # The saved rows have no history, so they are made again.
             rows = feats if relation is None else convolve(*layer)

@@ -45,6 +45,7 @@ def _fused(x: Any, first: Any, second: Any, third: Any) -> tuple[SparseTensor, i
         return None
     if not norm.training and (convolution is None or is_grad_enabled()):
         return None
+    layer: tuple[Any, ...]
     if convolution is None:
         cells, layer = x._cells, (None, x._feats, None, None, 1)
     elif _is_unseen(convolution):

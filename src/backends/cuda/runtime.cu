@@ -37,7 +37,7 @@ GpuInfo inspect(Device device) {
                       "): ", cudaGetErrorString(cudaGetLastError()));
   }
   return {properties.name, properties.multiProcessorCount, code.maxThreadsPerBlock == 128,
-          code.ptxVersion >= 90};
+          code.ptxVersion >= 90, code.ptxVersion >= 90};
 }
 
 }  // namespace

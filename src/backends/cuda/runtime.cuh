@@ -24,6 +24,8 @@ struct GpuInfo {
   bool has_wgmma;
   /// Whether a kernel can be launched while the one before it still runs.
   bool has_early_launch;
+  /// Whether blocks can be grouped to read each other's shared memory.
+  bool has_clusters;
 };
 
 [[nodiscard]] const GpuInfo& gpu_info(Device device);

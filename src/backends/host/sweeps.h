@@ -16,9 +16,16 @@ struct Sweeps {
   template <class T>
   using Sum = typename Executor<IsReference>::template Sum<T>;
 
+  template <class T, class Measure, class Apply>
+  static void summarize_and_map(const Context& /*ctx*/, const portable::SweptRows<T>& rows,
+                                const Measure& measure, const Apply& apply) {
+    summarize(rows, measure);
+    map(rows, apply);
+  }
+
+ private:
   template <class T, class Step>
-  static void summarize(const Context& /*ctx*/, const portable::SweptRows<T>& rows,
-                        const Step& step) {
+  static void summarize(const portable::SweptRows<T>& rows, const Step& step) {
     using Summary = typename Step::Summary;
     const std::int64_t real = rows.active.count({});
     const auto known = known_of(step, rows.channels);
@@ -41,7 +48,7 @@ struct Sweeps {
   }
 
   template <class T, class Step>
-  static void map(const Context& /*ctx*/, const portable::SweptRows<T>& rows, const Step& step) {
+  static void map(const portable::SweptRows<T>& rows, const Step& step) {
     const std::int64_t real = rows.active.count({});
     const auto known = known_of(step, rows.channels);
     parallel_for(real, portable::kNormBlockRows, [&](std::int64_t begin, std::int64_t end) {
@@ -56,7 +63,6 @@ struct Sweeps {
               rounded<T>(0.0));
   }
 
- private:
   template <class Step>
   static auto known_of(const Step& step, std::int64_t channels) {
     std::vector<decltype(step.at(0))> known(channels);

@@ -8,7 +8,7 @@
 #include "backends/portable/per_channel.h"
 
 // Each direction sweeps the rows twice: to summarise every channel, and to map every value.
-// A back end's `Sweeps` has `Sum<T>`, and `summarize` and `map` of (ctx, SweptRows, step).
+// A back end's `Sweeps` has `Sum<T>`, and `summarize_and_map`, which takes a step for each.
 //
 // A step's `at(channel)` gives what it must know there. A mapping step then has `operator()` for
 // each value. A summarising one has `add`, a `Summary` that can `merge`, and `conclude`.
@@ -206,13 +206,13 @@ struct NormTrainer final : NormTrainingKernels {
       using Sum = typename Sweeps::template Sum<T>;
       auto* factors = static_cast<Factors<Accumulator<T>>*>(result.factors.address());
       const SweptRows<T> rows = rows_of<T>(feats, {}, result.out, norm);
-      Sweeps::summarize(
+      Sweeps::summarize_and_map(
           ctx, rows,
           MeasureSpread<T, Sum>{
               PerChannel<T>(norm.weight), PerChannel<T>(norm.bias), PerChannel<T>(running.mean),
               PerChannel<T>(running.var), running.batches.data<std::int64_t>(),
-              static_cast<Sum>(running.momentum), static_cast<Sum>(norm.eps), factors});
-      Sweeps::map(ctx, rows, ApplyFactors<T, Sum>{factors, norm.relu});
+              static_cast<Sum>(running.momentum), static_cast<Sum>(norm.eps), factors},
+          ApplyFactors<T, Sum>{factors, norm.relu});
     });
   }
 
@@ -223,10 +223,10 @@ struct NormTrainer final : NormTrainingKernels {
       const auto* known = static_cast<const Factors<Accumulator<T>>*>(factors.address());
       const SweptRows<T> rows = rows_of<T>(feats, grad, result.feats, norm);
       const Scratch<Trend<Sum>> trends(ctx, feats.cols());
-      Sweeps::summarize(ctx, rows,
-                        MeasureTrend<T, Sum>{known, norm.relu, PerChannel<T>(result.weight),
-                                             PerChannel<T>(result.bias), trends.get()});
-      Sweeps::map(ctx, rows, RemoveTrend<T, Sum>{known, trends.get(), norm.relu});
+      Sweeps::summarize_and_map(ctx, rows,
+                                MeasureTrend<T, Sum>{known, norm.relu, PerChannel<T>(result.weight),
+                                                     PerChannel<T>(result.bias), trends.get()},
+                                RemoveTrend<T, Sum>{known, trends.get(), norm.relu});
     });
   }
 
