@@ -15,12 +15,12 @@ def normalized(layer: nn.Module, channels: int) -> list[nn.Module]:
 class Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.branch = nn.Sequential(
+        self.branch = vt.Sequential(
             *normalized(vt.SubmConv3d(inputs, outputs, bias=False), outputs),
             vt.SubmConv3d(outputs, outputs, bias=False),
             vt.BatchNorm(outputs),
         )
-        self.shortcut = nn.Sequential()
+        self.shortcut = vt.Sequential()
         if inputs != outputs:
             self.shortcut.extend([vt.Linear(inputs, outputs, bias=False), vt.BatchNorm(outputs)])
         self.relu = vt.ReLU(inplace=True)
@@ -35,15 +35,15 @@ class Level(nn.Module):
 
     def __init__(self, fine: int, coarse: int, deeper: nn.Module) -> None:
         super().__init__()
-        self.down = nn.Sequential(
+        self.down = vt.Sequential(
             *normalized(vt.Conv3d(fine, fine, kernel_size=2, stride=2, bias=False), fine),
             Residual(fine, coarse),
             Residual(coarse, coarse),
             deeper,
         )
         self.up = vt.ConvTranspose3d(coarse, fine, bias=False)
-        self.activation = nn.Sequential(vt.BatchNorm(fine), vt.ReLU(inplace=True))
-        self.merge = nn.Sequential(Residual(2 * fine, fine), Residual(fine, fine))
+        self.activation = vt.Sequential(vt.BatchNorm(fine), vt.ReLU(inplace=True))
+        self.merge = vt.Sequential(Residual(2 * fine, fine), Residual(fine, fine))
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         raised = self.activation(self.up(self.down(x), x))
@@ -59,7 +59,7 @@ class MinkUNet(nn.Module):
         levels: nn.Module = nn.Identity()
         for fine, coarse in reversed(list(pairwise(widths))):
             levels = Level(fine, coarse, levels)
-        self.layers = nn.Sequential(
+        self.layers = vt.Sequential(
             *normalized(vt.SubmConv3d(inputs, widths[0], bias=False), widths[0]),
             levels,
             vt.Linear(widths[0], classes),
