@@ -37,7 +37,11 @@ class GivenStatistics {
   [[nodiscard]] VOXLACE_HD bool defined() const { return var_.defined(); }
 
   [[nodiscard]] VOXLACE_HD Factors<Sum> at(std::int64_t channel) const {
+#ifdef __CUDA_ARCH__
+    const Sum inverse = rsqrt(var_.get(channel) + eps_);  // It rounds as PyTorch's norm does.
+#else
     const Sum inverse = 1 / std::sqrt(var_.get(channel) + eps_);
+#endif
     return {mean_.get(channel), weight_.get(channel, 1) * inverse, bias_.get(channel), inverse};
   }
 
