@@ -1,4 +1,7 @@
-"""Runs the Python blocks of each page: in order, as one script, in an empty folder, on the CPU."""
+"""Runs the Python blocks of each page: in order, as one script, in an empty folder, on the CPU.
+
+The C++ blocks are fragments, and are only compiled.
+"""
 
 import os
 import re
@@ -41,3 +44,28 @@ def test_examples_run(name, tmp_path):
         [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, f"line numbers are those of {name}:\n{done.stderr}"
+
+
+CPP_BLOCK = re.compile(r"^```cpp\n(.*?)^```", re.MULTILINE | re.DOTALL)
+CPP_NAMES = """
+#include <voxlace/voxlace.h>
+using namespace voxlace;
+extern Context ctx;
+extern Model model;
+extern CSR matrix;
+extern Array b, d, dl, du, indices, indptr, values, x;
+extern std::filesystem::path input, output;
+"""
+
+
+def test_cpp_examples_compile(tmp_path):
+    blocks = [block for page in PAGES for block in CPP_BLOCK.findall(page.read_text("utf-8"))]
+    assert blocks
+    # A header that a block includes is in already, and so adds nothing inside a function.
+    functions = (f"void example{i}() {{\n{block}}}\n" for i, block in enumerate(blocks))
+    source = tmp_path / "examples.cpp"
+    source.write_text(CPP_NAMES + "".join(functions), "utf-8")
+    compiler = os.environ.get("CXX", "c++")
+    command = [compiler, "-std=c++20", "-fsyntax-only", "-I", ROOT / "include", source]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
