@@ -36,8 +36,8 @@ endif()
 
 if(VOXLACE_CUDA)
   if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    # Code for sm_80 runs on every 8.x. The PTX is for GPUs after Hopper.
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90a-real 90-virtual)
+    # Jetson Orin cannot run code for sm_80, and needs its PTX. The other PTX is for after Hopper.
+    set(CMAKE_CUDA_ARCHITECTURES 80 90a-real 90-virtual)
   endif()
   if(CMAKE_VERSION VERSION_LESS 3.25.2)  # It does not know that nvcc has C++20.
     add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)

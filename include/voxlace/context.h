@@ -44,9 +44,13 @@ class Context {
   /// This context with `allocator`, unless it was made with an allocator of the caller's.
   [[nodiscard]] Context with_default_allocator(std::shared_ptr<Allocator> allocator) const;
 
+  /// This context, whose GPU may round float32 operands of a convolution to TF32's 11 bits.
+  [[nodiscard]] Context with_tf32(bool is_allowed = true) const;
+
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] void* stream() const { return stream_; }
   [[nodiscard]] bool is_reference() const { return is_reference_; }
+  [[nodiscard]] bool allows_tf32() const { return allows_tf32_; }
 
   /// Packed arrays on this device. `result` is for features that go back to the caller.
   [[nodiscard]] Array empty(const Shape& shape, DType dtype) const;
@@ -62,6 +66,7 @@ class Context {
   std::shared_ptr<Allocator> allocator_;
   bool has_callers_allocator_ = allocator_ != nullptr;
   bool is_reference_ = false;
+  bool allows_tf32_ = false;
 };
 
 /// Copies between arrays of one shape on the context's device, with any strides. Float types

@@ -24,7 +24,12 @@ std::ostream& operator<<(std::ostream& out, Device device);
 
 /// Zero without a driver, without a GPU, or in a build without CUDA. Never throws.
 [[nodiscard]] int cuda_device_count() noexcept;
-[[nodiscard]] inline bool cuda_is_available() noexcept { return cuda_device_count() > 0; }
+
+/// Whether the first GPU can run this build's kernels. Never throws.
+[[nodiscard]] bool cuda_is_available() noexcept;
+
+/// Why that GPU cannot run this build's kernels, such as an old driver. Empty if it can.
+[[nodiscard]] std::string why_cuda_is_unusable(int index = 0);
 
 /// The GPU's name, or the instruction set that the CPU kernels use.
 [[nodiscard]] std::string describe(Device device);

@@ -23,8 +23,8 @@ std::size_t bytes_for(const Shape& shape, DType dtype) {
 
 const Backend& backend_of(Device device) {
   if (!device.is_cuda()) return cpu::backend();
-  if (const int count = cuda_device_count(); device.index < 0 || device.index >= count) {
-    fail<DeviceError>("device", device, " was asked for, but ", count, " usable GPUs were found");
+  if (device.index < 0 || device.index >= cuda_device_count()) {
+    fail<DeviceError>("device", device, " was asked for, but ", why_cuda_is_unusable(device.index));
   }
   return cuda::backend();
 }
@@ -64,6 +64,12 @@ Context Context::reference() {
 Context Context::with_default_allocator(std::shared_ptr<Allocator> allocator) const {
   Context ctx = *this;
   if (!has_callers_allocator_) ctx.allocator_ = std::move(allocator);
+  return ctx;
+}
+
+Context Context::with_tf32(bool is_allowed) const {
+  Context ctx = *this;
+  ctx.allows_tf32_ = is_allowed;
   return ctx;
 }
 

@@ -1,18 +1,63 @@
+#include <cuda.h>
+
+#include <algorithm>
 #include <mutex>
 #include <vector>
 
 #include "backends/cuda/runtime.cuh"
 
 namespace voxlace {
+namespace {
 
-int cuda_device_count() noexcept {
-  static const int count = [] {
-    int found = 0;
-    if (cudaGetDeviceCount(&found) == cudaSuccess) return found;
+struct Census {
+  int count = 0;
+  cudaError_t status = cudaSuccess;
+};
+
+const Census& census() {
+  static const Census taken = [] {
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
     cudaGetLastError();
-    return 0;
+    return Census{status == cudaSuccess ? count : 0, status};
   }();
-  return count;
+  return taken;
+}
+
+std::string version_text(int version) {
+  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+}
+
+}  // namespace
+
+int cuda_device_count() noexcept { return census().count; }
+
+// Loading a kernel would be the sure test, but it makes a context, in every process that asks.
+bool cuda_is_available() noexcept {
+  int major = 0;
+  int minor = 0;
+  return cuda_device_count() > 0 &&
+         cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0) == cudaSuccess &&
+         cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, 0) == cudaSuccess &&
+         100 * major + 10 * minor >= std::min({__CUDA_ARCH_LIST__});
+}
+
+std::string why_cuda_is_unusable(int index) {
+  const auto& [count, status] = census();
+  if (status != cudaSuccess) {
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    if (driver == 0) return "no NVIDIA driver was found";
+    return "the driver, which is for CUDA " + version_text(driver) + " where this build has " +
+           version_text(CUDART_VERSION) + ", reports: " + cudaGetErrorString(status);
+  }
+  if (index < 0 || index >= count) return "the driver counts " + std::to_string(count) + " GPUs";
+  try {
+    static_cast<void>(cuda::gpu_info(Device::cuda(index)));
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "";
 }
 
 namespace cuda {
@@ -25,6 +70,14 @@ constexpr int kProbeBound = 128;
 constexpr int kProbeBound = 64;
 #endif
 __global__ void __launch_bounds__(kProbeBound) probe() {}
+
+/// The library does not link the driver, so that it loads where there is none.
+template <class Function>
+Function* driver_function(const char* name) {
+  void* function = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault));
+  return reinterpret_cast<Function*>(function);
+}
 
 GpuInfo inspect(Device device) {
   const DeviceScope scope(device);
@@ -62,13 +115,21 @@ const GpuInfo& gpu_info(Device device) {
 }
 
 DeviceScope::DeviceScope(Device device) {
-  check(cudaGetDevice(&previous_));
-  switched_ = previous_ != device.index;
-  if (switched_) check(cudaSetDevice(device.index));
+  static const auto get_current = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  int current = 0;
+  check(cudaGetDevice(&current));
+  get_current(&previous_);
+  if (previous_ != nullptr && current == device.index) return;
+  check(cudaSetDevice(device.index));
+  // A thread without a context is on the first GPU already, as far as any library can tell.
+  switched_ = previous_ != nullptr || device.index != 0;
 }
 
+// cudaSetDevice would make a context on the earlier GPU, where the thread may have had none.
 DeviceScope::~DeviceScope() {
-  if (switched_) cudaSetDevice(previous_);
+  if (!switched_) return;
+  static const auto set_current = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+  set_current(previous_);
 }
 
 void launch(const Context& ctx, const void* kernel, const Grid& grid, const void* argument,

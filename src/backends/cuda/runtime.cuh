@@ -9,6 +9,8 @@
 
 #include "voxlace/context.h"
 
+struct CUctx_st;
+
 namespace voxlace::cuda {
 
 inline constexpr int kWarp = 32;
@@ -43,7 +45,7 @@ class DeviceScope {
   DeviceScope& operator=(const DeviceScope&) = delete;
 
  private:
-  int previous_ = 0;
+  CUctx_st* previous_ = nullptr;
   bool switched_ = false;
 };
 

@@ -4,10 +4,14 @@ namespace voxlace {
 
 int cuda_device_count() noexcept { return 0; }
 
+bool cuda_is_available() noexcept { return false; }
+
+std::string why_cuda_is_unusable(int /*index*/) { return "this build has no CUDA back end"; }
+
 namespace cuda {
 namespace {
 
-[[noreturn]] void refuse() { fail<DeviceError>("device", "this build has no CUDA back end"); }
+[[noreturn]] void refuse() { fail<DeviceError>("device", why_cuda_is_unusable()); }
 
 }  // namespace
 
