@@ -15,7 +15,9 @@ struct DeviceMemory final : Allocator {
     const DeviceScope scope(ctx.device());
     void* block = nullptr;
     check(cudaMalloc(&block, bytes));
-    return {block, cudaFree};
+    return {block, [device = ctx.device()](void* memory) {
+              release_on(device, [&] { cudaFree(memory); });
+            }};
   }
 };
 
@@ -98,12 +100,7 @@ struct Gpu final : DeviceKernels {
   }
 
   void drain(Device device) const noexcept override {
-    try {
-      const DeviceScope scope(device);
-      check(cudaDeviceSynchronize());
-    } catch (const Error&) {
-      // The device has failed or the process is ending.
-    }
+    release_on(device, [] { check(cudaDeviceSynchronize()); });
   }
 
   void fill_bytes(const Context& ctx, const Array& array, int byte) const override {

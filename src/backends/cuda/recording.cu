@@ -23,12 +23,14 @@ class Capture {
 
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
 
-  [[nodiscard]] std::shared_ptr<CUgraphExec_st> end() {
+  [[nodiscard]] std::shared_ptr<CUgraphExec_st> end(Device device) {
     has_ended_ = true;
     check(cudaStreamEndCapture(stream_, &graph_));
     cudaGraphExec_t ready = nullptr;
     check(cudaGraphInstantiate(&ready, graph_));
-    return {ready, cudaGraphExecDestroy};
+    return {ready, [device](cudaGraphExec_t graph) {
+              release_on(device, [&] { cudaGraphExecDestroy(graph); });
+            }};
   }
 
  private:
@@ -45,7 +47,7 @@ DeviceKernels::Work record_graph(Device device, const std::shared_ptr<Allocator>
   const DeviceScope scope(device);
   Capture capture;
   work(Context(device, capture.stream(), memory));
-  return [graph = capture.end()](const Context& ctx) {
+  return [graph = capture.end(device)](const Context& ctx) {
     const DeviceScope current(ctx.device());
     check(cudaGraphLaunch(graph.get(), stream_of(ctx)));
   };

@@ -89,8 +89,16 @@ GpuInfo inspect(Device device) {
                       properties.major, properties.minor,
                       "): ", cudaGetErrorString(cudaGetLastError()));
   }
-  return {properties.name, properties.multiProcessorCount, code.maxThreadsPerBlock == 128,
-          code.ptxVersion >= 90, code.ptxVersion >= 90};
+  // Elsewhere TF32 has the FMA units' rate, or twice that.
+  const bool is_for_data_centres = (properties.major == 8 && properties.minor == 0) ||
+                                   properties.major == 9 || properties.major == 10;
+  return {properties.name,       properties.multiProcessorCount, code.maxThreadsPerBlock == 128,
+          code.ptxVersion >= 90, code.ptxVersion >= 90,          is_for_data_centres};
+}
+
+void allow_shared_memory(const void* kernel, const Grid& grid) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             static_cast<int>(grid.shared_bytes)));
 }
 
 }  // namespace
@@ -132,6 +140,24 @@ DeviceScope::~DeviceScope() {
   set_current(previous_);
 }
 
+int resident_blocks(Device device, const void* kernel, const Grid& grid) {
+  const DeviceScope scope(device);
+  if (grid.shared_bytes > 0) allow_shared_memory(kernel, grid);
+  cudaFuncAttributes code{};
+  check(cudaFuncGetAttributes(&code, kernel));
+  int count = 0;
+  if (code.requiredClusterWidth > 0) {
+    const cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.shared_bytes, {}, nullptr, 0};
+    const cudaError_t status = cudaOccupancyMaxActiveClusters(&count, kernel, &config);
+    if (status != cudaErrorInvalidClusterSize) check(status);
+    cudaGetLastError();
+    return count * code.requiredClusterWidth;
+  }
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+      &count, kernel, static_cast<int>(grid.threads.x * grid.threads.y), grid.shared_bytes));
+  return count * gpu_info(device).multiprocessors;
+}
+
 void launch(const Context& ctx, const void* kernel, const Grid& grid, const void* argument,
             std::atomic<std::uint64_t>& prepared_devices) {
   if (grid.blocks.x == 0) return;
@@ -139,8 +165,7 @@ void launch(const Context& ctx, const void* kernel, const Grid& grid, const void
   const std::uint64_t device_bit =
       ctx.device().index < 64 ? std::uint64_t{1} << ctx.device().index : 0;
   if (grid.shared_bytes > 0 && (prepared_devices & device_bit) == 0) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(grid.shared_bytes)));
+    allow_shared_memory(kernel, grid);
     prepared_devices |= device_bit;
   }
   cudaLaunchAttribute attribute{};

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "voxlace/context.h"
 
@@ -15,6 +16,8 @@ namespace voxlace::cuda {
 
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;
+/// What a block may use on every GPU.
+inline constexpr int kLeastSharedBytes = 99 << 10;
 
 /// Throws DeviceError or OutOfMemoryError, and clears the error.
 void check(cudaError_t status);
@@ -28,6 +31,8 @@ struct GpuInfo {
   bool has_early_launch;
   /// Whether blocks can be grouped to read each other's shared memory.
   bool has_clusters;
+  /// Whether three TF32 products take less time than one on the FMA units.
+  bool has_fast_tf32;
 };
 
 [[nodiscard]] const GpuInfo& gpu_info(Device device);
@@ -49,6 +54,16 @@ class DeviceScope {
   bool switched_ = false;
 };
 
+/// Runs `release` with the device current, unless that has failed or the process is ending.
+template <class Release>
+void release_on(Device device, const Release& release) noexcept {
+  try {
+    const DeviceScope scope(device);
+    release();
+  } catch (const Error&) {
+  }
+}
+
 struct Grid {
   dim3 blocks;
   dim3 threads;
@@ -68,6 +83,17 @@ void launch(const Context& ctx, const Grid& grid, const Argument& argument) {
   static std::atomic<std::uint64_t> prepared_devices = 0;
   void (*const kernel)(Argument) = Kernel;
   launch(ctx, reinterpret_cast<const void*>(kernel), grid, &argument, prepared_devices);
+}
+
+int resident_blocks(Device device, const void* kernel, const Grid& grid);
+
+/// How many of a kernel's blocks the GPU holds at once: none, if a cluster of them does not fit.
+template <auto Kernel>
+int resident_blocks(Device device, const Grid& grid) {
+  static std::vector<std::atomic<int>> one_more(static_cast<std::size_t>(cuda_device_count()));
+  std::atomic<int>& known = one_more[device.index];
+  if (known == 0) known = 1 + resident_blocks(device, reinterpret_cast<const void*>(Kernel), grid);
+  return known - 1;
 }
 
 inline unsigned blocks_for(std::int64_t items, std::int64_t per_block) {

@@ -159,7 +159,7 @@ struct BothSweeps {
   Apply apply;
 };
 
-/// The largest cluster that every GPU with clusters can hold.
+/// The largest cluster that every whole GPU with clusters can hold. A slice of one may not.
 inline constexpr int kClusterBlocks = 8;
 inline constexpr int kClusterThreads = 512;
 /// 32 bytes, the least that a cache reads.

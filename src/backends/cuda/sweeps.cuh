@@ -12,15 +12,15 @@ struct Sweeps {
   template <class T, class Measure, class Apply>
   static void summarize_and_map(const Context& ctx, const portable::SweptRows<T>& rows,
                                 const Measure& measure, const Apply& apply) {
-    if (rows.active.rows > kMostClusterRows || !has_whole_packs(rows) ||
-        !gpu_info(ctx.device()).has_clusters) {
-      summarize(ctx, rows, measure);
-      return map(ctx, rows, apply);
-    }
+    constexpr auto kKernel = sweep_twice<T, Measure, Apply, kWidth<T>>;
     const Grid grid{dim3(kClusterBlocks, blocks_for(rows.channels, kClusterPacks * kWidth<T>)),
                     dim3(kClusterPacks, kClusterThreads / kClusterPacks)};
-    launch<sweep_twice<T, Measure, Apply, kWidth<T>>>(
-        ctx, grid, BothSweeps<T, Measure, Apply>{rows, measure, apply});
+    if (rows.active.rows <= kMostClusterRows && has_whole_packs(rows) &&
+        gpu_info(ctx.device()).has_clusters && resident_blocks<kKernel>(ctx.device(), grid) > 0) {
+      return launch<kKernel>(ctx, grid, BothSweeps<T, Measure, Apply>{rows, measure, apply});
+    }
+    summarize(ctx, rows, measure);
+    map(ctx, rows, apply);
   }
 
   template <class T, class Step>
