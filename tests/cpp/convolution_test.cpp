@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <numeric>
+#include <span>
 
 #include "instruction_sets.h"
 #include "relation_cases.h"
@@ -160,6 +162,18 @@ TEST_P(FastBackend, ConvolutionEqualsTheReferenceOnManyRowsAndManyTaps) {
   }
 }
 
+TEST_P(FastBackend, ConvolutionEqualsTheReferenceOnWideLayers) {
+  std::mt19937 random(12);
+  // Three taps keep the reference quick. The weight gradient splits only those of many rows.
+  const KernelSpec spec{.size = {1, 1, 3}};
+  const RelationCase few_rows{.spec = spec, .input = random_cells(random, 3, 40, 4)};
+  const RelationCase more_rows{.spec = spec, .input = random_cells(random, 3, 900, 10)};
+  for (const DType dtype : {DType::float16, DType::float32}) {
+    expect_like_reference(ctx(), random, few_rows, 1024, 1100, dtype);
+    expect_like_reference(ctx(), random, more_rows, 108, 250, dtype);
+  }
+}
+
 TEST_P(EveryBackend, AWeightPackedWithABatchNormDoesTheWorkOfBoth) {
   std::mt19937 random(11);
   const RelationCase c{.input = random_cells(random, 3, 300, 9)};
@@ -232,11 +246,80 @@ TEST_P(FastBackend, BitsDoNotDependOnHowManyRowsThereAre) {
   for (std::int64_t x = 0; x < 30000; ++x) c.input.push_back({3, x, x % 2, 0});
   const KernelRelation among_many = c.build(ctx());
   for (const DType dtype : {DType::bfloat16, DType::float32}) {
-    for (const int channels : {48, 256}) {
-      const Array feats = to_device(ctx(), random_array(random, {among_many.n_in(), 24}, dtype));
-      const Array weight = to_device(ctx(), random_array(random, {27, 24, channels}, dtype));
+    for (const auto& [in, channels] : {std::pair{24, 48}, {24, 256}, {6, 96}, {40, 128}}) {
+      const Array feats = to_device(ctx(), random_array(random, {among_many.n_in(), in}, dtype));
+      const Array weight = to_device(ctx(), random_array(random, {27, in, channels}, dtype));
       EXPECT_EQ(floats(convolve(ctx(), among_many, feats, weight).slice(0, 0, alone.n_out())),
                 floats(convolve(ctx(), alone, feats.slice(0, 0, alone.n_in()), weight)));
+    }
+  }
+}
+
+void scale(const Array& values, int exponent) {
+  for (float& value : std::span(values.data<float>(), values.size()))
+    value = std::ldexp(value, exponent);
+}
+
+TEST_P(FastBackend, Float32KeepsItsAccuracyForTinyAndHugeValues) {
+  std::mt19937 random(13);
+  const RelationCase c{.input = random_cells(random, 3, 400, 9)};
+  const KernelRelation reference = c.build(Context::reference());
+  // Powers of two for the features, and for the weight and the gradient.
+  const std::vector<std::pair<int, int>> exponents{{0, 0},     {-140, 100}, {100, -140}, {-60, -60},
+                                                   {127, -30}, {-30, 120},  {55, 55}};
+  for (const int channels : {20, 64, 130}) {
+    for (const auto& [of_feats, of_others] : exponents) {
+      SCOPED_TRACE(::testing::Message() << channels << ", " << of_feats << ", " << of_others);
+      const Operands operands(random, reference, channels, channels, DType::float32);
+      scale(operands.feats, of_feats);
+      scale(operands.weight, of_others);
+      scale(operands.grad, of_others);
+      const auto expected = operands.results(Context::reference(), reference);
+      const auto actual = operands.results(ctx(), c.build(ctx()));
+      EXPECT_LE(relative_error(actual[0], expected[0]), 2e-6);
+      EXPECT_LE(relative_error(actual[3], expected[3]), 2e-6);
+    }
+  }
+}
+
+TEST_P(FastBackend, InfinitiesAndNansReachTheResultsThatTheyWouldInTheReference) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  std::mt19937 random(14);
+  const RelationCase c{.input = random_cells(random, 3, 400, 12)};
+  const KernelRelation reference = c.build(Context::reference());
+  const auto kinds = [](std::vector<double> values) {
+    for (double& value : values) value = std::isfinite(value) ? 0 : std::isnan(value) ? 1 : value;
+    return values;
+  };
+  for (const int channels : {8, 40, 128}) {
+    const Operands operands(random, reference, channels, channels, DType::float32);
+    for (const float value : {kInfinity, -kInfinity, kInfinity, std::nanf("")}) {
+      for (const Array& values : {operands.feats, operands.grad})
+        values.data<float>()[random() % values.size()] = value;
+    }
+    const auto expected = operands.results(Context::reference(), reference);
+    for (const bool allows_tf32 : {false, true}) {
+      const auto actual = operands.results(ctx().with_tf32(allows_tf32), c.build(ctx()));
+      for (std::size_t i = 0; i < expected.size(); ++i)
+        EXPECT_EQ(kinds(actual[i]), kinds(expected[i])) << channels << " channels, result " << i;
+    }
+  }
+}
+
+TEST_P(FastBackend, OnlyAGpuThatIsAllowedToRoundsToTf32) {
+  std::mt19937 random(15);
+  for (const int rows : {300, 9000}) {
+    const RelationCase c{.spec = {.size = {1, 1, 3}}, .input = random_cells(random, 3, rows, 30)};
+    const KernelRelation reference = c.build(Context::reference());
+    for (const auto& [in, out] : {std::pair{24, 16}, {32, 32}, {64, 64}, {20, 96}, {20, 256}}) {
+      const Operands operands(random, reference, in, out, DType::float32);
+      const auto expected = operands.results(Context::reference(), reference);
+      const auto actual = operands.results(ctx().with_tf32(), c.build(ctx()));
+      for (std::size_t i = 0; i < expected.size(); ++i) {
+        const double error = relative_error(actual[i], expected[i]);
+        EXPECT_LE(error, 1e-3) << in << " to " << out << ", result " << i;
+        EXPECT_EQ(error > tolerance(DType::float32), ctx().device().is_cuda());
+      }
     }
   }
 }

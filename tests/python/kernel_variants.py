@@ -32,15 +32,20 @@ def launch_convolutions():
     small = ops.build_submanifold_kernel_relation(cells(300, 8), kernel_size=(1, 3, 3))
     tall_tiled = ops.build_submanifold_kernel_relation(cells(21_300, 60), kernel_size=(1, 1, 3))
     for dtype in HALVES:
-        for channels in 16, 32, 64, 96, 128:
+        for channels in 16, 32, 64, 96, 128, 256:
             convolve(small, channels, channels, dtype, backward=True)
         for channels in 16, 32, 64, 96, 128, 256:
             convolve(tall_tiled, 16, channels, dtype)
         convolve(small, 64, 16, dtype)
     few_taps = ops.build_submanifold_kernel_relation(cells(200, 8), kernel_size=(1, 1, 3))
     for dtype in WIDE:
-        for channels in 16, 32, 64:
+        for channels in 8, 16, 32, 64, 128:
             convolve(few_taps, channels, channels, dtype, backward=True)
+    for precision in "high", "highest":
+        torch.set_float32_matmul_precision(precision)
+        convolve(few_taps, 64, 128, torch.float32, backward=True)
+        for channels in 16, 32, 64, 96, 128, 256:
+            convolve(tall_tiled, 16, channels, torch.float32)
     for dtype in HALVES + WIDE:
         for channels in 5, 16:
             convolve(small, channels, channels, dtype, backward=True, groups=channels)

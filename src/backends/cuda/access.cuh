@@ -53,4 +53,14 @@ __device__ Sum sum_of_lanes(Sum value, int width) {
   return value;
 }
 
+/// The sum over this lane and those before it. The whole warp calls it.
+__device__ inline int sum_up_to_lane(int value) {
+#pragma unroll
+  for (int lanes = 1; lanes < kWarp; lanes *= 2) {
+    const int below = __shfl_up_sync(kAllLanes, value, lanes);
+    if (threadIdx.x % kWarp >= lanes) value += below;
+  }
+  return value;
+}
+
 }  // namespace voxlace::cuda

@@ -5,7 +5,8 @@
 
 #include "voxlace/half.h"
 
-// The instructions of sm_80 and later that C++ cannot name. Hopper's are in wgmma.cuh.
+// The instructions of sm_80 and later that C++ cannot name. Barriers are in barrier.cuh,
+// and Hopper's products in wgmma.cuh.
 
 namespace voxlace::cuda {
 
@@ -29,6 +30,23 @@ using Words = Pack<std::uint32_t, Count>;
 
 __device__ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+template <class T>
+__device__ T load_shared(std::uint32_t address) {
+  return *static_cast<const T*>(__cvta_shared_to_generic(address));
+}
+
+/// A value that all lanes share. The compiler then keeps it, where it would work it out anew.
+__device__ inline unsigned uniform(unsigned value) { return __shfl_sync(0xffffffffU, value, 0); }
+
+/// A tile of operands has lines of 128 bytes. To spread them over the banks, the 16-byte chunks of
+/// a line are permuted by its number.
+inline constexpr int kLineBytes = 128;
+inline constexpr int kLineChunks = 8;
+
+__device__ inline std::uint32_t swizzled(unsigned line, unsigned chunk) {
+  return line * kLineBytes + (chunk ^ (line % kLineChunks)) * 16;
 }
 
 /// `first` plus `row` times `row_bytes`, without a 64-bit multiplication.
@@ -55,30 +73,49 @@ __device__ void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/// Four 8 x 8 matrices of 16-bit values, each transposed. Lane i gives row i % 8 of matrix i / 8.
-__device__ inline Words<4> load_transposed(const void* row) {
+/// Four matrices of 8 chunks, of which each lane gets a word. Lane i names chunk i % 8 of matrix
+/// i / 8.
+__device__ inline Words<4> load_matrices(std::uint32_t chunk) {
   Words<4> out;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(out.at[0]), "=r"(out.at[1]), "=r"(out.at[2]), "=r"(out.at[3])
-               : "r"(shared_address(row))
+               : "r"(chunk)
                : "memory");
   return out;
 }
 
-/// sums (16 x 8) += a (16 x 16) @ b (16 x 8), on the tensor cores, by one warp.
+/// The same for 16-bit values, with each matrix transposed.
+__device__ inline Words<4> load_transposed(std::uint32_t chunk) {
+  Words<4> out;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(out.at[0]), "=r"(out.at[1]), "=r"(out.at[2]), "=r"(out.at[3])
+               : "r"(chunk)
+               : "memory");
+  return out;
+}
+
+/// sums (16 x 8) += a (16 x D) @ b (D x 8), on the tensor cores, by one warp. D is 16, or 8 for
+/// float, of which they read the upper 19 bits: that is TF32.
 template <class T>
 __device__ void mma(float (&sums)[4], const Words<4>& a, std::uint32_t b0, std::uint32_t b1) {
-#define VOXLACE_MMA(type)                                                    \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+#define VOXLACE_MMA(depth, type)                                             \
+  asm("mma.sync.aligned.m16n8k" #depth ".row.col.f32." type "." type         \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1))
   if constexpr (std::is_same_v<T, Float16>) {
-    VOXLACE_MMA("f16");
+    VOXLACE_MMA(16, "f16");
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    VOXLACE_MMA(16, "bf16");
   } else {
-    VOXLACE_MMA("bf16");
+    VOXLACE_MMA(8, "tf32");
   }
 #undef VOXLACE_MMA
+}
+
+__device__ inline std::uint32_t nearest_tf32(std::uint32_t bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
 }
 
 /// Half types are rounded two at a time.

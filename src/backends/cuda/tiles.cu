@@ -10,8 +10,8 @@
 #include "backends/cuda/kernels.h"
 #include "backends/cuda/layout.cuh"
 
-// Three steps: look up every tap of every output row, sort the rows by the taps that they have, and
-// write the neighbours in that order.
+// Four steps: look up every tap of every output row, sort the rows by the taps that they have,
+// write the neighbours in that order, and rank the tiles.
 
 namespace voxlace::cuda {
 namespace {
@@ -26,26 +26,31 @@ int centre_of(const KernelRelation::Data& relation) {
   return relation.is_symmetric && relation.taps % 2 == 1 ? relation.taps / 2 : -1;
 }
 
-/// The bit of the sort key that each tap sets. Far taps are the rarest, and go highest: the few
+/// The bits of the sort key that each tap sets. Far taps are the rarest, and go highest: the few
 /// rows that have them then share tiles. The centre of a symmetric relation tells nothing, and has
-/// none.
+/// none. Above all these, a large kernel has a bit for each side of each axis, since a surface
+/// leaves whole sides empty.
 std::vector<std::uint32_t> key_bits_of(const KernelRelation::Data& relation) {
   const int dims = relation.fine.dims();
+  const bool has_sides = relation.taps > 2 * kDigitBits + 1;
+  const int tap_bits = kMostMaskBits - (has_sides ? 2 * dims : 0);
+  std::vector<std::uint32_t> bits(relation.taps);
   std::vector<double> distances(relation.taps);
   for (std::size_t i = 0; i < relation.offsets.size(); ++i) {
     const int axis = static_cast<int>(i) % dims;
     const double shift = relation.offsets[i] - relation.spec.padding[axis];
     distances[i / dims] += shift * shift * (10 + axis);  // Scans are flattest along the last axis.
+    if (has_sides && shift != 0)
+      bits[i / dims] |= 1U << (tap_bits + 2 * axis + (shift > 0 ? 1 : 0));
   }
   std::vector<int> taps(relation.taps);
   std::iota(taps.begin(), taps.end(), 0);
   std::erase(taps, centre_of(relation));
   std::stable_sort(taps.begin(), taps.end(),
                    [&](int a, int b) { return distances[a] < distances[b]; });
-  std::vector<std::uint32_t> bits(relation.taps);
   const std::size_t count = taps.size();
   for (std::size_t rank = 0; rank < count; ++rank) {
-    bits[taps[rank]] = 1U << (rank * std::min<std::size_t>(count, kMostMaskBits) / count);
+    bits[taps[rank]] |= 1U << (rank * std::min<std::size_t>(count, tap_bits) / count);
   }
   return bits;
 }
@@ -181,8 +186,7 @@ struct Arrangement {
   Tiles tiles;
 };
 
-/// A block writes one word of one tallest tile. Forward kernels read tiles without waiting for the
-/// kernel before them, so this one does not let the next start early.
+/// A block writes one word of one tallest tile.
 __global__ void __launch_bounds__(kTallestTile)
     arrange_tiles(const __grid_constant__ Arrangement job) {
   __shared__ std::uint32_t group_masks[kTallestTile / kGroupRows];
@@ -190,7 +194,7 @@ __global__ void __launch_bounds__(kTallestTile)
   const int position = blockIdx.x * kTallestTile + threadIdx.x;
   const int word = blockIdx.y;
   const unsigned centre = found.centre - word * kWordTaps;
-  await_earlier_kernels(false);
+  await_earlier_kernels();
   const std::int32_t row = position >= found.rows ? Tiles::kNoRow
                            : order != nullptr     ? order[position]
                                                   : position;
@@ -231,23 +235,69 @@ __global__ void __launch_bounds__(kTallestTile)
     if ((taps >> bit & 1) != 0)
       *tiles.neighbors_at(word * kWordTaps + bit, position) = (mask >> bit & 1) != 0 ? input : -1;
   }
+}
+
+constexpr int kRankingThreads = 1024;
+
+/// A block sorts the tiles of one height by counting. Ties fall in any order, which no result
+/// depends on. Forward kernels read tiles without waiting for the kernel before them, so this one
+/// does not let the next start early.
+__global__ void __launch_bounds__(kRankingThreads) rank_tiles(const __grid_constant__ Tiles tiles) {
+  // By the taps that a tile lacks: first the count of tiles, then where the next one goes.
+  __shared__ int places[kWordTaps + 1];
+  const int rows = kLowestTile << blockIdx.x;
+  const int count = tiles.positions / rows;
+  const int lane = threadIdx.x % kWarp;
+  const auto for_each_tile = [&](const auto& visit) {
+    for (int tile = threadIdx.x; tile - lane < count; tile += kRankingThreads) {
+      unsigned taps = 0;
+      for (int word = 0; tile < count && word < tiles.words(); ++word)
+        taps += __popc(tiles.mask_at(word, rows, tile * rows));
+      taps /= tiles.words();
+      const unsigned peers = __match_any_sync(kAllLanes, tile < count ? taps : ~0U);
+      const int leader = __ffs(peers) - 1;
+      int place = 0;
+      if (lane == leader && tile < count)
+        place = atomicAdd(places + kWordTaps - taps, __popc(peers));
+      place = __shfl_sync(kAllLanes, place, leader) + __popc(peers & ((1U << lane) - 1));
+      if (tile < count) visit(place, Tiles::Ranked{static_cast<unsigned>(tile), taps});
+    }
+  };
+  if (threadIdx.x <= kWordTaps) places[threadIdx.x] = 0;
+  __syncthreads();
+  await_earlier_kernels(false);
+  for_each_tile([](int, Tiles::Ranked) {});
+  __syncthreads();
+  if (threadIdx.x < kWarp) {
+    const int end = sum_up_to_lane(places[lane]);
+    __syncwarp();
+    places[lane + 1] = end;
+    if (lane == 0) places[0] = 0;
+  }
+  __syncthreads();
+  for_each_tile([&](int place, Tiles::Ranked tile) { tiles.ranking_of(rows)[place] = tile; });
   __threadfence();
+}
+
+std::int64_t mask_words(std::int64_t positions, int taps) {
+  return ceil_div(taps, kWordTaps) * 2 * positions / kGroupRows;
 }
 
 }  // namespace
 
 std::int64_t tile_words(std::int64_t rows, int taps) {
   const std::int64_t positions = round_up(rows, kTallestTile);
-  return positions * (1 + taps) + ceil_div(taps, kWordTaps) * 2 * positions / kGroupRows;
+  return positions * (1 + taps) + mask_words(positions, taps) + 2 * positions / kLowestTile;
 }
 
 Stored<Tiles> view_tiles(const Array& memory, std::int64_t rows, int taps) {
   const std::int64_t positions = round_up(rows, kTallestTile);
   auto* first = memory.data<std::int32_t>();
-  return {
-      {first, first + positions, reinterpret_cast<std::uint32_t*>(first + positions * (1 + taps)),
-       static_cast<std::int32_t>(positions), taps, false},
-      memory};
+  auto* masks = reinterpret_cast<std::uint32_t*>(first + positions * (1 + taps));
+  return {{first, first + positions, masks,
+           reinterpret_cast<Tiles::Ranked*>(masks + mask_words(positions, taps)),
+           static_cast<std::int32_t>(positions), taps, false},
+          memory};
 }
 
 Stored<Tiles> build_tiles(const Context& ctx, const KernelRelation::Data& relation,
@@ -282,6 +332,7 @@ Stored<Tiles> build_tiles(const Context& ctx, const KernelRelation::Data& relati
       mask_bits > 0 ? argsort(ctx, rows, MaskKeys{found, rows, mask_bits}) : Array();
   launch<arrange_tiles>(ctx, {dim3(tiles.view.positions / kTallestTile, words), kTallestTile},
                         Arrangement{found, order.data<std::int32_t>(), tiles.view});
+  if (rows > 0) launch<rank_tiles>(ctx, {2, kRankingThreads}, tiles.view);
   return tiles;
 }
 

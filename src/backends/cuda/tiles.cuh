@@ -12,6 +12,8 @@ namespace voxlace::cuda {
 inline constexpr int kGroupRows = 16;
 /// Positions come in multiples of this, so that no tile needs a bound check.
 inline constexpr int kTallestTile = 256;
+/// The forward kernel's tiles have this many rows, or twice as many.
+inline constexpr int kLowestTile = 64;
 /// Taps in a word of a mask.
 inline constexpr int kWordTaps = TapGroup::kSize;
 
@@ -24,6 +26,12 @@ struct Tiles {
   /// Swaps a padding row with its code, which is below kNoRow.
   __device__ static std::int32_t flip_padding(std::int32_t row) { return -2 - row; }
 
+  struct Ranked {
+    std::uint32_t tile : 26;
+    /// In a word, on average.
+    std::uint32_t taps : 6;
+  };
+
   /// (positions,): each one's output row.
   std::int32_t* rows;
   /// (taps, positions): input rows, or -1. Written only where the tallest tile has the tap.
@@ -31,6 +39,8 @@ struct Tiles {
   /// For each word, the taps that each tile has: tiles of kGroupRows, then of twice that, and so
   /// on.
   std::uint32_t* masks;
+  /// The tiles of kLowestTile rows, and then those of twice that, each with the most taps first.
+  Ranked* ranking;
   std::int32_t positions;
   std::int32_t taps;
   /// These are the tiles of the other direction, in which the taps run backwards.
@@ -52,47 +62,17 @@ struct Tiles {
                  static_cast<unsigned>(position) / rows];
   }
 
+  __device__ Ranked* ranking_of(int rows) const {
+    return ranking + (rows == kLowestTile ? 0 : static_cast<unsigned>(positions) / kLowestTile);
+  }
+
   /// Whether `neighbors_at` was written.
   __device__ bool has_tap(int tap, int position) const {
     return (mask_at(tap / kWordTaps, kTallestTile, position) >> tap % kWordTaps & 1) != 0;
   }
 };
 
-/// What a tile of `Rows` positions reads through the taps of one word, staged in shared memory.
-template <int Rows>
-struct TileTaps {
-  static_assert(Rows % kGroupRows == 0 && kTallestTile % Rows == 0);
-
-  /// By slot, in ascending order of the taps that the tile has.
-  std::int32_t kernel_taps[kWordTaps];
-  alignas(16) std::int32_t neighbors[kWordTaps][Rows];
-
-  /// Called by `Threads` consecutive threads, which wait for each other before and after. Returns
-  /// the count of slots.
-  template <int Threads>
-  __device__ int load(const Tiles& tiles, int word, int first_position) {
-    const int thread = threadIdx.x % Threads;
-    const std::uint32_t mask = tiles.mask_at(word, Rows, first_position);
-    const auto slot_of = [&](int bit) { return __popc(mask & ((1U << bit) - 1)); };
-    if (thread < kWordTaps && (mask >> thread & 1) != 0)
-      kernel_taps[slot_of(thread)] = tiles.kernel_tap(word * kWordTaps + thread);
-    constexpr int kChunks = Rows / 4;
-#pragma unroll
-    for (int first = 0; first < kWordTaps * kChunks; first += Threads) {
-      const int bit = (first + thread) / kChunks;
-      const int row = (first + thread) % kChunks * 4;
-      if (bit < kWordTaps && (mask >> bit & 1) != 0) {
-        copy_async(shared_address(&neighbors[slot_of(bit)][row]),
-                   tiles.neighbors_at(word * kWordTaps + bit, first_position + row));
-      }
-    }
-    commit_copies();
-    await_copies<0>();
-    return __popc(mask);
-  }
-};
-
-/// Each tap's edges as a list: what the weight gradient sums over.
+/// Each tap's edges as a list, in the order of the rows: what the weight gradient sums over.
 struct Pairs {
   /// (taps, capacity) of (fine row, coarse row).
   int2* ends;

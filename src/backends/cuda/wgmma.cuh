@@ -9,23 +9,21 @@
 
 namespace voxlace::cuda {
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+inline constexpr bool kHasWgmma = true;
+#else
+inline constexpr bool kHasWgmma = false;
+#endif
+
 inline constexpr int kWarpgroup = 128;
 inline constexpr int kWarpgroupRows = 64;
 
-/// An operand tile has lines of 128 bytes, 64 values along the summed axis. To spread them over the
-/// banks, the 16-byte chunks of a line are permuted by its number. Tiles are aligned to 1024 bytes.
-inline constexpr int kLineBytes = 128;
-inline constexpr int kLineChunks = 8;
-
-__device__ inline std::uint32_t swizzled(unsigned line, unsigned chunk) {
-  return line * kLineBytes + (chunk ^ (line % kLineChunks)) * 16;
-}
-
-/// Describes such a tile, from `address` in its first line.
-__device__ inline std::uint64_t tile_descriptor(std::uint32_t address) {
+/// Describes a tile of `swizzled` lines, from `address` in its first. It is aligned to 1024 bytes.
+/// Where the sum runs down the lines, each further 64 columns lie `panel_bytes` on.
+__device__ inline std::uint64_t tile_descriptor(std::uint32_t address, unsigned panel_bytes = 16) {
   constexpr std::uint64_t kSwizzle128 = std::uint64_t{1} << 62;
   constexpr std::uint64_t kEightLinesApart = std::uint64_t{8 * kLineBytes / 16} << 32;
-  return kSwizzle128 | kEightLinesApart | (1U << 16) | ((address & 0x3ffffU) >> 4);
+  return kSwizzle128 | kEightLinesApart | (panel_bytes / 16 << 16) | ((address & 0x3ffffU) >> 4);
 }
 
 /// Describes a tile of two chunks a line: the first of eight lines, their second, the next eight.
@@ -35,56 +33,20 @@ __device__ inline std::uint64_t slice_descriptor(std::uint32_t address) {
   return kEightLinesApart | kChunksApart | ((address & 0x3ffffU) >> 4);
 }
 
-/// A value that all lanes share. The compiler then keeps it, where it would work it out anew.
-__device__ inline unsigned uniform(unsigned value) { return __shfl_sync(0xffffffffU, value, 0); }
-
-/// Counts arrivals, and the bytes of bulk copies, in phases that are even and odd in turn.
-struct Barrier {
-  using State = std::uint64_t;
-
-  /// Of its state, in shared memory.
-  std::uint32_t address;
-
-  __device__ Barrier at(int index) const { return {address + index * unsigned{sizeof(State)}}; }
-
-  __device__ void init(int arrivals) const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
-                 : "memory");
-  }
-
-  __device__ void arrive() const {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
-  }
-
-  /// Arrives once this thread's `copy_async` calls so far have landed.
-  __device__ void arrive_after_copies() const {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
-  }
-
-  /// Arrives, and starts a copy from global to shared memory that the phase then waits for.
-  __device__ void arrive_with_copy(std::uint32_t target, const void* source, int bytes) const {
-    asm volatile(
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-            "r"(target),
-        "l"(source), "r"(bytes), "r"(address)
-        : "memory");
-  }
-
-  /// Waits for the end of a phase. On a new barrier, an odd one has just ended.
-  __device__ void await(int parity) const {
-    asm volatile(
-        "{ .reg .pred done;\n"
-        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-        "@!done bra again; }" ::"r"(address),
-        "r"(parity)
-        : "memory");
-  }
-};
-
 /// Makes this thread's finished copies visible to products that follow a barrier.
 __device__ inline void publish_tiles() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/// A whole warpgroup changes its threads' count of registers to this.
+template <int Count>
+__device__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+template <int Count>
+__device__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -106,49 +68,81 @@ __device__ void pin(float (&sums)[Tiles][4]) {
     asm volatile("" : "+f"(tile[0]), "+f"(tile[1]), "+f"(tile[2]), "+f"(tile[3])::"memory");
 }
 
-#define VOXLACE_SLOTS_16 "%2, %3, %4, %5, %6, %7, %8, %9"
-#define VOXLACE_SLOTS_32 "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17"
+#define VOXLACE_SLOTS_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define VOXLACE_SLOTS_32 VOXLACE_SLOTS_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define VOXLACE_SLOTS_64 \
   VOXLACE_SLOTS_32       \
-  ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
+      ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define VOXLACE_SLOTS_96 \
   VOXLACE_SLOTS_64       \
-  ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49"
+      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define VOXLACE_SLOTS_128 \
   VOXLACE_SLOTS_96        \
-  ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
-#define VOXLACE_SLOTS_256                                                                      \
-  VOXLACE_SLOTS_128                                                                            \
-  ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, "    \
-  "%83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, "      \
-  "%100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, " \
-  "%115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, %129"
+      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define VOXLACE_SLOTS_192                                                                       \
+  VOXLACE_SLOTS_128                                                                             \
+      ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, " \
+      "%81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define VOXLACE_SLOTS_256                                                                        \
+  VOXLACE_SLOTS_192                                                                              \
+      ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, " \
+      "%111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, "     \
+      "%125, %126, %127"
 #define VOXLACE_SUMS_8(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define VOXLACE_SUMS(i) \
-  VOXLACE_SUMS_8(i), VOXLACE_SUMS_8(i + 1), VOXLACE_SUMS_8(i + 2), VOXLACE_SUMS_8(i + 3)
-#define VOXLACE_WGMMA_OF(type, columns, ...)                                         \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type \
-               " {" VOXLACE_SLOTS_##columns "}, %0, %1, 1, 1, 1, 0, 0;"              \
-               : "+l"(a), "+l"(b), __VA_ARGS__)
-#define VOXLACE_WGMMA(columns, ...)                                   \
+#define VOXLACE_SUMS_16(i) VOXLACE_SUMS_8(i), VOXLACE_SUMS_8(i + 1)
+#define VOXLACE_SUMS_32(i) VOXLACE_SUMS_16(i), VOXLACE_SUMS_16(i + 2)
+#define VOXLACE_SUMS_64(i) VOXLACE_SUMS_32(i), VOXLACE_SUMS_32(i + 4)
+#define VOXLACE_SUMS_96(i) VOXLACE_SUMS_64(i), VOXLACE_SUMS_32(i + 8)
+#define VOXLACE_SUMS_128(i) VOXLACE_SUMS_64(i), VOXLACE_SUMS_64(i + 8)
+#define VOXLACE_SUMS_192(i) VOXLACE_SUMS_128(i), VOXLACE_SUMS_64(i + 16)
+#define VOXLACE_SUMS_256(i) VOXLACE_SUMS_128(i), VOXLACE_SUMS_128(i + 16)
+// Each width, and the numbers of the operands that follow its sums.
+#define VOXLACE_WIDTHS(FORM)          \
+  FORM(16, 8, 9, 10, 11, 12, 13)      \
+  FORM(32, 16, 17, 18, 19, 20, 21)    \
+  FORM(64, 32, 33, 34, 35, 36, 37)    \
+  FORM(96, 48, 49, 50, 51, 52, 53)    \
+  FORM(128, 64, 65, 66, 67, 68, 69)   \
+  FORM(192, 96, 97, 98, 99, 100, 101) \
+  FORM(256, 128, 129, 130, 131, 132, 133)
+#define VOXLACE_WGMMA(columns, depth, type, operands, ...)                                   \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k" #depth ".f32." type "." type \
+               " {" VOXLACE_SLOTS_##columns "}, " operands ";"                               \
+               : VOXLACE_SUMS_##columns(0)                                                   \
+               : __VA_ARGS__)
+#define VOXLACE_HALVES_OF(type, columns, i, j, k)                                              \
+  VOXLACE_WGMMA(columns, 16, type, "%" #i ", %" #j ", 1, 1, 1, %" #k ", %" #k, "l"(a), "l"(b), \
+                "n"(int{SumsLines}))
+#define VOXLACE_HALVES(columns, i, j, k, ...)                         \
   if constexpr (8 * Tiles == columns && std::is_same_v<T, Float16>) { \
-    VOXLACE_WGMMA_OF("f16", columns, __VA_ARGS__);                    \
+    VOXLACE_HALVES_OF("f16", columns, i, j, k);                       \
   } else if constexpr (8 * Tiles == columns) {                        \
-    VOXLACE_WGMMA_OF("bf16", columns, __VA_ARGS__);                   \
+    VOXLACE_HALVES_OF("bf16", columns, i, j, k);                      \
+  }
+#define VOXLACE_TF32(columns, i, j, k, l, m, n)                                                 \
+  if constexpr (8 * Tiles == columns) {                                                         \
+    VOXLACE_WGMMA(columns, 8, "tf32",                                                           \
+                  "{%" #i ", %" #j ", %" #k ", %" #l "}, %" #m ", %" #n ", 1, 1", "r"(a.at[0]), \
+                  "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b), "n"(int{Adds}));            \
   }
 
-/// Starts sums (64 x 8 Tiles) += a (64 x 16) @ b (8 Tiles x 16) transposed. Each warp holds 16 rows
-/// of the sums, laid out as `mma` has them.
-template <class T, int Tiles>
+template <int Tiles>
+concept WgmmaWidth = Tiles == 2 || Tiles == 24 || Tiles == 32 || (Tiles % 4 == 0 && Tiles <= 16);
+
+/// Starts sums (64 x 8 Tiles) += a (64 x 16) @ b (8 Tiles x 16) transposed, or with `SumsLines`
+/// a (16 x 64) transposed @ b (16 x 8 Tiles). Each warp holds 16 rows of the sums, as `mma` does.
+template <class T, bool SumsLines = false, int Tiles>
+  requires WgmmaWidth<Tiles>
 __device__ void wgmma(float (&sums)[Tiles][4], std::uint64_t a, std::uint64_t b) {
-  static_assert(Tiles == 2 || Tiles == 32 || (Tiles % 4 == 0 && Tiles <= 16));
-  VOXLACE_WGMMA(16, VOXLACE_SUMS_8(0), VOXLACE_SUMS_8(1))
-  VOXLACE_WGMMA(256, VOXLACE_SUMS(0), VOXLACE_SUMS(4), VOXLACE_SUMS(8), VOXLACE_SUMS(12),
-                VOXLACE_SUMS(16), VOXLACE_SUMS(20), VOXLACE_SUMS(24), VOXLACE_SUMS(28))
-  VOXLACE_WGMMA(32, VOXLACE_SUMS(0))
-  VOXLACE_WGMMA(64, VOXLACE_SUMS(0), VOXLACE_SUMS(4))
-  VOXLACE_WGMMA(96, VOXLACE_SUMS(0), VOXLACE_SUMS(4), VOXLACE_SUMS(8))
-  VOXLACE_WGMMA(128, VOXLACE_SUMS(0), VOXLACE_SUMS(4), VOXLACE_SUMS(8), VOXLACE_SUMS(12))
+  VOXLACE_WIDTHS(VOXLACE_HALVES)
+}
+
+/// The same in TF32, 8 deep, with `a` in registers as `mma` has it. Unless it `Adds`, it
+/// overwrites.
+template <bool Adds = true, int Tiles>
+  requires WgmmaWidth<Tiles>
+__device__ void wgmma_tf32(float (&sums)[Tiles][4], const Words<4>& a, std::uint64_t b) {
+  VOXLACE_WIDTHS(VOXLACE_TF32)
 }
 
 }  // namespace voxlace::cuda

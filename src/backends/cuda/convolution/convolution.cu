@@ -1,7 +1,7 @@
+#include "backends/cuda/access.cuh"
 #include "backends/cuda/convolution/layer.cuh"
 #include "backends/cuda/for_each.cuh"
 #include "backends/cuda/kernels.h"
-#include "backends/portable/given_statistics.h"
 
 namespace voxlace::cuda {
 namespace {
@@ -13,110 +13,77 @@ bool has_whole_chunks(const Array& rows) {
              0;
 }
 
-template <class T, class Source>
-struct Packing {
-  const Source* weight;
-  std::int64_t tap_step;
-  std::int64_t in_step;
-  std::int64_t out_step;
-  int in_channels;
-  int out_channels;
-  WeightFormat format;
-  T* packed;
-  portable::PerChannel<T> bias;
-  portable::GivenStatistics<T> norm;
-  Accumulator<T>* packed_bias;
+/// Copies rows to another width, with zeros past their end. A thread writes 16 bytes.
+template <class Word>
+struct ResizeRows {
+  static constexpr int kWords = 16 / sizeof(Word);
+
+  const Word* source;
+  unsigned source_words;
+  Word* target;
+  unsigned target_words;
+  std::int64_t count;
+
+  __device__ void operator()(std::int64_t chunk) const {
+    const std::int64_t first = chunk * kWords;
+    std::int64_t row = first / target_words;
+    auto word = static_cast<unsigned>(first - row * target_words);
+    Pack<Word, kWords> words;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      words.at[i] = load_if(source + row * source_words + word,
+                            word < source_words && first + i < count, Word{});
+      if (++word == target_words) word = 0, ++row;
+    }
+    if (first + kWords <= count) {
+      reinterpret_cast<Pack<Word, kWords>*>(target)[chunk] = words;
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      if (first + i < count) target[first + i] = words.at[i];
+    }
+  }
 };
 
-/// A thread writes one chunk, and a row of blocks one tap.
-template <class T, class Source>
-__global__ void __launch_bounds__(kLoopThreads)
-    pack_weights(const __grid_constant__ Packing<T, Source> job) {
-  const unsigned thread = blockIdx.x * kLoopThreads + threadIdx.x;
-  const int2 first = job.format.channels_at(thread * kChunk<T>);
-  const Source* tap = job.weight + blockIdx.y * job.tap_step;
-  await_earlier_kernels();
-  if (std::int64_t{thread} * kChunk<T> >= job.format.tap_size()) return;
-  Accumulator<T> values[kChunk<T>];
-#pragma unroll
-  for (int i = 0; i < kChunk<T>; ++i) {
-    const int in = first.x + (sizeof(T) == 2 ? i : 0);
-    const int out = first.y + (sizeof(T) == 2 ? 0 : i);
-    // Loads are not conditional, or each would wait for the one before.
-    values[i] = tap[min(in, job.in_channels - 1) * job.in_step +
-                    min(out, job.out_channels - 1) * job.out_step];
-    if (in >= job.in_channels || out >= job.out_channels) values[i] = 0;
-  }
-  if (job.norm.defined()) {
-#pragma unroll
-    for (int i = 0; i < kChunk<T>; ++i) {
-      const int out = first.y + (sizeof(T) == 2 ? 0 : i);
-      if (out < job.out_channels) values[i] *= job.norm.at(out).scale;
-    }
-  }
-  if (job.packed_bias != nullptr && blockIdx.y == 0 && thread < job.format.columns) {
-    Accumulator<T> bias = 0;
-    if (thread < job.out_channels) {
-      bias = job.bias.get(thread);
-      if (job.norm.defined()) bias = job.norm.at(thread).normed(bias);
-    }
-    job.packed_bias[thread] = bias;
-  }
-  reinterpret_cast<Pack<T, kChunk<T>>*>(job.packed + blockIdx.y * job.format.tap_size())[thread] =
-      rounded_pack<T>(values);
+/// `target` is newly allocated, and so aligned.
+void resize_rows(const Context& ctx, const Array& source, const Array& target) {
+  const auto bytes_of = [](const Array& rows) { return rows.cols() * size_of(rows.dtype()); };
+  const auto in = [&]<class Word>(Word) {
+    for_each(ctx, ceil_div(target.bytes(), 16),
+             ResizeRows<Word>{static_cast<const Word*>(source.address()),
+                              static_cast<unsigned>(bytes_of(source) / sizeof(Word)),
+                              static_cast<Word*>(target.address()),
+                              static_cast<unsigned>(bytes_of(target) / sizeof(Word)),
+                              static_cast<std::int64_t>(target.bytes() / sizeof(Word))});
+  };
+  const auto bits =
+      reinterpret_cast<std::uintptr_t>(source.address()) | bytes_of(source) | bytes_of(target);
+  bits % 4 == 0 ? in(std::uint32_t{}) : in(std::uint16_t{});
+}
+
+Array empty_in_whole_chunks(const Context& ctx, const Array& like) {
+  return ctx.empty({like.rows(), round_up(like.cols(), 16 / size_of(like.dtype()))}, like.dtype());
 }
 
 template <class T>
-struct PadRows {
-  const T* source;
-  int channels;
-  int chunks;
-  Pack<T, kChunk<T>>* target;
-
-  __device__ void operator()(std::int64_t i) const {
-    const std::int64_t row = i / chunks;
-    const int first = static_cast<int>(i - row * chunks) * kChunk<T>;
-    Pack<T, kChunk<T>> chunk{};
-#pragma unroll
-    for (int j = 0; j < kChunk<T>; ++j) {
-      if (first + j < channels) chunk.at[j] = source[row * channels + first + j];
-    }
-    target[i] = chunk;
-  }
-};
-
-template <class T>
 void run_layer(const Context& ctx, const Layer<T>& layer) {
-  if constexpr (sizeof(T) > 2) {
-    fma_forward(ctx, layer);
-  } else if (layer.format.engine == Engine::warpgroup) {
-    warpgroup_forward(ctx, layer);
+  const GpuInfo& gpu = gpu_info(ctx.device());
+  if constexpr (sizeof(T) == 2) {
+    return gpu.has_wgmma ? warpgroup_forward(ctx, layer) : warp_forward(ctx, layer);
   } else {
-    warp_forward(ctx, layer);
+    if constexpr (std::is_same_v<T, float>) {
+      if (layer.format.planes == 2) return warpgroup_forward(ctx, layer);
+      if (uses_tensor_cores(ctx, layer.in_channels)) return warp_forward(ctx, layer);
+    }
+    fma_forward(ctx, layer);
   }
 }
 
 struct Convolution final : ConvolutionKernels {
   void pack(const Context& ctx, const Array& weight, const Array& bias, const Norm& norm,
             PackedWeight& out) const override {
-    const Norm readable = portable::in_types_of(ctx, norm, out.dtype);
-    const WeightFormat format(ctx.device(), out);
-    out.values = ctx.empty({out.taps, format.tap_size()}, out.dtype);
-    if (bias.defined() || norm.var.defined())
-      out.bias = ctx.empty({format.columns}, accumulator_of(out.dtype));
-    visit_float(out.dtype, [&]<class T>() {
-      visit_among<T, Accumulator<T>>(weight.dtype(), [&]<class Source>() {
-        const Shape& steps = weight.strides();
-        launch<pack_weights<T, Source>>(
-            ctx,
-            {dim3(blocks_for(format.tap_size() / kChunk<T>, kLoopThreads), out.taps), kLoopThreads},
-            Packing<T, Source>{
-                weight.data<Source>(), steps[0], steps[1], steps[2],
-                static_cast<int>(out.in_channels), static_cast<int>(out.out_channels), format,
-                out.values.data<T>(), portable::PerChannel<T>(bias),
-                portable::GivenStatistics<T>(readable), out.bias.data<Accumulator<T>>()});
-      });
-    });
+    pack_weights(ctx, weight, bias, norm, out);
   }
 
   void forward(const Context& ctx, const KernelRelation& relation, const Array& feats,
@@ -125,16 +92,13 @@ struct Convolution final : ConvolutionKernels {
     const Array inputs = in_whole_chunks(ctx, feats);
     const Array residual = in_whole_chunks(ctx, epilogue.residual);
     visit_float(weight.dtype, [&]<class T>() {
-      const Array wide =
-          has_whole_chunks(out)
-              ? out
-              : ctx.empty({out.rows(), round_up(out.cols(), kChunk<T>)}, out.dtype());
+      const Array wide = has_whole_chunks(out) ? out : empty_in_whole_chunks(ctx, out);
       run_layer(ctx,
                 Layer<T>{tiles_of(ctx, relation), inputs.data<T>(), weight.values.data<T>(),
                          weight.bias.data<Accumulator<T>>(), residual.data<T>(), wide.data<T>(),
                          WeightFormat(ctx.device(), weight), static_cast<int>(inputs.cols()),
                          static_cast<int>(wide.cols()), epilogue.relu});
-      if (!has_whole_chunks(out)) copy_into(ctx, wide.slice(1, 0, out.cols()), out);
+      if (!has_whole_chunks(out)) resize_rows(ctx, wide, out);
     });
   }
 
@@ -148,14 +112,8 @@ struct Convolution final : ConvolutionKernels {
 
 Array in_whole_chunks(const Context& ctx, const Array& feats) {
   if (has_whole_chunks(feats)) return feats;
-  Array padded;
-  visit_float(feats.dtype(), [&]<class T>() {
-    const std::int64_t chunks = ceil_div(feats.cols(), kChunk<T>);
-    padded = ctx.empty({feats.rows(), chunks * kChunk<T>}, feats.dtype());
-    for_each(ctx, feats.rows() * chunks,
-             PadRows<T>{feats.data<T>(), static_cast<int>(feats.cols()), static_cast<int>(chunks),
-                        static_cast<Pack<T, kChunk<T>>*>(padded.address())});
-  });
+  Array padded = empty_in_whole_chunks(ctx, feats);
+  resize_rows(ctx, feats, padded);
   return padded;
 }
 

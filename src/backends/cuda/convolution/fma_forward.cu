@@ -1,114 +1,51 @@
-#include "backends/cuda/convolution/layer.cuh"
-#include "backends/cuda/convolution/pipeline.cuh"
-
-// float32 and float64 on the FMA units, with every bit of their precision. A block stages one slab
-// of its input rows and of a tap's weights, and each thread sums a few rows by one chunk of
-// columns.
+#include "backends/cuda/convolution/forward.cuh"
+#include "backends/cuda/convolution/warp_products.cuh"
 
 namespace voxlace::cuda {
 namespace {
 
-template <class T, int Columns>
-struct FmaTile {
-  static constexpr int kThreads = 128;
-  static constexpr int kStages = 3;
-  static constexpr int kLanes = kChunk<T>;
-  static constexpr int kSlabChunks = 4;
-  static constexpr int kSlab = kSlabChunks * kLanes;
-  static constexpr int kRows = 64;
-  static constexpr int kAcross = Columns / kLanes;
-  static constexpr int kDown = kThreads / kAcross;
-  static constexpr int kOwnRows = kRows / kDown;
-  using Chunk = Pack<T, kLanes>;
+/// float32 and float64 on the FMA units. A lane has the sums that `mma` would give it.
+template <class T, int Down, int Across, int Tall, int Wide>
+struct FmaProducts : WarpShape<T, Down, Across, Tall, Wide> {
+  using Shape = typename FmaProducts::WarpShape;
+  using Chunk = Pack<T, kChunk<T>>;
+  static constexpr bool kIsBuilt = true;
+  static constexpr int kStageCycles = Shape::kRows * Shape::kColumns / 4;
 
-  struct Stage {
-    /// One chunk longer than a slab, which keeps adjacent rows on different banks.
-    Chunk inputs[kRows][kSlabChunks + 1];
-    Chunk weights[kSlab][kAcross];
-  };
-
-  const Layer<T>& layer;
-  const TileTaps<kRows>& taps;
-  int column;
-  int across = threadIdx.x % kAcross;
-  int down = threadIdx.x / kAcross;
-  T sums[kOwnRows][1][kLanes] = {};
-
-  __device__ void load(int slot, int first_channel, Stage& stage) const {
+  __device__ static void add(typename Shape::Sums& sums, const Stage& stage) {
+    const unsigned lane = threadIdx.x % kWarp;
+#pragma unroll 2
+    for (int chunk = 0; chunk < kLineChunks; ++chunk) {
+      const std::uint32_t lines = stage.inputs + swizzled(lane / 4, chunk);
+      const std::uint32_t weights = stage.weights + chunk / 2 * Shape::kColumns * kSliceBytes +
+                                    (chunk % 2 * 8 + lane % 4 * 2) * 16;
+      Chunk rows[2 * Tall];
 #pragma unroll
-    for (int first = 0; first < kRows; first += kThreads / kSlabChunks) {
-      const int line = first + threadIdx.x / kSlabChunks;
-      const int channel = first_channel + threadIdx.x % kSlabChunks * kLanes;
-      const std::int64_t row = taps.neighbors[slot][line];
-      copy_async(shared_address(&stage.inputs[line][threadIdx.x % kSlabChunks]),
-                 layer.feats + row * layer.in_channels + channel,
-                 row >= 0 && channel < layer.in_channels);
-    }
-    const T* weights =
-        layer.weights + taps.kernel_taps[slot] * layer.format.tap_size() + column + across * kLanes;
-    for (int k = down; k < kSlab; k += kDown) {
-      copy_async(shared_address(&stage.weights[k][across]),
-                 weights + std::int64_t{first_channel + k} * layer.format.columns);
-    }
-  }
-
-  __device__ void multiply(const Stage& stage) {
+      for (int m = 0; m < 2 * Tall; ++m)
+        rows[m] = load_shared<Chunk>(lines + m / 2 * Shape::kGroupBytes + m % 2 * 8 * kLineBytes);
 #pragma unroll
-    for (int chunk = 0; chunk < kSlabChunks; ++chunk) {
-      Chunk weights[kLanes];
+      for (int n = 0; n < 2 * Wide; ++n) {
+        const auto column = load_shared<Chunk>(weights + n / 2 * 8 * kSliceBytes + n % 2 * 16);
 #pragma unroll
-      for (int k = 0; k < kLanes; ++k) weights[k] = stage.weights[chunk * kLanes + k][across];
-#pragma unroll
-      for (int row = 0; row < kOwnRows; ++row) {
-        const Chunk inputs = stage.inputs[down + row * kDown][chunk];
-#pragma unroll
-        for (int i = 0; i < kLanes * kLanes; ++i) {
-          T& sum = sums[row][0][i % kLanes];
-          sum = fma(inputs.at[i / kLanes], weights[i / kLanes].at[i % kLanes], sum);
+        for (int i = 0; i < 2 * Tall * kChunk<T>; ++i) {
+          const int m = i % (2 * Tall);
+          T& sum = sums[m / 2][n / 2][m % 2 * 2 + n % 2];
+          sum = fma(rows[m].at[i / (2 * Tall)], column.at[i / (2 * Tall)], sum);
         }
       }
     }
   }
 };
 
-template <class T, int Columns>
-__global__ void __launch_bounds__(FmaTile<T, Columns>::kThreads)
-    convolve_by_fma(const __grid_constant__ Layer<T> layer) {
-  using Tile = FmaTile<T, Columns>;
-  __shared__ typename Tile::Stage stages[Tile::kStages];
-  __shared__ TileTaps<Tile::kRows> taps;
-  const TilePlace place(layer.format.columns, Tile::kRows, Columns);
-  const int slabs = (layer.in_channels + Tile::kSlab - 1) / Tile::kSlab;
-  await_earlier_kernels();
-
-  Tile tile{layer, taps, place.column};
-  for (int word = 0; word < layer.tiles.words(); ++word) {
-    if (word > 0) __syncthreads();
-    const int slots = taps.template load<Tile::kThreads>(layer.tiles, word, place.position);
-    __syncthreads();
-    run_pipeline<Tile::kStages>(
-        slots * slabs,
-        [&](int step, int stage) {
-          tile.load(step / slabs, step % slabs * Tile::kSlab, stages[stage]);
-        },
-        [&](int stage) { tile.multiply(stages[stage]); });
-  }
-#pragma unroll
-  for (int row = 0; row < Tile::kOwnRows; ++row) {
-    layer.store(layer.tiles.rows[place.position + tile.down + row * Tile::kDown],
-                place.column + tile.across * Tile::kLanes, 0, tile.sums[row]);
-  }
-}
-
 }  // namespace
 
 template <class T>
 void fma_forward(const Context& ctx, const Layer<T>& layer) {
-  visit_value<16, 32, 64>(layer.format.tile_columns, [&]<int Columns>() {
-    using Tile = FmaTile<T, Columns>;
-    launch<convolve_by_fma<T, Columns>>(
-        ctx, {tile_count(layer, Tile::kRows, Columns), Tile::kThreads}, layer);
-  });
+  launch_quickest<FmaProducts<T, 4, 1, 2, 2>,         // 128 x 16
+                  FmaProducts<T, 4, 1, 2, 4>,         // 128 x 32
+                  FmaProducts<T, 2, 2, 2, 4>,         // 64 x 64
+                  FmaProducts<T, 2, 4, kChunk<T>, 4>  // 128 x 128, or 64 x 128 of float64
+                  >(ctx, layer);
 }
 
 template void fma_forward(const Context&, const Layer<float>&);

@@ -2,64 +2,18 @@
 
 #include <cstdint>
 
+#include "backends/cuda/convolution/weight_format.cuh"
 #include "backends/cuda/tiles.cuh"
-#include "voxlace/convolution.h"
 
 namespace voxlace::cuda {
-
-/// Rows are read in aligned chunks of 16 bytes.
-template <class T>
-inline constexpr int kChunk = 16 / sizeof(T);
 
 /// `feats` itself if its rows are whole, aligned chunks, and else such a copy padded with zeros.
 [[nodiscard]] Array in_whole_chunks(const Context& ctx, const Array& feats);
 
-enum class Engine : std::uint8_t { fma, warp, warpgroup };
-
-/// How a tap's weights are packed for the kernel that will read them, with zeros for padding:
-///
-///   fma         (depth, columns)
-///   warp        (depth / slab, columns, slab)
-///   warpgroup   (depth / 16, columns / 8, 2, 8 columns, 8 channels)
-///
-/// For tensor cores each `run` of columns is permuted, so that the sums that one lane gets from
-/// successive products are adjacent channels and leave in one store.
-struct WeightFormat {
-  Engine engine;
-  /// Padded counts of input and output channels.
-  int depth;
-  int columns;
-  /// The widest tile that divides `columns`.
-  int tile_columns;
-  int slab;
-  int run;
-
-  WeightFormat(Device device, const PackedWeight& weight) {
-    const Engine tensor_cores = gpu_info(device).has_wgmma ? Engine::warpgroup : Engine::warp;
-    engine = is_half(weight.dtype) ? tensor_cores : Engine::fma;
-    const std::int64_t tiles =
-        ceil_div(weight.out_channels, engine == Engine::warpgroup ? 128 : 64);
-    run = weight.out_channels <= 16 ? 16 : 32;
-    slab = engine == Engine::warp && weight.in_channels > 16 ? 32 : 16;
-    tile_columns = static_cast<int>(round_up(ceil_div(weight.out_channels, tiles), run));
-    columns = static_cast<int>(tiles) * tile_columns;
-    depth = static_cast<int>(round_up(weight.in_channels, slab));
-  }
-
-  __host__ __device__ std::int64_t tap_size() const { return std::int64_t{depth} * columns; }
-
-  /// The input and the output channel of the weight at this place in its tap.
-  __device__ int2 channels_at(unsigned at) const {
-    if (engine == Engine::fma) return make_int2(at / columns, at % columns);
-    const unsigned in_slab = at % (columns * slab);
-    const bool by_warp = engine == Engine::warp;
-    const unsigned column = by_warp ? in_slab / slab : in_slab / 128 * 8 + in_slab / 8 % 8;
-    const unsigned channel = by_warp ? in_slab % slab : in_slab / 64 % 2 * 8 + in_slab % 8;
-    const unsigned in_run = column & (run - 1);
-    return make_int2(at / (columns * slab) * slab + channel,
-                     column - in_run + in_run % 8 / 2 * (run / 4) + in_run / 8 * 2 + in_run % 2);
-  }
-};
+/// Whether float32 rows of this width are multiplied in TF32, whole or in two parts.
+inline bool uses_tensor_cores(const Context& ctx, std::int64_t channels) {
+  return channels > kMostFmaChannels && (ctx.allows_tf32() || gpu_info(ctx.device()).has_fast_tf32);
+}
 
 /// The arguments of a forward kernel. Rows of features are whole chunks.
 template <class T>
@@ -74,6 +28,8 @@ struct Layer {
   int in_channels;
   int out_channels;
   bool relu;
+  /// If blocks share multiprocessors, the rows of the grid that fill those once.
+  unsigned first_blocks;
 
   /// Finishes the row with this code in `tiles.rows`: `Runs` of `Count` adjacent channels from
   /// `channel` on, each `step` after the one before.
@@ -92,10 +48,12 @@ struct Layer {
     };
     if (bias != nullptr) {
       using Biases = Pack<Accumulator<T>, Count>;
-      Biases biases[Runs];
+      Biases biases[Runs] = {};
 #pragma unroll
-      for (int run = 0; run < Runs; ++run)
-        biases[run] = *reinterpret_cast<const Biases*>(bias + channel + run * step);
+      for (int run = 0; run < Runs; ++run) {
+        if (is_real(run))
+          biases[run] = *reinterpret_cast<const Biases*>(bias + channel + run * step);
+      }
       add(biases);
     }
     if (residual != nullptr) {
@@ -120,19 +78,20 @@ struct Layer {
     }
   }
 
-  /// Finishes a warp's tensor-core sums: 16 rows, whose codes for this lane are given, from
-  /// `column`.
+  /// Finishes a warp's sums, laid out as `mma` has them: 16 rows, whose codes for this lane are
+  /// given, from `column`.
   template <int Products>
   __device__ void store_products(const int2& codes, int column,
-                                 const float (&sums)[Products][4]) const {
-    constexpr int kRunProducts = Products < 4 ? Products : 4;
-    constexpr int kRuns = Products / kRunProducts < 4 ? Products / kRunProducts : 4;
+                                 const Accumulator<T> (&sums)[Products][4]) const {
+    constexpr int kRunProducts = Products < kChunk<T> / 2 ? Products : kChunk<T> / 2;
+    constexpr int kAllRuns = Products / kRunProducts;
+    constexpr int kRuns = kAllRuns % 4 == 0 ? 4 : kAllRuns % 3 == 0 ? 3 : kAllRuns;
     constexpr int kCount = 2 * kRunProducts;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
       for (int first = 0; first < Products; first += kRuns * kRunProducts) {
-        float adjacent[kRuns][kCount];
+        Accumulator<T> adjacent[kRuns][kCount];
 #pragma unroll
         for (int i = 0; i < kRuns * kCount; ++i)
           adjacent[i / kCount][i % kCount] = sums[first + i / 2][2 * half + i % 2];
@@ -142,6 +101,26 @@ struct Layer {
     }
   }
 
+  /// Takes a result that `store_products` left as NaN again, with plain float32 arithmetic.
+  __device__ void sum_again(int position, int column) const {
+    const std::int32_t row = tiles.rows[position];
+    const int channel = format.channel_of(column);
+    if (row < 0 || channel >= out_channels) return;
+    if (!isnan(out[std::int64_t{row} * out_channels + channel])) return;
+    float sum[1][1] = {};
+#pragma unroll 1
+    for (int tap = 0; tap < tiles.taps && !isnan(sum[0][0]); ++tap) {
+      const std::int64_t input =
+          tiles.has_tap(tap, position) ? *tiles.neighbors_at(tap, position) : -1;
+#pragma unroll 4
+      for (int in = 0; input >= 0 && in < in_channels; ++in) {
+        sum[0][0] = fma(feats[input * in_channels + in],
+                        format.weight_at(weights, tiles.kernel_tap(tap), in, column), sum[0][0]);
+      }
+    }
+    store(row, channel, 0, sum);
+  }
+
   /// The codes that `store_products` needs for the 16 rows from `position`.
   __device__ int2 codes_at(int position) const {
     const std::int32_t* rows = tiles.rows + position + threadIdx.x % kWarp / 4;
@@ -149,31 +128,7 @@ struct Layer {
   }
 };
 
-/// Calls `run.template operator()<V>()` for the `V` among `Values` that equals `value`.
-template <int... Values, class Run>
-void visit_value(int value, const Run& run) {
-  const bool found = ((value == Values && (run.template operator()<Values>(), true)) || ...);
-  if (!found) fail<DeviceError>("convolve", "no kernel was built for a tile of ", value);
-}
-
-/// Blocks that share rows run together, so that they find those rows in the cache.
-struct TilePlace {
-  int position;
-  int column;
-
-  __device__ TilePlace(int columns, int tile_rows, int tile_columns) {
-    const unsigned across = columns / tile_columns;
-    position = blockIdx.x / across * tile_rows;
-    column = blockIdx.x % across * tile_columns;
-  }
-};
-
-template <class T>
-unsigned tile_count(const Layer<T>& layer, int tile_rows, int tile_columns) {
-  return layer.tiles.positions / tile_rows * (layer.format.columns / tile_columns);
-}
-
-// The three forward kernels, each in a file of its name.
+// The forward kernel with each kind of product, in a file of its name.
 template <class T>
 void warp_forward(const Context& ctx, const Layer<T>& layer);
 template <class T>

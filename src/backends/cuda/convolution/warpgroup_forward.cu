@@ -1,146 +1,131 @@
-#include <algorithm>
+#include "backends/cuda/convolution/forward.cuh"
+#include "backends/cuda/convolution/warp_products.cuh"
 
-#include "backends/cuda/convolution/warpgroup_loader.cuh"
-
-// See warpgroup_tile.cuh for the plan of this kernel.
+// Products on Hopper, where four warps multiply 64 rows together.
 
 namespace voxlace::cuda {
 
-/// One warpgroup, which multiplies and stores 64 rows of each tile.
-template <class Tile>
-class Multiplier {
+template <class T, int Warpgroups, int Columns, int Planes = 1>
+struct WarpgroupShape : TileShape<T, 4 * Warpgroups, 1, 1, Columns / 8, Planes> {
+  static constexpr bool kIsBuilt = kHasWgmma;
+  static constexpr int kStageCycles =
+      Warpgroups * (kWarpgroupRows + (Planes == 1 ? 1 : 6) * Columns);
+  /// Few sums leave room for a second block.
+  static constexpr int kResident = Columns * Planes * Planes <= 64 ? 2 : 1;
+  static constexpr bool kTakesRegisters = Columns * Planes >= 256;
+  static constexpr int kSharedBytes = (228 << 10) / kResident - (1 << 10);
+
+  __device__ static std::uint64_t weights_of(const Stage& stage, int slice, int plane = 0) {
+    return slice_descriptor(stage.weights) + (slice * Planes + plane) * Columns * kSliceBytes / 16;
+  }
+};
+
+/// Half types, with both operands read from the stage.
+template <class T, int Warpgroups, int Columns>
+struct HalfProducts : WarpgroupShape<T, Warpgroups, Columns> {
+  using Shape = typename HalfProducts::WarpgroupShape;
+  static constexpr int kSharedRows = kWarpgroupRows;
+  /// Two large blocks have no stage to spare, and fill each other's gaps.
+  static constexpr bool kHoldsStage = Shape::kResident * Warpgroups < 4;
+
+  __device__ static void add(typename Shape::Sums& sums, const Stage& stage) {
+    begin_products();
+#pragma unroll
+    for (int slice = 0; slice < kStageSlices; ++slice)
+      wgmma<T>(sums[0], tile_descriptor(stage.inputs) + 2 * slice, Shape::weights_of(stage, slice));
+    commit_products();
+    await_products<kHoldsStage ? 1 : 0>();
+  }
+
+  __device__ static void finish(typename Shape::Sums& sums) {
+    await_products<0>();
+    pin(sums[0]);
+  }
+};
+
+/// float32 rounded to TF32: the rows here, and the weights as their first plane.
+template <int Warpgroups, int Columns>
+struct Tf32Products : WarpgroupShape<float, Warpgroups, Columns> {
+  using Shape = typename Tf32Products::WarpgroupShape;
+  static constexpr float kUnscale = 1 / ThreeProducts::kScale;
+
+  __device__ static void add(typename Shape::Sums& sums, const Stage& stage) {
+    Words<4> rows[kStageSlices];
+#pragma unroll
+    for (int slice = 0; slice < kStageSlices; ++slice)
+      rows[slice] = OneProduct<float>::prepare(load_slice(stage.inputs, slice));
+    begin_products();
+#pragma unroll
+    for (int slice = 0; slice < kStageSlices; ++slice)
+      wgmma_tf32(sums[0], rows[slice], Shape::weights_of(stage, slice));
+    commit_products();
+    await_products<0>();
+    pin(sums[0]);
+  }
+};
+
+/// float32 as `ThreeProducts` has it. The tensor cores sum half a stage at a time.
+template <int Warpgroups, int Columns>
+class SplitProducts : public WarpgroupShape<float, Warpgroups, Columns, 2> {
  public:
-  using T = typename Tile::Element;
+  using Shape = typename SplitProducts::WarpgroupShape;
+  using Sums = typename Shape::Sums;
+  static constexpr float kUnscale = ThreeProducts::kUnscale;
 
-  __device__ Multiplier(const Layer<T>& layer, typename Tile::Memory& memory,
-                        const typename Tile::Walk& walk)
-      : layer_(layer),
-        walk_(walk),
-        inputs_(tile_descriptor(uniform(shared_address(memory.inputs)) + first_line_ * kLineBytes)),
-        weights_(slice_descriptor(uniform(shared_address(memory.weights)))),
-        filled_{uniform(shared_address(memory.filled))},
-        emptied_{uniform(shared_address(memory.emptied))} {}
-
-  __device__ void run() {
-    await_earlier_kernels();
-    for (int turn = 0; turn < walk_.count(); ++turn) {
-      int steps = 0;
-#pragma unroll 1
-      for (int word = 0; word < layer_.tiles.words(); ++word)
-        steps += Tile::steps_for(layer_, walk_.next_mask());
-      const int2 codes = layer_.codes_at(walk_.position(turn) + threadIdx.x / kWarp * kGroupRows);
-      Sums sums = {};
-      multiply(steps, sums);
-      layer_.store_products(codes, blockIdx.y * Tile::kColumns, sums);
-    }
+  __device__ static void add(Sums& sums, const Stage& stage) {
+    // With registers to spare, the tensor cores work on one half while the other is split or added.
+    constexpr bool kOverlaps = Columns <= 64 && Shape::kResident == 1;
+    Product first;
+    Product second;
+    start(first, stage, 0);
+    if (!kOverlaps) collect<0>(sums, first);
+    start(second, stage, 2);
+    if (kOverlaps) collect<1>(sums, first);
+    collect<0>(sums, second);
   }
 
  private:
-  using Sums = float[Tile::kColumns / 8][4];
+  using Product = float[Columns / 8][4];
 
-  __device__ void multiply(int steps, Sums& sums) {
-    const auto release = [&](int stage) {
-      if (stage >= 0 && is_first_lane_) emptied_.at(stage).arrive();
-    };
-    int previous = -1;
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step, stage_.advance()) {
-      const std::uint64_t inputs = inputs_ + stage_.index * (Tile::kRows * kLineChunks);
-      const std::uint64_t weights =
-          weights_ + stage_.index * (kStageSlices * Tile::kSliceBytes / 16);
-      // The barrier opens only once the copies have landed in shared memory.
-      filled_.at(stage_.index).await(stage_.parity);
-      begin_products();
+  __device__ static void start(Product& product, const Stage& stage, int slice) {
+    const ThreeProducts::Operand rows[] = {
+        ThreeProducts::prepare(load_slice(stage.inputs, slice)),
+        ThreeProducts::prepare(load_slice(stage.inputs, slice + 1))};
+    begin_products();
+    ThreeProducts::start(product, rows, [&](int i, int plane) {
+      return Shape::weights_of(stage, slice + i, plane);
+    });
+    commit_products();
+  }
+
+  template <int Pending>
+  __device__ static void collect(Sums& sums, Product& product) {
+    await_products<Pending>();
+    pin(product);
 #pragma unroll
-      for (int slice = 0; slice < kStageSlices; ++slice) {
-        wgmma<T>(sums, inputs + 2 * slice, weights + slice * Tile::kSliceBytes / 16);
-      }
-      commit_products();
-      // A short ring cannot spare the stage that keeping a product in flight holds on to.
-      if constexpr (Tile::kStages > 5) {
-        await_products<1>();
-        release(previous);
-        previous = stage_.index;
-      } else {
-        await_products<0>();
-        release(stage_.index);
-      }
-    }
-    await_products<0>();
-    release(previous);
-    pin(sums);
+    for (int i = 0; i < Columns / 2; ++i) sums[0][i / 4][i % 4] += product[i / 4][i % 4];
   }
-
-  const Layer<T>& layer_;
-  typename Tile::Walk walk_;
-  const bool is_first_lane_ = threadIdx.x % kWarp == 0;
-  const int first_line_ = uniform(threadIdx.x / kWarpgroup) * kWarpgroupRows;
-  const std::uint64_t inputs_;
-  const std::uint64_t weights_;
-  const Barrier filled_;
-  const Barrier emptied_;
-  RingPlace<Tile::kStages> stage_;
 };
-
-template <class Tile>
-__global__ void __launch_bounds__(Tile::kThreads, Tile::kResident)
-    convolve_by_warpgroups(const __grid_constant__ Layer<typename Tile::Element> layer) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  extern __shared__ __align__(1024) std::byte aligned_memory[];
-  auto& memory = *reinterpret_cast<typename Tile::Memory*>(aligned_memory);
-  if (threadIdx.x < Tile::kStages) {
-    constexpr int kMultiplyingWarps = Tile::kThreads / kWarp - Tile::kLoaders;
-    Barrier{shared_address(memory.filled + threadIdx.x)}.init(kWarp + kStageSlices);
-    Barrier{shared_address(memory.emptied + threadIdx.x)}.init(kMultiplyingWarps);
-    publish_tiles();
-  }
-  // Storing a tile takes about as long as one and a half taps. The middle word stands for all.
-  const auto cost_of = [&](int tile) {
-    const Tiles& tiles = layer.tiles;
-    return 2 * __popc(tiles.mask_at(tiles.words() / 2, Tile::kRows, tile * Tile::kRows)) + 3;
-  };
-  const typename Tile::Walk walk(
-      layer.tiles, make_schedule<Tile::kThreads>(layer.tiles.positions / Tile::kRows, cost_of));
-  __syncthreads();
-  const int loader = uniform(threadIdx.x / kWarp) - (Tile::kThreads - kWarpgroup) / kWarp;
-  if (loader >= 0) {
-    Loader<Tile>(layer, memory, walk, loader).run();
-  } else {
-    Multiplier<Tile>(layer, memory, walk).run();
-  }
-#endif
-}
-
-/// Each column of tiles has its share of the multiprocessors, and all follow one schedule.
-template <class Tile>
-void launch_warpgroups(const Context& ctx, const Layer<typename Tile::Element>& layer) {
-  const int across = layer.format.columns / Tile::kColumns;
-  const int share = std::max(Tile::kResident * gpu_info(ctx.device()).multiprocessors / across, 1);
-  const int blocks = std::min({layer.tiles.positions / Tile::kRows, Tile::kThreads, share});
-  // With room for one more, blocks that start early would pile up on the first free
-  // multiprocessors.
-  constexpr std::size_t kCrowding = kSharedBytes / (Tile::kResident + 1);
-  launch<convolve_by_warpgroups<Tile>>(
-      ctx,
-      {dim3(blocks, across), Tile::kThreads, std::max(sizeof(typename Tile::Memory), kCrowding)},
-      layer);
-}
 
 template <class T>
 void warpgroup_forward(const Context& ctx, const Layer<T>& layer) {
-  // With about one tile for each multiprocessor, the longest decides, and lower tiles are quicker.
-  const bool is_small = layer.tiles.positions <= 160 * gpu_info(ctx.device()).multiprocessors;
-  if (!is_small && layer.format.columns % 256 == 0) {
-    return launch_warpgroups<WarpgroupTile<T, 256, 2>>(ctx, layer);
+  if constexpr (sizeof(T) == 2) {
+    launch_quickest<HalfProducts<T, 1, 16>, HalfProducts<T, 2, 16>, HalfProducts<T, 1, 32>,
+                    HalfProducts<T, 2, 32>, HalfProducts<T, 1, 64>, HalfProducts<T, 2, 64>,
+                    HalfProducts<T, 1, 96>, HalfProducts<T, 2, 96>, HalfProducts<T, 1, 128>,
+                    HalfProducts<T, 2, 128>, HalfProducts<T, 2, 256>>(ctx, layer);
+  } else if (ctx.allows_tf32()) {
+    launch_quickest<Tf32Products<2, 16>, Tf32Products<2, 32>, Tf32Products<1, 64>,
+                    Tf32Products<2, 64>, Tf32Products<2, 96>, Tf32Products<2, 128>,
+                    Tf32Products<2, 256>>(ctx, layer);
+  } else {
+    launch_quickest<SplitProducts<2, 16>, SplitProducts<2, 32>, SplitProducts<1, 64>,
+                    SplitProducts<2, 64>, SplitProducts<2, 96>, SplitProducts<2, 128>>(ctx, layer);
   }
-  visit_value<16, 32, 64, 96, 128>(layer.format.tile_columns, [&]<int Columns>() {
-    visit_value<1, 2>(is_small ? 1 : 2, [&]<int Multipliers>() {
-      launch_warpgroups<WarpgroupTile<T, Columns, Multipliers>>(ctx, layer);
-    });
-  });
 }
 
 template void warpgroup_forward(const Context&, const Layer<Float16>&);
 template void warpgroup_forward(const Context&, const Layer<BFloat16>&);
+template void warpgroup_forward(const Context&, const Layer<float>&);
 
 }  // namespace voxlace::cuda

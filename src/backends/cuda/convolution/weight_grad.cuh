@@ -1,96 +1,100 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/cuda/convolution/outer_products.cuh"
-#include "backends/cuda/convolution/pipeline.cuh"
+#include "backends/cuda/convolution/teams.cuh"
 
-// Each tap gets a number of workers in proportion to its pairs, and they take turns along its list.
-// So all workers sweep the scene together, and find each other's rows in the L2 cache. A second
-// launch adds up each tap's workers in order.
+// A worker has a block for each tile of a tap's weights. The workers of a tap take turns along its
+// list, so all of them sweep the scene together and find each other's rows in the L2 cache. A lone
+// worker writes the result. A second launch adds up the others' parts in order.
 
 namespace voxlace::cuda {
 
+template <class Sum>
+struct alignas(16) Four {
+  Sum at[4];
+
+  __device__ void add(const Four& other) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) at[i] += other.at[i];
+  }
+};
+
 template <class T>
 struct Gradient {
-  Pairs pairs;
+  using Sum = Accumulator<T>;
+
+  Teams teams;
   bool fine_to_coarse;
   const T* feats;
   const T* grad;
   /// Multiples of kChunk<T>.
   int in_channels;
   int out_channels;
-  int workers;
-  /// (workers, height, width), in whole squares.
-  Accumulator<T>* parts;
-  int height;
-  int width;
-  /// (taps,): each tap's first worker and count of workers.
-  int2* teams;
-};
+  /// (taps, rows, columns), of `Sum` or of `T`.
+  void* out;
+  bool is_rounded;
+  int rows;
+  int columns;
+  /// (workers, rows, fours)
+  Four<Sum>* parts;
 
-struct Assignment {
-  int tap = -1;
-  /// This worker's place among the tap's.
-  int turn = 0;
-  int team_size = 0;
-};
+  __host__ __device__ int fours() const { return (columns + 3) / 4; }
 
-/// Every warp works out the same shares. The first of the grid writes them down.
-template <class T>
-__device__ Assignment assign(const Gradient<T>& job, int worker, int fewest_pairs) {
-  const int lane = threadIdx.x % kWarp;
-  const Pairs& pairs = job.pairs;
-  std::int64_t total = 0;
-  for (int tap = lane; tap < pairs.taps; tap += kWarp) total += pairs.counts[tap];
+  __device__ void store(int tap, int row, int four, const Four<Sum>& sums) const {
+    const std::int64_t first = (std::int64_t{tap} * rows + row) * columns + 4 * four;
+    const auto write = [&]<class Out>(Out* target) {
+      if (columns % 4 == 0 && sizeof(Out) < 8) {
+        *reinterpret_cast<Pack<Out, 4>*>(target) = rounded_pack<Out>(sums.at);
+        return;
+      }
 #pragma unroll
-  for (int lanes = 1; lanes < kWarp; lanes *= 2) total += __shfl_xor_sync(kAllLanes, total, lanes);
-  // Rounding each tap up costs less than one worker a tap.
-  const std::int64_t share =
-      max(ceil_div(total, job.workers - pairs.taps), std::int64_t{fewest_pairs});
-
-  Assignment own;
-  for (int first = 0, assigned = 0; first < pairs.taps; first += kWarp) {
-    const int tap = first + lane;
-    const int size = tap < pairs.taps ? static_cast<int>(ceil_div(pairs.counts[tap], share)) : 0;
-    int end = size;
-#pragma unroll
-    for (int lanes = 1; lanes < kWarp; lanes *= 2) {
-      const int below = __shfl_up_sync(kAllLanes, end, lanes);
-      if (lane >= lanes) end += below;
-    }
-    const int start = assigned + end - size;
-    if (blockIdx.x == 0 && threadIdx.x < kWarp && tap < pairs.taps) job.teams[tap] = {start, size};
-    if (const unsigned owner = __ballot_sync(kAllLanes, start <= worker && worker < start + size);
-        owner != 0) {
-      const int from = __ffs(owner) - 1;
-      own = {first + from, worker - __shfl_sync(kAllLanes, start, from),
-             __shfl_sync(kAllLanes, size, from)};
-    }
-    assigned += __shfl_sync(kAllLanes, end, kWarp - 1);
+      for (int i = 0; i < 4; ++i) {
+        if (4 * four + i < columns) target[i] = rounded<Out>(sums.at[i]);
+      }
+    };
+    if (is_rounded) return write(static_cast<T*>(out) + first);
+    write(static_cast<Sum*>(out) + first);
   }
-  return own;
-}
+};
 
-/// Copies one worker's pairs, and then their rows, into shared memory.
+/// One block's share of a tap's pairs and channels.
 template <class Products, int Stages>
-struct PairLoader {
+struct Worker {
   using T = typename Products::Element;
+  using Sum = Accumulator<T>;
   static constexpr int kDepth = Products::kDepth;
-  static constexpr int kRowChunks = Products::kSide / kChunk<T>;
+  /// Adjacent lanes that copy one row.
+  static constexpr int kRowLanes =
+      std::gcd(std::gcd(Products::kHeight, Products::kWidth) / kChunk<T>,
+               std::max(Products::kThreads / kDepth, 8));
+  static constexpr int kPassPairs = Products::kThreads / kRowLanes;
+  static_assert(kDepth % kPassPairs == 0);
 
   struct Memory {
     typename Products::Stage stages[Stages];
+    [[no_unique_address]] typename Products::Scratch scratch;
     /// Pairs are fetched as far ahead of their rows as rows are of their products.
     alignas(16) int2 ends[2 * Stages][kDepth];
   };
 
+  /// The sums leave through the stages' memory, in as many bands of rows as that takes.
+  using SumRow = Sum[Products::kWidth + 8];
+  static constexpr int kBandRows = sizeof(SumRow) * Products::kHeight <= sizeof(Memory::stages)
+                                       ? Products::kHeight
+                                       : Products::kHeight / 2;
+  static_assert(sizeof(SumRow) * kBandRows <= sizeof(Memory::stages));
+
   const Gradient<T>& job;
   Memory& memory;
-  Assignment own;
+  int number;
+  Teams::Place own;
   int top;
   int left;
-  int count = job.pairs.counts[own.tap];
+  int count = job.teams.pairs.counts[own.tap];
+  const int2* pairs = job.teams.pairs.ends + std::int64_t{own.tap} * job.teams.pairs.capacity;
 
   __device__ int steps() const {
     return ((count + kDepth - 1) / kDepth - own.turn + own.team_size - 1) / own.team_size;
@@ -98,177 +102,226 @@ struct PairLoader {
   __device__ std::int64_t first_pair(unsigned step) const {
     return (std::int64_t{step} * own.team_size + own.turn) * kDepth;
   }
+  /// The input row and the output row.
+  __device__ int2 rows_of(int2 ends) const {
+    return job.fine_to_coarse ? ends : int2{ends.y, ends.x};
+  }
 
   __device__ void load_ends(unsigned step) const {
     const std::int64_t pair = first_pair(step) + 2 * threadIdx.x;
     if (2 * threadIdx.x >= kDepth || pair >= count) return;
-    copy_async(shared_address(&memory.ends[step % (2 * Stages)][2 * threadIdx.x]),
-               job.pairs.ends + std::int64_t{own.tap} * job.pairs.capacity + pair);
+    copy_async(shared_address(&memory.ends[step % (2 * Stages)][2 * threadIdx.x]), pairs + pair);
+  }
+
+  template <int Side, class Rows>
+  __device__ static void load_row(const Rows& target, unsigned pair, bool is_real, const T* source,
+                                  unsigned row, int first, int channels) {
+    const unsigned lane = threadIdx.x % kRowLanes;
+    const int channel = first + lane * kChunk<T>;
+    const auto* chunks =
+        static_cast<const uint4*>(row_address(source + channel, row, channels * sizeof(T)));
+    const int real_chunks = is_real ? (channels - channel) / kChunk<T> : 0;
+#pragma unroll
+    for (int chunk = 0; chunk < Side / kChunk<T>; chunk += kRowLanes)
+      copy_async(target.address(pair, chunk + lane), chunks + chunk, chunk < real_chunks);
   }
 
   __device__ void load_rows(unsigned step, int stage) const {
     const auto real_pairs = static_cast<int>(count - first_pair(step));
+    const unsigned first = threadIdx.x / kRowLanes;
+    int2 rows[kDepth / kPassPairs];
 #pragma unroll
-    for (int first = 0; first < kDepth * kRowChunks; first += Products::kThreads) {
-      const int pair = (first + threadIdx.x) / kRowChunks;
-      const int channel = (first + threadIdx.x) % kRowChunks * kChunk<T>;
-      const int2 ends = memory.ends[step % (2 * Stages)][pair];
-      const unsigned input = job.fine_to_coarse ? ends.x : ends.y;
-      const unsigned output = job.fine_to_coarse ? ends.y : ends.x;
-      copy_async(shared_address(&memory.stages[stage].inputs[pair][channel]),
-                 row_address(job.feats + top + channel, input, job.in_channels * sizeof(T)),
-                 pair < real_pairs && top + channel < job.in_channels);
-      copy_async(shared_address(&memory.stages[stage].grads[pair][channel]),
-                 row_address(job.grad + left + channel, output, job.out_channels * sizeof(T)),
-                 pair < real_pairs && left + channel < job.out_channels);
+    for (int pass = 0; pass < kDepth / kPassPairs; ++pass)
+      rows[pass] = rows_of(memory.ends[step % (2 * Stages)][first + pass * kPassPairs]);
+#pragma unroll
+    for (int pass = 0; pass < kDepth / kPassPairs; ++pass) {
+      const int pair = first + pass * kPassPairs;
+      load_row<Products::kHeight>(memory.stages[stage].inputs, pair, pair < real_pairs, job.feats,
+                                  rows[pass].x, top, job.in_channels);
+      load_row<Products::kWidth>(memory.stages[stage].grads, pair, pair < real_pairs, job.grad,
+                                 rows[pass].y, left, job.out_channels);
     }
-    static_assert(kDepth * kRowChunks % Products::kThreads == 0);
+  }
+
+  /// A ring of stages, whose copies start `Stages` - 1 steps before their products.
+  __device__ void sum(Products& products) const {
+#pragma unroll
+    for (int step = 0; step < Stages - 1; ++step) load_ends(step);
+    commit_copies();
+    await_copies<0>();
+    __syncthreads();
+    await_earlier_kernels();
+    const int all = steps();
+    const auto load = [&](int step, int stage) {
+      if (step < all) {
+        load_rows(step, stage);
+        load_ends(step + Stages - 1);
+      }
+      commit_copies();
+    };
+#pragma unroll 1
+    for (int step = 0; step < Stages - 1; ++step) load(step, step);
+    for (int step = 0, stage = 0, idle = Stages - 1; step < all; ++step) {
+      await_copies<Stages - 2>();
+      products.publish();
+      __syncthreads();
+      products.add(memory.stages[stage], memory.scratch, [&] { load(step + Stages - 1, idle); });
+      idle = stage;
+      stage = stage + 1 == Stages ? 0 : stage + 1;
+    }
+    await_copies<0>();
+  }
+
+  /// One of this block's sums, with plain arithmetic.
+  __device__ Sum sum_again(int in, int out) const {
+    Sum sum = 0;
+#pragma unroll 1
+    for (int step = 0; step < steps() && !isnan(sum); ++step) {
+      const std::int64_t end =
+          min(first_pair(step + 1) - (own.team_size - 1) * kDepth, std::int64_t{count});
+#pragma unroll 4
+      for (std::int64_t pair = first_pair(step); pair < end; ++pair) {
+        const int2 rows = rows_of(pairs[pair]);
+        sum = fma(job.feats[std::int64_t{rows.x} * job.in_channels + in],
+                  job.grad[std::int64_t{rows.y} * job.out_channels + out], sum);
+      }
+    }
+    return sum;
+  }
+
+  __device__ void store(const Products& products) const {
+    using Two = Pack<Sum, 2>;
+    auto* band = reinterpret_cast<SumRow*>(memory.stages);
+#pragma unroll 1
+    for (int first = 0; first < Products::kHeight; first += kBandRows) {
+#pragma unroll 1
+      for (int split = 0; split < Products::kSplits; ++split) {
+        __syncthreads();
+        if (split != products.split) continue;
+        products.for_each_sum([&](int row, int column, Two sums) {
+          if (kBandRows < Products::kHeight && (row < first || row >= first + kBandRows)) return;
+          auto& kept = reinterpret_cast<Two&>(band[row - first][column]);
+          if (split > 0) sums = {{kept.at[0] + sums.at[0], kept.at[1] + sums.at[1]}};
+          kept = sums;
+        });
+      }
+      __syncthreads();
+      constexpr int kFours = Products::kWidth / 4;
+#pragma unroll 2
+      for (unsigned i = threadIdx.x; i < kBandRows * kFours; i += Products::kThreads) {
+        const int row = top + first + i / kFours;
+        const int four = left / 4 + i % kFours;
+        if (row < job.rows && four < job.fours())
+          store(row, four, reinterpret_cast<Four<Sum>*>(band[i / kFours])[i % kFours]);
+      }
+    }
+  }
+
+  /// `sums` is in shared memory, where it can be indexed in a loop.
+  __device__ void store(int row, int four, Four<Sum>& sums) const {
+    if constexpr (Products::kUnscale != 1) {
+#pragma unroll 1
+      for (int i = 0; i < 4; ++i) {
+        sums.at[i] =
+            isfinite(sums.at[i]) ? sums.at[i] * Products::kUnscale : sum_again(row, 4 * four + i);
+      }
+    }
+    if (own.team_size == 1) return job.store(own.tap, row, four, Four<Sum>(sums));
+    job.parts[(std::int64_t{number} * job.rows + row) * job.fours() + four] = sums;
   }
 };
 
 template <class Products, int Stages, int Resident>
 __global__ void __launch_bounds__(Products::kThreads, Resident)
     sum_pairs(const __grid_constant__ Gradient<typename Products::Element> job) {
-  using Loader = PairLoader<Products, Stages>;
-  using Two = Pack<Accumulator<typename Products::Element>, 2>;
-  constexpr int kSide = Products::kSide;
-  extern __shared__ __align__(16) std::byte pair_memory[];
-  const unsigned across = job.width / kSide;
-  const unsigned squares = job.height / kSide * across;
-  const int worker = blockIdx.x / squares;
-  await_earlier_kernels();
-  const Assignment own = assign(job, worker, 4 * Products::kDepth);
-  if (own.tap < 0) return;
-
-  const Loader loader{job, *reinterpret_cast<typename Loader::Memory*>(pair_memory), own,
-                      static_cast<int>(blockIdx.x % squares / across) * kSide,
-                      static_cast<int>(blockIdx.x % across) * kSide};
-  Products products;
-#pragma unroll
-  for (int step = 0; step < Stages - 1; ++step) loader.load_ends(step);
-  commit_copies();
-  await_copies<0>();
-  __syncthreads();
-  run_pipeline<Stages>(
-      loader.steps(),
-      [&](int step, int stage) {
-        loader.load_rows(step, stage);
-        loader.load_ends(step + Stages - 1);
-      },
-      [&](int stage) { products.add(loader.memory.stages[stage]); });
-
-  // The teams add their sums in turn through shared memory, and the last writes the result.
-  auto* square = reinterpret_cast<Two(*)[kSide / 2 + 1]>(pair_memory);
-  static_assert(Products::kSplits == 1 ||
-                kSide * sizeof(square[0]) <= sizeof(loader.memory.stages));
-  auto* part =
-      job.parts + (std::int64_t{worker} * job.height + loader.top) * job.width + loader.left;
-#pragma unroll 1
-  for (int split = 0; split < Products::kSplits; ++split) {
-    if (Products::kSplits > 1) __syncthreads();
-    if (split != products.split) continue;
-    products.for_each_sum([&](int row, int column, Two sums) {
-      Two& carried = square[row][column / 2];
-      if (split > 0) sums = {{carried.at[0] + sums.at[0], carried.at[1] + sums.at[1]}};
-      if (split + 1 < Products::kSplits) {
-        carried = sums;
-      } else {
-        *reinterpret_cast<Two*>(part + std::int64_t{row} * job.width + column) = sums;
-      }
-    });
+  if constexpr (kHasWgmma || !Products::kIsForHopper) {
+    using Own = Worker<Products, Stages>;
+    extern __shared__ __align__(1024) std::byte aligned_memory[];
+    const unsigned across = (job.columns + Products::kWidth - 1) / Products::kWidth;
+    const unsigned tiles = (job.rows + Products::kHeight - 1) / Products::kHeight * across;
+    const int number = blockIdx.x / tiles;
+    const Teams::Place place = job.teams.place_of(number);
+    if (place.tap < 0) return await_earlier_kernels();
+    const Own worker{job,
+                     *reinterpret_cast<typename Own::Memory*>(aligned_memory),
+                     number,
+                     place,
+                     static_cast<int>(blockIdx.x % tiles / across) * Products::kHeight,
+                     static_cast<int>(blockIdx.x % across) * Products::kWidth};
+    Products products;
+    worker.sum(products);
+    worker.store(products);
+    if (job.teams.table != nullptr && threadIdx.x == 0 && blockIdx.x % tiles == 0 &&
+        place.turn == 0)
+      job.teams.table[place.tap] = {number, place.team_size};
   }
 }
-
-template <class Sum, class Out>
-struct Totals {
-  const Sum* parts;
-  int height;
-  int width;
-  const int2* teams;
-  Out* out;
-  int in_channels;
-  int out_channels;
-};
 
 inline constexpr int kTotalThreads = 256;
 
 /// A thread has four adjacent weights of one tap, and every `blockDim.y`-th of its workers.
-template <class Sum, class Out>
+template <class T>
 __global__ void __launch_bounds__(kTotalThreads)
-    add_workers(const __grid_constant__ Totals<Sum, Out> job) {
-  struct alignas(16) Four {
-    Sum at[4];
-
-    __device__ void add(const Four& other) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) at[i] += other.at[i];
-    }
-  };
-  __shared__ Four shares[kTotalThreads];
-  const std::int64_t fours = std::int64_t{job.height} * job.width / 4;
-  const std::int64_t own = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+    add_parts(const __grid_constant__ Gradient<T> job) {
+  using Sums = Four<Accumulator<T>>;
+  __shared__ Sums shares[kTotalThreads];
+  const unsigned fours = job.rows * job.fours();
+  const unsigned own = blockIdx.x * blockDim.x + threadIdx.x;
   await_earlier_kernels();
-  const int2 team = job.teams[blockIdx.y];
-  Four total{};
+  const int2 team = job.teams.table[blockIdx.y];
+  if (team.y == 1) return;
+  Sums total{};
 #pragma unroll 8
-  for (int turn = threadIdx.y; turn < team.y && own < fours; turn += blockDim.y) {
-    total.add(reinterpret_cast<const Four*>(job.parts)[(team.x + turn) * fours + own]);
-  }
+  for (int turn = threadIdx.y; turn < team.y && own < fours; turn += blockDim.y)
+    total.add(job.parts[std::int64_t{team.x + turn} * fours + own]);
   shares[threadIdx.y * blockDim.x + threadIdx.x] = total;
   __syncthreads();
-  const std::int64_t row = own / (job.width / 4);
-  const auto column = static_cast<int>(own % (job.width / 4)) * 4;
-  if (threadIdx.y > 0 || row >= job.in_channels) return;
+  if (threadIdx.y > 0 || own >= fours) return;
   for (unsigned share = 1; share < blockDim.y; ++share)
     total.add(shares[share * blockDim.x + threadIdx.x]);
-  Out* out =
-      job.out + (std::int64_t{blockIdx.y} * job.in_channels + row) * job.out_channels + column;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (column + i < job.out_channels) out[i] = rounded<Out>(total.at[i]);
-  }
+  job.store(blockIdx.y, own / job.fours(), own % job.fours(), total);
 }
 
-/// `feats` and `grad` are in whole chunks. `Resident` blocks share a multiprocessor.
+/// `Resident` blocks share a multiprocessor.
 template <class Products, int Stages, int Resident>
-void launch_weight_grad(const Context& ctx, const KernelRelation& relation, const Array& feats,
-                        const Array& grad, const Array& out) {
+struct GradientTile {
   using T = typename Products::Element;
-  using Sum = Accumulator<T>;
-  const Pairs pairs = pairs_of(ctx, relation);
-  const auto height = static_cast<int>(round_up(feats.cols(), Products::kSide));
-  const auto width = static_cast<int>(round_up(grad.cols(), Products::kSide));
-  const int squares = (height / Products::kSide) * (width / Products::kSide);
-  const int workers =
-      std::max(Resident * gpu_info(ctx.device()).multiprocessors / squares, 2 * pairs.taps);
-  const std::int64_t sums = std::int64_t{workers} * height * width;
-  const Array scratch = ctx.empty({sums + 2 * pairs.taps}, dtype_of<Sum>());
-  const Gradient<T> job{pairs,
-                        relation.fine_to_coarse(),
-                        feats.data<T>(),
-                        grad.data<T>(),
-                        static_cast<int>(feats.cols()),
-                        static_cast<int>(grad.cols()),
-                        workers,
-                        scratch.data<Sum>(),
-                        height,
-                        width,
-                        reinterpret_cast<int2*>(scratch.data<Sum>() + sums)};
-  launch<sum_pairs<Products, Stages, Resident>>(
-      ctx,
-      {static_cast<unsigned>(workers * squares), Products::kThreads,
-       sizeof(typename PairLoader<Products, Stages>::Memory)},
-      job);
+  static constexpr int kHeight = Products::kHeight;
+  static constexpr int kWidth = Products::kWidth;
 
-  // Few weights leave threads to spare, which then share the workers.
-  const std::int64_t fours = std::int64_t{height} * width / 4;
-  const unsigned across = fours <= 256 ? 16 : fours <= 4096 ? 64 : kTotalThreads;
-  visit_among<T, Sum>(out.dtype(), [&]<class Out>() {
-    launch<add_workers<Sum, Out>>(
-        ctx, {dim3(blocks_for(fours, across), pairs.taps), dim3(across, kTotalThreads / across)},
-        Totals<Sum, Out>{job.parts, height, width, job.teams, out.data<Out>(),
-                         static_cast<int>(out.shape()[1]), static_cast<int>(out.shape()[2])});
-  });
-}
+  static void launch_for(const Context& ctx, Gradient<T> job) {
+    constexpr auto kKernel = sum_pairs<Products, Stages, Resident>;
+    Grid grid{{}, Products::kThreads, sizeof(typename Worker<Products, Stages>::Memory)};
+    static_assert(Products::kIsForHopper ||
+                  sizeof(typename Worker<Products, Stages>::Memory) <= kLeastSharedBytes);
+    const int resident = resident_blocks<kKernel>(ctx.device(), grid);
+    const auto tiles =
+        static_cast<int>(ceil_div(job.rows, kHeight) * ceil_div(job.columns, kWidth));
+    Teams& teams = job.teams;
+    const int taps = teams.pairs.taps;
+    teams.fewest_pairs = std::max(4 * Products::kDepth, 4 * kHeight * kWidth / (kHeight + kWidth));
+    // Whole waves of blocks, with two workers for the average tap. But parts cost more than idle
+    // multiprocessors do, where the taps alone fill a wave and are short.
+    const std::int64_t waves = ceil_div(std::int64_t{2} * taps * tiles, resident);
+    teams.workers = static_cast<int>(waves * resident / tiles);
+    if (waves > 1 && (teams.pairs.capacity <= 16 * teams.fewest_pairs || 4 * tiles >= resident))
+      teams.workers = taps;
+
+    const std::int64_t fours = std::int64_t{job.rows} * job.fours();
+    Array scratch;
+    if (teams.workers > taps) {
+      scratch = ctx.empty({4 * teams.workers * fours + 2 * taps}, dtype_of<Accumulator<T>>());
+      job.parts = static_cast<decltype(job.parts)>(scratch.address());
+      teams.table = reinterpret_cast<int2*>(job.parts + teams.workers * fours);
+    }
+    grid.blocks = static_cast<unsigned>(teams.workers * tiles);
+    launch<kKernel>(ctx, grid, job);
+    if (!scratch.defined()) return;
+    // Few weights leave threads to spare, which then share the workers.
+    const unsigned across = fours <= 256 ? 16 : fours <= 4096 ? 64 : kTotalThreads;
+    launch<add_parts<T>>(
+        ctx, {dim3(blocks_for(fours, across), taps), dim3(across, kTotalThreads / across)}, job);
+  }
+};
 
 }  // namespace voxlace::cuda

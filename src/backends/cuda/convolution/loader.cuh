@@ -1,12 +1,12 @@
 #pragma once
 
-#include "backends/cuda/convolution/warpgroup_tile.cuh"
+#include "backends/cuda/convolution/ring.cuh"
 
 namespace voxlace::cuda {
 
-/// One warp, which fills every fourth stage by itself. A lone warp issues an instruction only every
-/// few cycles, so four that shared each stage would all spend that time on the same bookkeeping.
-/// A lane copies one chunk of every fourth line.
+/// One warp, which fills stages in turn with the others, alone or in a crew. A lone warp issues an
+/// instruction only every few cycles, and each of a crew spends that time on the same bookkeeping,
+/// so only a short ring has crews. A lane copies one chunk of every fourth line.
 template <class Tile>
 class Loader {
  public:
@@ -18,8 +18,9 @@ class Loader {
         memory_(memory),
         walk_(walk),
         taps_(memory.taps[number]),
-        step_(number - Tile::kLoaders),
-        stage_{number} {}
+        member_(number % Tile::kCrew),
+        step_(number / Tile::kCrew - Tile::kCrews),
+        stage_{number / Tile::kCrew} {}
 
   __device__ void run() {
     Step step{};
@@ -27,7 +28,7 @@ class Loader {
       const Step next = plan();
       if (!is_first) {
         load(step, next);
-        stage_.advance(Tile::kLoaders);
+        stage_.advance(Tile::kCrews);
       } else {
 #pragma unroll
         for (int quad = 0; quad < kQuads; ++quad) fetch_rows(next, quad);
@@ -43,13 +44,15 @@ class Loader {
  private:
   using Quad = Pack<std::int32_t, 4>;
   static constexpr int kQuadLines = 16;
-  static constexpr int kQuads = Tile::kRows / kQuadLines;
+  static constexpr int kOwnLines = Tile::kRows / Tile::kCrew;
+  static constexpr int kQuads = kOwnLines / kQuadLines;
 
   /// This lane's part in a step.
   struct Step {
     const Quad* rows;
     const T* feats;
-    const T* weights;
+    /// Where the slice starts in the packed weights, in columns of one slice.
+    unsigned weights;
     /// Rows from here on, read as unsigned, are copied as zeros.
     unsigned row_limit;
     /// Were this the same in all lanes, an address would take three instructions.
@@ -58,7 +61,7 @@ class Loader {
 
   /// Moves on to the word that holds this warp's next step, if any does.
   __device__ void seek() {
-    step_ += Tile::kLoaders;
+    step_ += Tile::kCrews;
     if (step_ < steps_) return;
     std::uint32_t mask = 0;
     while (step_ >= steps_) {
@@ -74,7 +77,7 @@ class Loader {
       mask = walk_.next_mask();
       steps_ = Tile::steps_for(layer_, mask);
     }
-    position_ = walk_.position(turn_);
+    position_ = walk_.position();
     slots_ = __popc(mask);
     __syncwarp();
     if ((mask >> lane_ & 1) != 0) taps_[__popc(mask & ((1U << lane_) - 1))] = lane_;
@@ -85,19 +88,18 @@ class Loader {
     seek();
     const unsigned in_word = step_ * kStageSlices + lane_ % kLineChunks / 2;
     const unsigned slot = __umulhi(2 * in_word, slices_reciprocal_);
-    const unsigned slice = in_word - slot * Tile::tap_slices(layer_);
+    const unsigned slice = in_word - slot * layer_.format.slices;
     // Past the last tap the inputs are zeros, and any weights will do.
     const bool has_tap = slot < slots_;
     const unsigned tap = word_ * kWordTaps + (has_tap ? taps_[slot] : 0);
-    const unsigned channel = slice * kSliceChannels + lane_ % 2 * kChunk<T>;
+    const unsigned channel = (2 * slice + lane_ % 2) * kChunk<T>;
     const bool is_real = has_tap && channel < layer_.in_channels;
-    const unsigned earlier_slices = layer_.tiles.kernel_tap(tap) * Tile::tap_slices(layer_) + slice;
+    const unsigned earlier_slices = layer_.tiles.kernel_tap(tap) * layer_.format.slices + slice;
     const std::int32_t* rows =
         has_tap ? layer_.tiles.neighbors_at(tap, position_) : layer_.tiles.rows;
-    return {reinterpret_cast<const Quad*>(rows) + lane_ / kLineChunks, layer_.feats + channel,
-            layer_.weights + (std::uint64_t{earlier_slices} * layer_.format.columns +
-                              blockIdx.y * Tile::kColumns) *
-                                 kSliceChannels,
+    return {reinterpret_cast<const Quad*>(rows + member_ * kOwnLines) + lane_ / kLineChunks,
+            layer_.feats + channel,
+            earlier_slices * layer_.format.planes * layer_.format.columns + first_column_,
             is_real ? 1U << 31 : 0, is_real ? layer_.in_channels * unsigned{sizeof(T)} : 0};
   }
 
@@ -105,15 +107,39 @@ class Loader {
     rows_[quad] = step.rows[quad * kQuadLines / 4];
   }
 
+  /// Lanes 2 s and 2 s + 1 know slice s. Columns past the last are left as they are.
+  __device__ void load_weights(const Step& step, const Barrier& filled) const {
+    const auto& slices = memory_.weights[stage_.index];
+    if constexpr (kHasBulkCopies) {
+      const unsigned plane = lane_ % 2;
+      if (member_ > 0 || lane_ >= kLineChunks || plane >= Tile::kPlanes) return;
+      filled.arrive_with_copy(
+          shared_address(slices[lane_ / 2][plane]),
+          row_address(layer_.weights, step.weights + plane * layer_.format.columns, kSliceBytes),
+          real_bytes_);
+    } else {
+#pragma unroll
+      for (int first = 0; first < kStageSlices; first += Tile::kCrew) {
+        const int slice = first + member_;
+        const auto* source = static_cast<const std::byte*>(
+            row_address(layer_.weights + lane_ * kChunk<T>,
+                        __shfl_sync(kAllLanes, step.weights, 2 * slice), kSliceBytes));
+#pragma unroll
+        for (int at = 0; at < Tile::kColumns * kSliceBytes; at += 16 * kWarp) {
+          if (at < real_bytes_)
+            copy_async(shared_address(slices[slice]) + 16 * lane_ + at, source + at);
+        }
+      }
+    }
+  }
+
   /// As the numbers of this step's rows are used, those of the next take their place.
   __device__ void load(const Step& step, const Step& next) {
     const Barrier filled{shared_address(memory_.filled + stage_.index)};
     Barrier{shared_address(memory_.emptied + stage_.index)}.await(stage_.parity ^ 1);
-    if (lane_ < kLineChunks && lane_ % 2 == 0) {
-      filled.arrive_with_copy(shared_address(memory_.weights[stage_.index][lane_ / 2]),
-                              step.weights, Tile::kSliceBytes);
-    }
-    const std::uint32_t inputs = shared_address(memory_.inputs[stage_.index]);
+    load_weights(step, filled);
+    const std::uint32_t inputs =
+        shared_address(memory_.inputs[stage_.index]) + member_ * kOwnLines * kLineBytes;
 #pragma unroll
     for (int quad = 0; quad < kQuads; ++quad) {
 #pragma unroll
@@ -132,11 +158,14 @@ class Loader {
   typename Tile::Memory& memory_;
   typename Tile::Walk walk_;
   std::uint8_t* taps_;
+  const int member_;
   /// Counted from the start of the current word, which has `steps_` and `slots_` taps.
   int step_;
   RingPlace<Tile::kStages> stage_;
   const unsigned lane_ = threadIdx.x % kWarp;
-  const unsigned slices_reciprocal_ = 0x7fffffffU / Tile::tap_slices(layer_) + 1;
+  const unsigned slices_reciprocal_ = 0x7fffffffU / layer_.format.slices + 1;
+  const int first_column_ = blockIdx.x * Tile::kColumns;
+  const int real_bytes_ = min(layer_.format.columns - first_column_, Tile::kColumns) * kSliceBytes;
   int turn_ = 0;
   int word_ = -1;
   int position_ = 0;
