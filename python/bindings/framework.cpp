@@ -50,6 +50,7 @@ Framework& Framework::of(nb::handle array, std::string_view name) {
 Framework::Framework(nb::handle adapter)
     : adapter_(nb::borrow(adapter)),
       needs_export_(nb::cast<std::vector<nb::object>>(adapter.attr("needs_export"))),
+      allows_tf32_(adapter.attr("allows_tf32")),
       table_(table_in(adapter.attr("exchange_table"))),
       manages_cpu_(nb::cast<bool>(adapter.attr("manages_cpu"))),
       manages_cuda_(nb::cast<bool>(adapter.attr("manages_cuda"))),
@@ -116,7 +117,8 @@ Context Framework::context(Device device) {
              table_->current_stream(dlpack::kCuda, device.index, &stream) != 0) {
     throw nb::python_error();
   }
-  return Context(device, stream, std::shared_ptr<Allocator>(std::shared_ptr<void>(), this));
+  return Context(device, stream, std::shared_ptr<Allocator>(std::shared_ptr<void>(), this))
+      .with_tf32(device.is_cuda() && allows_tf32_().is(Py_True));
 }
 
 void Framework::hand_over(void* earlier, const Context& ctx) {

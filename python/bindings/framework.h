@@ -58,6 +58,7 @@ class Framework final : public Allocator {
   /// `Adapter.array_maker` for each type and GPU that was asked for.
   mutable std::map<std::pair<DType, int>, nb::object> makers_;
   std::vector<nb::object> needs_export_;
+  nb::object allows_tf32_;
   const dlpack::ExchangeTable* table_;
   bool manages_cpu_;
   bool manages_cuda_;

@@ -58,6 +58,10 @@ class Adapter(ABC):
     def current_stream(self, gpu: int) -> int:
         raise NotImplementedError
 
+    def allows_tf32(self) -> bool:
+        """Whether the framework's user has asked for TF32. Every call on a GPU asks."""
+        return False
+
     def order_streams(self, gpu: int, first: int, second: int) -> None:
         """Makes the `second` stream wait for what is now queued on the `first`."""
         raise NotImplementedError

@@ -17,7 +17,7 @@ from voxlace._checks import check_activation, check_norm
 from voxlace._layers import Activation, Norm
 from voxlace._primitives import gather_rows, without_padding
 from voxlace._types import Array, BinaryOp
-from voxlace.torch import _binder, _modes, _rowwise, _streams
+from voxlace.torch import _binder, _modes, _rowwise, _streams, _tf32
 from voxlace.torch._compile import stand_ins, twins
 from voxlace.torch._host_inference import is_host_inference
 from voxlace.torch._operands import as_dtype, as_tensor
@@ -57,6 +57,7 @@ class TorchAdapter(Adapter):
     def current_stream(self, gpu: int) -> int:
         return int(torch.cuda.current_stream(gpu).cuda_stream)
 
+    allows_tf32 = staticmethod(_tf32.allows_tf32)
     order_streams = staticmethod(_streams.order_streams)
 
     bind = staticmethod(_binder.bind)
