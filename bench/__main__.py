@@ -58,6 +58,7 @@ def run(args: argparse.Namespace) -> Results:
     vl.set_num_threads(args.threads or vl.get_num_threads())
     torch.set_num_threads(vl.get_num_threads())
     torch.autograd.set_multithreading_enabled(not args.inline_backward)
+    torch.set_float32_matmul_precision("high" if args.tf32 else "highest")
     present, absent = load_libraries(args.peers)
     device, dtype = torch.device(args.device), getattr(torch, args.dtype)
     ceilings = vl.measure_ceilings(torch.empty(1, device=device, dtype=dtype))

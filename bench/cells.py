@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 SUITES = {
     "forward": "Forward",
     "backward": "Forward and backward",
+    "widths": "Forward, from narrow and large to wide and small",
+    "widths-backward": "Forward and backward, from narrow and large to wide and small",
+    "shapes": "Forward, in the other shapes of today's networks",
     "pooling": "Pooling and depthwise convolution",
     "relation": "Relation, from coordinates to ready to convolve",
     "host": "Host cost of a layer",
@@ -23,6 +26,19 @@ SUITES = {
 SPARSE_SUITES = ("spmv", "spmm", "transpose")
 ALGEBRA_SUITES = (*SPARSE_SUITES, "tridiagonal")
 SCENES = ("kitti", "kitti4", "nuscenes", "room", "shell")
+FORWARD_SUITES = ("forward", "widths", "shapes", "untuned")
+BACKWARD_SUITES = ("backward", "widths-backward")
+# The levels of a U-Net, of point transformers and of a 3D generator.
+WIDTHS = (
+    *(("kitti", channels) for channels in (32, 64, 128, 256)),
+    ("room", 54),
+    ("room-4cm", 108),
+    ("room-8cm", 384),
+    ("room-16cm", 512),
+    ("shell32", 1024),
+    ("shell128", 512),
+    ("shell512", 64),
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +49,7 @@ class Cell:
     out_channels: int = 16
     # An odd size is a submanifold layer; size 2 has stride 2.
     size: int = 3
+    is_transposed: bool = False
     # For pooling: "avg", "max" or "depthwise". For systems: "dominant" or "general".
     operator: str = "avg"
     # A search finds the `k` nearest, unless it has a radius in cells.
@@ -56,7 +73,8 @@ class Cell:
             channels += f" to {self.out_channels}"
         if self.suite == "pooling":
             channels += f", {self.operator}"
-        return f"{self.workload}, {channels}" + ("" if self.size == 3 else f", size {self.size}")
+        size = f", size {self.size}" * (self.size != 3) + ", transposed" * self.is_transposed
+        return f"{self.workload}, {channels}{size}"
 
 
 def cells_of(
@@ -76,6 +94,22 @@ def cells_of(
             return grid(SCENES, (16, 32, 64, 128, 256))
         case "backward":
             return grid(SCENES, (64, 128))
+        case "widths" | "widths-backward":
+            if workloads or channels:
+                return grid(("kitti",), (64,))
+            return [Cell(suite, workload, count, count) for workload, count in WIDTHS]
+        case "shapes":
+            return [
+                Cell(suite, "room", 6, 32, size=5),
+                Cell(suite, "room", 96, 96, size=1),
+                Cell(suite, "kitti", 64, 128, size=2),
+                Cell(suite, "kitti", 256, 128, size=2, is_transposed=True),
+                Cell(suite, "room-8cm", 216, 216),
+                Cell(suite, "room-8cm", 432, 432),
+                Cell(suite, "room-16cm", 576, 576),
+                Cell(suite, "shell32", 1024, 4096),
+                Cell(suite, "shell", 256, 1024),
+            ]
         case "pooling":
             kinds = ((2, "avg"), (2, "max"), (3, "avg"), (3, "max"), (3, "depthwise"))
             return [

@@ -33,6 +33,7 @@ def parse() -> argparse.Namespace:
     add(
         "--dtype", choices=("float32", "float16", "bfloat16"), help="float16 on a GPU, else float32"
     )
+    add("--tf32", action="store_true", help="let voxlace, PyTorch and FlexGEMM round float32")
     add("--suites", nargs="+", choices=SUITES, default=list(SUITES), help="all, unless given")
     add("--workloads", nargs="+", choices=WORKLOADS, default=[], help="in place of a suite's own")
     add("--channels", nargs="+", type=positive, default=[], help="for the suites of layers")

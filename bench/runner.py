@@ -11,7 +11,7 @@ from functools import partial
 import torch
 
 from bench import timing
-from bench.cells import ALGEBRA_SUITES, SPARSE_SUITES, Cell
+from bench.cells import ALGEBRA_SUITES, BACKWARD_SUITES, FORWARD_SUITES, SPARSE_SUITES, Cell
 from bench.libraries.base import Library
 from bench.neighbors import NeighborTask
 from bench.results import Entry, Row
@@ -20,7 +20,7 @@ from bench.tasks import Task, Trial
 from bench.tridiagonal import TridiagonalTask
 from bench.tuning import Tuning
 
-LAYER_SUITES = ("forward", "backward", "pooling", "untuned", *ALGEBRA_SUITES)
+LAYER_SUITES = (*FORWARD_SUITES, *BACKWARD_SUITES, "pooling", *ALGEBRA_SUITES)
 MEMORY_SUITES = ("inference", "training", "growth")
 TASKS: dict[str, type[Task]] = {
     "neighbors": NeighborTask,
@@ -134,7 +134,7 @@ class Runner:
         return True
 
     def profile(self, row: Row) -> None:
-        """Adds summed kernel times. Call it last: the profiler slows later launches."""
+        """Adds the time for which kernels run. Call it last: the profiler slows later launches."""
         task = self.task(row.cell)
         with self.tuning.choices_for(row.cell, self.dtype):
             for library, entry in zip(self.entrants(row.cell), row.entries, strict=True):

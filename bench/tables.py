@@ -7,7 +7,7 @@ from bench.cells import ALGEBRA_SUITES, SUITES
 from bench.results import Results, Row
 
 METRICS = {"device": "device time", "eager": "wall clock", "memory": "peak memory"}
-METHODS = {"graph": "CUDA-graph replay", "profiler": "summed kernel time from the profiler"}
+METHODS = {"graph": "CUDA-graph replay", "profiler": "the time that kernels run, from the profiler"}
 
 
 def number(value: float) -> str:

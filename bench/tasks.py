@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from bench import minkunet, pooling, workloads
-from bench.cells import Cell
-from bench.libraries.base import Library, Sites
+from bench.cells import BACKWARD_SUITES, FORWARD_SUITES, Cell
+from bench.libraries.base import Library, Sites, allows_tf32
 from bench.libraries.pytorch import PyTorch, keys_of, submanifold_pairs
 
 # The largest |result - answer| / |answer| of a layer.
@@ -77,11 +77,14 @@ class Task:
                 return Trial(lambda: library.submanifold(self.sites, 3, False)(feats, weight))
             case "host":
                 return self.module_trial(library, feats, weight)
-            case "backward":
+            case suite if suite in BACKWARD_SUITES:
                 return self.backward_trial(library, feats.requires_grad_(), weight.requires_grad_())
         if cell.size == 2:
             strided = library.strided(self.sites, training=False)
             order = keys_of(strided.coarse.coords, self.sites.extent).argsort()
+            if cell.is_transposed:
+                coarse = feats[order.argsort()]
+                return Trial(lambda: strided.up(coarse, weight))
             return Trial(lambda: strided.down(feats, weight), lambda out: [out[order]])
         convolve = library.submanifold(self.sites, cell.size, training=False)
         return Trial(lambda: convolve(feats, weight))
@@ -137,7 +140,8 @@ class Task:
 
     def check(self, results: Sequence[Tensor]) -> float:
         """The largest relative error; ArithmeticError if one is beyond its tolerance."""
-        tolerances = [TOLERANCES[self.dtype]] * len(self.answers)
+        is_tf32 = self.dtype == torch.float32 and allows_tf32()
+        tolerances = [TOLERANCES[torch.float16 if is_tf32 else self.dtype]] * len(self.answers)
         if self.cell.suite in ("inference", "training"):
             # Errors add up over 49 layers. One of size e flips about that share of the ReLUs,
             # which moves a gradient by its square root.
@@ -154,11 +158,14 @@ class Task:
     def least_work(self) -> tuple[int, int, int]:
         """Edges, operations, and bytes with each array moved once; zeros unless it is one layer."""
         cell = self.cell
-        products = {"forward": 1, "untuned": 1, "pooling": 1, "backward": 3}.get(cell.suite)
-        if products is None:
+        if cell.suite not in (*FORWARD_SUITES, *BACKWARD_SUITES, "pooling"):
             return 0, 0, 0
+        products = 3 if cell.suite in BACKWARD_SUITES else 1
         edges = count_edges(self.sites, cell.size)
         matrix = cell.in_channels * (1 if cell.suite == "pooling" else cell.out_channels)
-        values = self.rows * cell.in_channels + self.answers[0].numel() + cell.size**3 * matrix
+        inputs = self.rows
+        if cell.is_transposed:
+            inputs = len(PyTorch().strided(self.sites, training=False).coarse.coords)
+        values = inputs * cell.in_channels + self.answers[0].numel() + cell.size**3 * matrix
         moved = values * self.dtype.itemsize + 4 * edges
         return edges, products * 2 * edges * matrix, products * moved

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import math
 import re
 import statistics
 import time
@@ -106,15 +107,25 @@ def on_device(run: Run, calls: int = 1) -> float:
     return float(start.elapsed_time(end)) / 1e3 / calls
 
 
+def covered(spans: Sequence[tuple[float, float]]) -> float:
+    """The length of the union of intervals."""
+    length, reached = 0.0, -math.inf
+    for start, end in sorted(spans):
+        length += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return length
+
+
 def kernel_time(run: Run, calls: int = 3) -> float:
-    """The summed durations of the kernels and copies that the profiler sees."""
+    """How long the profiler sees any kernel or copy run. Overlapping ones count once."""
     torch.cuda.synchronize()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for _ in range(calls):
             run()
         torch.cuda.synchronize()
     events = [e for e in profile.events() if e.device_type.name == "CUDA"]
-    microseconds = sum(e.time_range.elapsed_us() for e in events if not e.is_user_annotation)
+    spans = [(e.time_range.start, e.time_range.end) for e in events if not e.is_user_annotation]
+    microseconds = covered(spans)
     if microseconds == 0:
         raise RuntimeError("the profiler saw no kernel")
     return float(microseconds) / 1e6 / calls

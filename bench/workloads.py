@@ -64,6 +64,12 @@ WORKLOADS = {
     "room-fine": Workload(lambda: [room(voxel_size=0.01)]),
     "kitti-shuffled": Workload(lambda: [shuffled(kitti())]),
     "kitti-tenfold": Workload(lambda: [kitti()] * 10),
+    "room-4cm": Workload(lambda: [room(voxel_size=0.04)]),
+    "room-8cm": Workload(lambda: [room(voxel_size=0.08)]),
+    "room-16cm": Workload(lambda: [room(voxel_size=0.16)]),
+    "shell32": Workload(lambda: [shell(32)]),
+    "shell128": Workload(lambda: [shell(128)]),
+    "shell512": Workload(lambda: [shell(512)]),
     "small-shell": Workload(lambda: [shell(24)]),
     "tiny-shell": Workload(lambda: [shell(6)]),
 }

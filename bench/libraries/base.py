@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor, nn
 
 from bench.cells import ALGEBRA_SUITES, SUITES, Cell
@@ -14,6 +15,11 @@ from bench.timing import Run
 
 # Features and a weight to features, over a relation that is already built.
 Convolution = Callable[[Tensor, Tensor], Tensor]
+
+
+def allows_tf32() -> bool:
+    """Unless the run asks for TF32, float32 means float32 for every library."""
+    return torch.get_float32_matmul_precision() != "highest"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench.libraries.base import Convolution, Library, Sites, Strided
+from bench.libraries.base import Convolution, Library, Sites, Strided, allows_tf32
 from bench.libraries.peer import Peer
 
 ops = importlib.import_module("flex_gemm.ops.spconv")
@@ -106,7 +106,7 @@ class FlexGemm(Peer):
 
 def variants() -> list[Library]:
     config = kernels.triton.spconv.config
-    config.allow_tf32 = False  # float32 means float32 for every library
+    config.allow_tf32 = allows_tf32()
     for rows, columns, depth, stages, warps in NARROW_TILES:
         blocks = {"B1": rows, "B2": columns, "BK": depth}
         tile = importlib.import_module("triton").Config(blocks, num_stages=stages, num_warps=warps)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 import voxlace as vl
 import voxlace.torch
-from bench.cells import SUITES, Cell
+from bench.cells import FORWARD_SUITES, SUITES, Cell
 from bench.libraries.base import Convolution, Library, NeighborSearch, Sites, Strided
 from bench.matrices import Matrix
 from bench.systems import Solver, Systems
@@ -64,7 +64,7 @@ class Voxlace(Library):
 
 class Packed(Voxlace):
     variant = "packed"
-    suites = ("forward", "untuned")
+    suites = FORWARD_SUITES
 
     def import_weight(self, weight: Tensor) -> Any:
         return vl.ops.pack_weight(weight)

@@ -13,7 +13,7 @@ import voxlace as vl
 
 torch = pytest.importorskip("torch")
 
-from bench import chart, libraries, minkunet, tables, workloads  # noqa: E402
+from bench import chart, libraries, minkunet, tables, timing, workloads  # noqa: E402
 from bench.cells import ALGEBRA_SUITES, SCENES, SPARSE_SUITES, SUITES, Cell  # noqa: E402
 from bench.libraries.base import Sites  # noqa: E402
 from bench.libraries.pytorch import PyTorch  # noqa: E402
@@ -113,7 +113,8 @@ def test_a_wrong_or_broken_peer_is_reported_and_not_timed():
 @pytest.mark.parametrize(
     "cell",
     [Cell(suite, "small-shell") for suite in SUITES if suite not in ALGEBRA_SUITES]
-    + [Cell("untuned", "tiny-shell", 48, 96, size) for size in (2, 5)],
+    + [Cell("untuned", "tiny-shell", 48, 96, size) for size in (1, 2, 5)]
+    + [Cell("shapes", "tiny-shell", 48, 96, size=2, is_transposed=True)],
     ids=lambda cell: f"{cell.suite}-{cell.size}",
 )
 def test_every_way_of_running_voxlace_passes_the_check(cell, device):
@@ -211,3 +212,7 @@ def test_tridiagonal_solves_are_checked_for_each_library(kind, columns, device):
     # gtsv2 pivots only along the diagonal, and loses digits on some random systems.
     doubtful = "gtsv2" if kind == "general" else None
     assert {entry.failure for entry in right if entry.variant != doubtful} == {None}
+
+
+def test_overlapping_kernels_count_once():
+    assert timing.covered([(5, 9), (0, 2), (1, 3), (6, 7)]) == 7
