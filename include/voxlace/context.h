@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <vector>
 
@@ -27,6 +28,13 @@ class Allocator {
 /// An allocator that keeps released blocks for the next request until it and they are gone.
 [[nodiscard]] std::shared_ptr<Allocator> make_pool_allocator(Device device);
 
+/// What a call that would not otherwise wait does about a bad row or an overflow.
+enum class OnFault : std::uint8_t {
+  raise,  ///< waits, and throws. The default on the CPU
+  spoil,  ///< makes float results NaN, and throws at the set's next wait. The default on a GPU
+  log,    ///< only logs it, for a caller that checks every set before it reads a result
+};
+
 /// Where operators run: a device, a CUDA stream and an allocator. Cheap to copy.
 ///
 /// On a GPU, operators queue their work on the stream and return, unless they say that they wait.
@@ -47,10 +55,13 @@ class Context {
   /// This context, whose GPU may round float32 operands of a convolution to TF32's 11 bits.
   [[nodiscard]] Context with_tf32(bool is_allowed = true) const;
 
+  [[nodiscard]] Context with_on_fault(OnFault on_fault) const;
+
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] void* stream() const { return stream_; }
   [[nodiscard]] bool is_reference() const { return is_reference_; }
   [[nodiscard]] bool allows_tf32() const { return allows_tf32_; }
+  [[nodiscard]] OnFault on_fault() const { return on_fault_; }
 
   /// Packed arrays on this device. `result` is for features that go back to the caller.
   [[nodiscard]] Array empty(const Shape& shape, DType dtype) const;
@@ -67,6 +78,7 @@ class Context {
   bool has_callers_allocator_ = allocator_ != nullptr;
   bool is_reference_ = false;
   bool allows_tf32_ = false;
+  OnFault on_fault_ = device_.is_cuda() ? OnFault::spoil : OnFault::raise;
 };
 
 /// Copies between arrays of one shape on the context's device, with any strides. Float types

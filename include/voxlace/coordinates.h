@@ -13,7 +13,7 @@ struct SetOptions {
   Axes stride = 1;
   /// int32 of shape (1,): only that many leading rows are real. Left out, all are.
   Array active_rows{};
-  /// Whether to wait for the device and throw on bad rows at once. If not, `check` reports them.
+  /// Whether to wait for the device and throw on bad rows at once. If not, see OnFault.
   bool wait = true;
 };
 
@@ -45,10 +45,12 @@ class CoordinateSet {
   [[nodiscard]] std::int64_t count(const Context& ctx) const;
 
   /// Throws what was found without waiting, in this set or one that it was derived from: a bad
-  /// row, or more rows than the capacity. Waits only if there is something to read.
+  /// row, or more rows than the capacity. The fault of a call that read the set is thrown once.
+  /// Waits only if there is something to read.
   void check(const Context& ctx) const;
 
   [[nodiscard]] const Data& data() const { return *data_; }
+  [[nodiscard]] const std::shared_ptr<const Data>& shared_data() const { return data_; }
 
   /// Identity, not contents.
   friend bool operator==(const CoordinateSet&, const CoordinateSet&) = default;

@@ -53,8 +53,8 @@ enum class PoolMode : std::uint8_t { sum, avg, max };
 /// One more than the highest batch index, or 0 with no rows. Waits for the device.
 [[nodiscard]] std::int64_t count_batch_items(const Context& ctx, const CoordinateSet& set);
 
-/// (batch_size, C): the rows of each batch item reduced, and zeros for an item with none. Rows of
-/// later items are left out. Without `batch_size` this waits for the device to find the last item.
+/// (batch_size, C): the rows of each batch item reduced, and zeros for an item with none. A
+/// later item is a fault. Without `batch_size` this waits for the device to find the last item.
 [[nodiscard]] Array global_pool(const Context& ctx, const CoordinateSet& set, const Array& feats,
                                 PoolMode mode = PoolMode::sum,
                                 std::optional<std::int64_t> batch_size = std::nullopt);
@@ -64,8 +64,8 @@ enum class PoolMode : std::uint8_t { sum, avg, max };
 
 enum class BroadcastMode : std::uint8_t { copy, add, mul };
 
-/// Gives each row its batch item's row of `values`, (B, C), or zeros if its item is B or later:
-/// the transpose of the global sum. `add` and `mul` combine that with `feats`.
+/// Gives each row its batch item's row of `values`, (B, C): the transpose of the global sum. An
+/// item from B on is a fault. `add` and `mul` combine that with `feats`.
 [[nodiscard]] Array broadcast(const Context& ctx, const CoordinateSet& set, const Array& values,
                               BroadcastMode mode = BroadcastMode::copy, const Array& feats = {});
 

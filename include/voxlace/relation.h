@@ -64,6 +64,7 @@ class KernelRelation {
   [[nodiscard]] std::size_t bytes() const;
 
   [[nodiscard]] const Data& data() const { return *data_; }
+  [[nodiscard]] const std::shared_ptr<const Data>& shared_data() const { return data_; }
   [[nodiscard]] bool fine_to_coarse() const { return fine_to_coarse_; }
 
   /// Identity, not contents.
@@ -93,7 +94,7 @@ struct OutputOptions {
   Support support = Support::parents;
   /// For reached sites only: `Support::reached`, and transposed or generative relations.
   std::optional<Bounds> bounds{};
-  /// Pads a new set to this many rows and does not wait for the device; `check` reports overflow.
+  /// Pads a new set to this many rows and does not wait for the device; see OnFault.
   std::optional<std::int64_t> capacity{};
 
   friend auto operator<=>(const OutputOptions&, const OutputOptions&) = default;

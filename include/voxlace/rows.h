@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 #include "voxlace/context.h"
 
 namespace voxlace {
+
+struct UnreadFaults;
 
 /// A linear map from source rows to target rows, given by what each target row reads.
 struct RowMap {
@@ -13,6 +16,11 @@ struct RowMap {
   std::int64_t source_rows = 0;
   /// Optional float factors, shaped like `index`.
   Array weights{};
+  /// Of the calls that made `index` without waiting. Features that pass through it share them.
+  std::shared_ptr<const UnreadFaults> faults{};
+
+  /// Throws those faults. Waits only if there is something to read.
+  void check(const Context& ctx) const;
 };
 
 enum class Reduction : std::uint8_t { sum, mean, max, first };

@@ -11,7 +11,7 @@
 namespace voxlace {
 
 /// Pads a new set to this many rows, and lets its builder return without waiting for the device;
-/// faults are then left to `CoordinateSet::check`. Left out, the set is exact-sized.
+/// see OnFault. Left out, the set is exact-sized.
 using Capacity = std::optional<std::int64_t>;
 
 /// Rows of cells that may repeat: a set, or plain coordinates at stride 1.

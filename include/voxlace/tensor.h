@@ -46,6 +46,9 @@ class SparseTensor {
   CoordinateMapKey key_;
 };
 
+/// The map through which the rows that were merged read their set.
+[[nodiscard]] RowMap row_map_of(const MergedCells& merged);
+
 /// Throws unless `feats` could be the features of `set`: float, (rows, C), on the same device.
 void check_features(const CoordinateSet& set, const Array& feats,
                     std::string_view where = "SparseTensor");

@@ -9,7 +9,7 @@ namespace voxlace {
 
 /// Points in space.
 struct Points {
-  /// float32 or float64, (N, D) with any strides.
+  /// float32 or float64, (N, D) with any strides. A voxel grid takes half types too, as float32.
   Array positions;
   /// Any integer type, (N,), not negative. Left out, all points are item 0.
   Array batch_indices{};
@@ -56,14 +56,17 @@ enum class Interpolation : std::uint8_t {
   linear,      ///< the 2^D corners around u, blended; a missing one counts as zero
 };
 
-/// The rows of `set` that each point reads, and their weights.
+/// The rows of `set` that each point reads, and their weights. `stride` is that of the cells whose
+/// size is the grid's `voxel_size`, as in VoxelizeOptions. Only a set of stride 1 needs none.
 [[nodiscard]] RowMap point_voxel_map(const Context& ctx, const Points& points,
                                      const CoordinateSet& set, const VoxelGrid& grid,
-                                     Interpolation interpolation);
+                                     Interpolation interpolation,
+                                     const std::optional<Axes>& stride = std::nullopt);
 
 /// (N, C): `gather_rows` through `point_voxel_map`.
 [[nodiscard]] Array devoxelize(const Context& ctx, const Points& points, const SparseTensor& voxels,
                                const VoxelGrid& grid,
-                               Interpolation interpolation = Interpolation::linear);
+                               Interpolation interpolation = Interpolation::linear,
+                               const std::optional<Axes>& stride = std::nullopt);
 
 }  // namespace voxlace

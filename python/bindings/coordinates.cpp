@@ -29,8 +29,10 @@ std::pair<CoordinateSet, RowMap> merge(nb::handle coords, nb::handle stride,
 nb::any lookup(const CoordinateSet& set, nb::handle queries, nb::handle active_rows) {
   const Operand rows = to_operand(queries, "queries");
   const Array count = to_optional_array(active_rows, "query_active_rows");
-  return rows.place.run(
-      [&](const Context& ctx) { return lookup_coords(ctx, set, rows.array, count); });
+  // It follows the making of the set, which has waited too, and rows have no NaN to show a fault.
+  return rows.place.run([&](const Context& ctx) {
+    return lookup_coords(ctx.with_on_fault(OnFault::raise), set, rows.array, count);
+  });
 }
 
 void bind(nb::module_& module) {

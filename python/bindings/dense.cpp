@@ -7,11 +7,6 @@
 namespace voxlace::python {
 namespace {
 
-std::optional<Axes> to_optional_axes(nb::handle value, std::string_view name) {
-  if (value.is_none()) return std::nullopt;
-  return to_axes(value, name);
-}
-
 /// The map that reads the set from a grid, and the grid's (batch_size, *shape).
 std::pair<RowMap, IntTuple> map_to_dense(const CoordinateSet& set, const Place& place,
                                          nb::handle shape, nb::handle origin,

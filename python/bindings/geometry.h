@@ -4,8 +4,7 @@
 
 #include "arguments.h"
 #include "arrays.h"
-#include "voxlace/relation.h"
-#include "voxlace/rows.h"
+#include "voxlace/tensor.h"
 
 // The arguments that describe sets and relations.
 
@@ -18,9 +17,14 @@ namespace voxlace::python {
           .wait = wait};
 }
 
+[[nodiscard]] inline std::optional<Axes> to_optional_axes(nb::handle value, std::string_view name) {
+  if (value.is_none()) return std::nullopt;
+  return to_axes(value, name);
+}
+
 /// The set, and the map through which the merged rows read it.
 [[nodiscard]] inline std::pair<CoordinateSet, RowMap> with_row_map(const MergedCells& merged) {
-  return {merged.set, {.index = merged.inverse, .source_rows = merged.set.rows()}};
+  return {merged.set, row_map_of(merged)};
 }
 
 enum class RelationKind : std::uint8_t { forward, submanifold, target, transposed, generative };

@@ -43,10 +43,11 @@ void bind(nb::module_& module) {
       .def(
           "views",
           [](const RowMap& self) {
+            self.check(Context(self.index.device()));
             return std::pair(self.index,
                              self.weights.defined() ? std::optional(self.weights) : std::nullopt);
           },
-          "The index and the weights, not to be written.")
+          "The index and the weights, after `check`. They are not to be written.")
       .def("index",
            [](const RowMap& self, const Place& place) { return place.copy_to_python(self.index); });
   module.def("gather_rows", gather);

@@ -34,11 +34,14 @@ std::pair<CoordinateSet, RowMap> quantize(const PlacedPoints& self, nb::handle s
   });
 }
 
-RowMap voxel_map(const PlacedPoints& self, const CoordinateSet& set, nb::handle interpolation) {
+RowMap voxel_map(const PlacedPoints& self, const CoordinateSet& set, nb::handle interpolation,
+                 nb::handle stride) {
   const auto how = static_cast<Interpolation>(
       to_choice(interpolation, "interpolation", {"containing", "nearest", "linear"}));
-  return self.place.run(
-      [&](const Context& ctx) { return point_voxel_map(ctx, self.points, set, self.grid, how); });
+  const std::optional<Axes> unit = to_optional_axes(stride, "stride");
+  return self.place.run([&](const Context& ctx) {
+    return point_voxel_map(ctx, self.points, set, self.grid, how, unit);
+  });
 }
 
 nb::any fractions(const PlacedPoints& self) {
@@ -52,7 +55,7 @@ void bind(nb::module_& module) {
                   "active_rows"_a.none(), "voxel_size"_a.none(), "origin"_a.none())
       .def_ro("place", &PlacedPoints::place, nb::rv_policy::copy)
       .def("quantize", quantize, "stride"_a.none(), "capacity"_a.none())
-      .def("voxel_map", voxel_map, "set"_a, "interpolation"_a.none())
+      .def("voxel_map", voxel_map, "set"_a, "interpolation"_a.none(), "stride"_a.none())
       .def("fractions", fractions);
 }
 

@@ -85,10 +85,10 @@ struct CellKernels : Kernels {
                        const std::optional<Bounds>& bounds, Faults faults,
                        const Array& cells) const = 0;
   /// Row `i * J + j` is the j-th voxel that point i reads, with `weights[i, j]` for `linear`.
-  /// The points' arrays may have any strides.
+  /// The points' arrays may have any strides. A cell is `span` of the grid's voxels wide.
   virtual void around_points(const Context& ctx, const Points& points, const VoxelGrid& grid,
-                             Interpolation interpolation, Faults faults, const Array& cells,
-                             const Array& weights) const = 0;
+                             const PerAxis<double>& span, Interpolation interpolation,
+                             Faults faults, const Array& cells, const Array& weights) const = 0;
   virtual void fractions(const Context& ctx, const Points& points, const VoxelGrid& grid,
                          const Array& out) const = 0;
   /// The grid's cell for each row of `values`, absent where the row is all zeros.
@@ -134,6 +134,7 @@ struct ConvolutionKernels : Kernels {
                            const Array& grad, const Array& out) const = 0;
 };
 
+struct FaultKernels;        // fault_kernels.h
 struct NeighborKernels;     // neighbors.h
 struct TridiagonalKernels;  // tridiagonal_kernels.h
 struct VectorKernels;       // vector_kernels.h
@@ -150,6 +151,7 @@ struct Backend {
   const DeviceKernels& device;
   const ArrayKernels& arrays;
   const CellKernels& cells;
+  const FaultKernels& faults;
   const SetKernels& sets;
   const RelationKernels& relations;
   const ConvolutionKernels& convolution;

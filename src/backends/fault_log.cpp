@@ -1,5 +1,6 @@
 #include "backends/fault_log.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "backends/backend.h"
@@ -16,11 +17,29 @@ FaultLog::FaultLog(const Context& ctx, std::string_view where, std::string_view 
   backend_of(ctx).device.fill_bytes(ctx, words_, 0xff);
 }
 
+FaultLog FaultLog::stating(const Context& ctx, std::string_view where, std::string message,
+                           Array coords) {
+  const FaultLog log(ctx, where, "row", std::nullopt, std::move(coords));
+  log.shared_->message = std::move(message);
+  return log;
+}
+
 std::int64_t FaultLog::check(const Context& ctx) const {
+  shared_->is_clean = false;
   const auto words = to_vector<std::uint32_t>(ctx, words_);
   const auto row_of = [&](Fault fault) {
     return static_cast<std::int32_t>(words[static_cast<std::size_t>(fault)]);
   };
+  const auto cell_at = [&](std::int32_t row) {
+    const auto cell = to_vector<std::int32_t>(ctx, coords_.slice(0, row, row + 1));
+    return Shape(cell.begin(), cell.end());
+  };
+  const auto lowest = static_cast<std::int32_t>(
+      *std::min_element(words.begin(), words.begin() + Faults::kDistinctWord));
+  if (lowest >= 0 && !shared_->message.empty()) {
+    if (!coords_.defined()) fail<ValueError>(where_, shared_->message);
+    fail<ValueError>(where_, item_, " ", lowest, ", ", cell_at(lowest), ", ", shared_->message);
+  }
   if (row_of(Fault::active_rows) >= 0) {
     fail<ValueError>(where_, "active_rows must be from 0 to the number of ", item_, "s, ",
                      row_of(Fault::active_rows));
@@ -36,8 +55,7 @@ std::int64_t FaultLog::check(const Context& ctx) const {
   }
   if (const auto row = row_of(Fault::duplicate); row >= 0) {
     if (!coords_.defined()) fail<ValueError>(where_, "rows[", row, "] repeats an earlier entry");
-    const auto cell = to_vector<std::int32_t>(ctx, coords_.slice(0, row, row + 1));
-    fail<ValueError>(where_, item_, " ", row, ", ", Shape(cell.begin(), cell.end()),
+    fail<ValueError>(where_, item_, " ", row, ", ", cell_at(row),
                      ", repeats an earlier one; to merge duplicates, give SparseTensor "
                      "reduce=\"sum\", \"mean\", \"max\" or \"first\"");
   }
@@ -50,6 +68,7 @@ std::int64_t FaultLog::check(const Context& ctx) const {
     fail<ValueError>(where_, "overflow: the result has ", distinct, " rows, but capacity is ",
                      *capacity_);
   }
+  shared_->is_clean = true;
   return distinct;
 }
 

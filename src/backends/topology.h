@@ -14,6 +14,9 @@
 
 namespace voxlace {
 
+struct SetState;  // coords/set_state.h
+[[nodiscard]] std::shared_ptr<SetState> make_set_state();
+
 struct CoordinateSet::Data {
   /// Padding rows hold the absent cell, so that kernels need no count.
   Array coords{};
@@ -27,7 +30,8 @@ struct CoordinateSet::Data {
   Cell lowest{};
   Cell highest{};
   /// Not yet read: of this set and of those that it was derived from.
-  std::vector<FaultLog> logs{};
+  FaultLogs logs{};
+  std::shared_ptr<SetState> state = make_set_state();
 };
 
 /// A relation's edges in the form that one device's kernels like best.
@@ -44,7 +48,8 @@ struct KernelRelation::Data {
   int taps = 0;
   /// Both sides are one set and tap K - 1 - t is tap t reversed, so one direction gives the other.
   bool is_symmetric = false;
-  std::unique_ptr<EdgeLayout> layout{};
+  /// It refers to neither set, so a manager can keep it without keeping them.
+  std::shared_ptr<EdgeLayout> layout{};
 };
 
 }  // namespace voxlace

@@ -7,14 +7,17 @@
 namespace voxlace::calls {
 namespace {
 
+/// What a record that is raised means if its log holds no bad row.
+enum class Cause : std::int32_t { rows, edges, narrowing };  // NOLINT(performance-enum-size)
+
 /// The first fault in the making of a set or relation, in a form that is the same for all of them.
 /// python/voxlace/jax/_faults.py puts it together.
 struct FaultRecord {
   std::int32_t is_raised;
   std::uint32_t log[Faults::kWords];
-  /// -1 for none. That of a neighbour search counts edges.
+  /// -1 for none.
   std::int32_t capacity;
-  std::int32_t counts_edges;
+  Cause cause;
   /// The row that `log` calls a duplicate, if `width` is not zero.
   std::int32_t width;
   std::int32_t cell[kMaxWidth];
@@ -42,13 +45,19 @@ void check_faults(Call& call) {
   // Whichever row the log reads, it finds the cell.
   const Array coords(record.cell, DType::int32, {INT32_MAX, std::min(record.width, kMaxWidth)}, {},
                      nullptr, {0, 1});
-  const bool counts_rows = record.capacity >= 0 && record.counts_edges == 0;
+  const bool counts_rows = record.capacity >= 0 && record.cause == Cause::rows;
   const Context host;
   const FaultLog log(host, where, text_in(record.item),
                      counts_rows ? std::optional<std::int64_t>(record.capacity) : std::nullopt,
                      record.width > 0 ? coords : Array());
   std::ranges::copy(record.log, log.faults().words);
   const std::int64_t found = log.check(host);
+  if (record.cause == Cause::narrowing) {
+    fail<ValueError>(where,
+                     "the points are too far from zero for float32 to keep voxels of this size "
+                     "apart, and JAX narrows float64 to that; subtract a nearby origin from them "
+                     "in NumPy, or set jax_enable_x64");
+  }
   fail<ValueError>(where, "overflow: the result has ", found, " edges, but capacity is ",
                    record.capacity);
 }

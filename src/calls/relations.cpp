@@ -54,9 +54,9 @@ void call_point_voxel_map(Call& call) {
   const Points points = call.points();
   const VoxelGrid grid = call.grid();
   const CoordinateSet set = call.set();
-  const RowMap map = point_voxel_map(
-      call.ctx, points, set, grid,
-      call.choice<Interpolation>("interpolation", {"containing", "nearest", "linear"}));
+  const auto how = call.choice<Interpolation>("interpolation", {"containing", "nearest", "linear"});
+  const auto stride = call.skip_absent() ? std::nullopt : std::optional(call.axes("stride"));
+  const RowMap map = point_voxel_map(call.ctx, points, set, grid, how, stride);
   call.give({map.index, map.weights});
 }
 

@@ -81,14 +81,18 @@ std::vector<Array> blanks_like(std::span<const Array> operands) {
 }  // namespace
 
 void run_call(const Context& ctx, const NamedCall& call, std::span<const Array> results) {
-  const Context placing(ctx.device(), ctx.stream(), std::make_shared<IntoResults>(ctx, results));
+  // The logs are among the results, and the compiled function acts on them.
+  const Context placing =
+      Context(ctx.device(), ctx.stream(), std::make_shared<IntoResults>(ctx, results))
+          .with_on_fault(OnFault::log);
   Call under_way(placing, call, results, false);
   find_call(call.name)(under_way);
 }
 
 void rehearse_call(const NamedCall& call) {
   const std::vector<Array> blanks = blanks_like(call.operands);
-  const Context ctx(Device::cpu(), nullptr, std::make_shared<Curtain>());
+  const Context ctx =
+      Context(Device::cpu(), nullptr, std::make_shared<Curtain>()).with_on_fault(OnFault::log);
   Call rehearsal(ctx, {call.name, call.arguments, blanks}, {}, true);
   try {
     find_call(call.name)(rehearsal);

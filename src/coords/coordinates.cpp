@@ -5,6 +5,7 @@
 
 #include "backends/backend.h"
 #include "coords/derived_sets.h"
+#include "coords/faults.h"
 
 namespace voxlace {
 
@@ -36,7 +37,7 @@ CoordinateSet::CoordinateSet(const Context& ctx, const Array& coords, const SetO
   if (options.wait) {
     log.check(ctx);
   } else {
-    set.logs.push_back(log);
+    raise_or_keep(ctx, log, set.logs);
   }
   data_ = std::make_shared<const Data>(std::move(set));
 }
@@ -62,6 +63,7 @@ std::int64_t CoordinateSet::count(const Context& ctx) const {
 
 void CoordinateSet::check(const Context& ctx) const {
   for (const FaultLog& log : data_->logs) log.check(ctx);
+  raise_pending(ctx, *this);
 }
 
 Array lookup_coords(const Context& ctx, const CoordinateSet& set, const Array& queries,
@@ -72,6 +74,8 @@ Array lookup_coords(const Context& ctx, const CoordinateSet& set, const Array& q
   check.that(queries.cols() == set.coords().cols(), "queries have shape ", queries.shape(),
              ", but the set has ", set.dims(), " spatial axes");
   check.active_rows(active_rows);
+  raise_at_next_wait(
+      ctx, set, require_active_rows(ctx, active_rows, queries.rows(), check.where(), "query row"));
 
   // A query that no set could hold is not a fault: it is not found.
   const Array cells = ctx.empty(queries.shape(), DType::int32);
@@ -97,9 +101,9 @@ MergedCells merge_duplicates(const Context& ctx, const Array& coords, const SetO
   backend.cells.first_appearances(ctx, cells, inverse, firsts);
   CoordinateSet::Data set =
       CoordinateSet(ctx, firsts, {options.stride, distinct.active_rows, options.wait}).data();
-  if (!options.wait) set.logs = {log};
+  set.logs.clear();
   backend.sets.lookup(ctx, set, cells, inverse);
-  return {CoordinateSet(std::make_shared<const CoordinateSet::Data>(std::move(set))), inverse};
+  return {finish_set(ctx, std::move(set), log, {}), inverse};
 }
 
 }  // namespace voxlace

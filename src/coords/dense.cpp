@@ -1,10 +1,12 @@
 #include "voxlace/dense.h"
 
 #include <algorithm>
+#include <sstream>
 #include <utility>
 
-#include "backends/backend.h"
+#include "backends/fault_kernels.h"
 #include "coords/derived_sets.h"
+#include "coords/faults.h"
 #include "voxlace/size_limits.h"
 
 namespace voxlace {
@@ -16,7 +18,8 @@ struct SizedGrid : DenseGrid {
 
 SizedGrid checked_grid(const Checks& check, const DenseGrid& grid, int dims) {
   check.row_count("batch_size", grid.batch_size);
-  SizedGrid full{{grid.batch_size, grid.origin.spelled_out(dims, check.where(), "origin"),
+  const Axes origin = grid.origin.empty() ? Axes(0) : grid.origin;
+  SizedGrid full{{grid.batch_size, origin.spelled_out(dims, check.where(), "origin"),
                   grid.shape.spelled_out(dims, check.where(), "shape")},
                  grid.batch_size};
   for (int axis = 0; axis < dims; ++axis) {
@@ -43,6 +46,18 @@ SizedGrid grid_of(const Checks& check, const Array& dense, const Axes& origin) {
       dims);
 }
 
+/// Finds the cells of `set` that a grid of `shape`, from 0, has no place for.
+FaultLog cells_outside(const Context& ctx, const CoordinateSet& set, const Axes& shape) {
+  std::ostringstream message;
+  message << "is outside a grid of shape " << shape
+          << " that starts at 0; leave out the shape to hold every cell, or name an origin to crop";
+  FaultLog log = FaultLog::stating(ctx, "dense", message.str(), set.coords());
+  Cell highest = Cell::from_axes({}, INT32_MAX);
+  for (int axis = 0; axis < shape.size(); ++axis) highest.at[1 + axis] = shape[axis] - 1;
+  backend_of(ctx).faults.report_outside(ctx, set.coords(), {}, highest, log.faults());
+  return log;
+}
+
 }  // namespace
 
 DenseGrid enclosing_grid(const Context& ctx, const CoordinateSet& set) {
@@ -58,6 +73,7 @@ DenseGrid enclosing_grid(const Context& ctx, const CoordinateSet& set) {
     }
   }
   DenseGrid grid{std::int64_t{highest.at[0]} + 1, {}, {}};
+  remember_items(set, grid.batch_size);
   for (int i = 1; i <= set.dims(); ++i) {
     const std::int64_t extent = std::int64_t{highest.at[i]} - lowest.at[i] + 1;
     Checks(ctx, "dense").row_count("the extent of an axis", extent);
@@ -71,15 +87,21 @@ DenseGrid choose_grid(const Context& ctx, const CoordinateSet& set, const GridCh
   const Checks check(ctx, "dense");
   const DenseGrid enclosing =
       choice.shape && choice.batch_size ? DenseGrid() : enclosing_grid(ctx, set);
-  const Axes origin = choice.origin.value_or(choice.shape ? Axes(0) : enclosing.origin);
-  DenseGrid grid{choice.batch_size.value_or(enclosing.batch_size),
-                 origin.spelled_out(set.dims(), check.where(), "origin"),
+  Axes origin = choice.shape ? Axes() : enclosing.origin;
+  if (choice.origin) origin = choice.origin->spelled_out(set.dims(), check.where(), "origin");
+  DenseGrid grid{choice.batch_size.value_or(enclosing.batch_size), origin,
                  choice.shape.value_or(0).spelled_out(set.dims(), check.where(), "shape")};
   for (int axis = 0; !choice.shape && axis < set.dims(); ++axis) {
     const std::int64_t end = std::int64_t{enclosing.origin[axis]} + enclosing.shape[axis];
     const std::int64_t size = std::max<std::int64_t>(end - grid.origin[axis], 0);
     check.that(fits_int32(size), "origin ", grid.origin, " is too far from the cells");
     grid.shape[axis] = static_cast<std::int32_t>(size);
+  }
+  // Having waited for the enclosing grid, this need not leave the fault to a later wait.
+  for (int axis = 0; grid.origin.empty() && axis < enclosing.shape.size(); ++axis) {
+    if (grid.shape[axis] >= 0 &&
+        (enclosing.origin[axis] < 0 || enclosing.shape[axis] > grid.shape[axis]))
+      cells_outside(ctx, set, grid.shape).check(ctx);
   }
   return grid;
 }
@@ -95,6 +117,10 @@ RowMap dense_map(const Context& ctx, const CoordinateSet& set, const DenseGrid& 
   const SizedGrid full = checked_grid(check, grid, set.dims());
   RowMap map{ctx.empty({set.rows()}, DType::int32), full.cells};
   backend_of(ctx).cells.grid_rows(ctx, set.coords(), full, map.index);
+  FaultLogs logs = require_items(ctx, set, full.batch_size, check.where(), "batch_size");
+  if (grid.origin.empty() && ctx.on_fault() != OnFault::log)
+    report_on(ctx, set, cells_outside(ctx, set, full.shape), logs);
+  map.faults = shared(std::move(logs));
   return map;
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "coords/faults.h"
 
 namespace voxlace {
 namespace {
@@ -96,9 +97,7 @@ CoordinateSet distinct_cells(const Context& ctx, const Array& cells, const Axes&
                              const CoordinateSet* source) {
   CoordinateSet::Data set = backend_of(ctx).sets.distinct(ctx, cells, log, inverse);
   set.stride = stride;
-  if (source != nullptr) set.logs = source->data().logs;
-  if (log.capacity()) set.logs.push_back(log);
-  return CoordinateSet(std::make_shared<const CoordinateSet::Data>(std::move(set)));
+  return finish_set(ctx, std::move(set), log, {source, source != nullptr ? 1U : 0U});
 }
 
 CoordinateSet coarser_set(const Context& ctx, const CoordinateSet& fine, const KernelSpec& spec,

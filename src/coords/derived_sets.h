@@ -18,8 +18,8 @@ void check_coords(const Checks& check, std::string_view name, const Array& coord
 /// Throws unless `points` has the types and shapes that `Points` states.
 void check_points(const Checks& check, std::string_view name, const Points& points);
 
-/// The distinct `cells` as a sorted set; see `SetKernels::distinct`. It inherits the unread logs of
-/// the set that the cells came from.
+/// The distinct `cells` as a sorted set; see `SetKernels::distinct` and `finish_set`. `source`
+/// is the set that the cells came from.
 [[nodiscard]] CoordinateSet distinct_cells(const Context& ctx, const Array& cells,
                                            const Axes& stride, const FaultLog& log,
                                            const Array& inverse = {},

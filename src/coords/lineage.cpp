@@ -1,10 +1,10 @@
 #include "coords/lineage.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "backends/backend.h"
 #include "coords/derived_sets.h"
+#include "coords/faults.h"
 
 namespace voxlace {
 
@@ -29,17 +29,8 @@ Lineage::Lineage(const Context& ctx, const Checks& check, std::span<const CellLi
     : log_(ctx, check.where(), "row", capacity), stride_(check_alike(check, sources)) {
   if (capacity) check.row_count("capacity", *capacity);
   for (const CellList& source : sources) {
-    const std::optional<CoordinateSet>& set = source.set();
-    if (!set) continue;
-    // Sources often share ancestors, whose logs would double with every join.
-    for (const FaultLog& log : set->data().logs) {
-      const auto is_same = [&](const FaultLog& known) {
-        return known.faults().words == log.faults().words;
-      };
-      if (std::ranges::none_of(unread_, is_same)) unread_.push_back(log);
-    }
+    if (source.set()) sets_.push_back(*source.set());
   }
-  if (capacity) unread_.push_back(log_);
 }
 
 Array Lineage::cells(const Context& ctx, const CellList& source) const {
@@ -49,15 +40,15 @@ Array Lineage::cells(const Context& ctx, const CellList& source) const {
   return cells;
 }
 
-CoordinateSet Lineage::finish(CoordinateSet::Data set, const Axes& stride) const {
+CoordinateSet Lineage::finish(const Context& ctx, CoordinateSet::Data set,
+                              const Axes& stride) const {
   set.stride = stride;
-  set.logs = unread_;
-  return CoordinateSet(std::make_shared<const CoordinateSet::Data>(std::move(set)));
+  return finish_set(ctx, std::move(set), log_, sets_);
 }
 
 CoordinateSet Lineage::distinct(const Context& ctx, const Array& cells, const Axes& stride,
                                 const Array& inverse) const {
-  return finish(backend_of(ctx).sets.distinct(ctx, cells, log_, inverse), stride);
+  return finish(ctx, backend_of(ctx).sets.distinct(ctx, cells, log_, inverse), stride);
 }
 
 }  // namespace voxlace

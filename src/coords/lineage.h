@@ -25,7 +25,8 @@ class Lineage {
   [[nodiscard]] Array cells(const Context& ctx, const CellList& source) const;
 
   /// The new set, from data that is indexed.
-  [[nodiscard]] CoordinateSet finish(CoordinateSet::Data set, const Axes& stride) const;
+  [[nodiscard]] CoordinateSet finish(const Context& ctx, CoordinateSet::Data set,
+                                     const Axes& stride) const;
   /// The new set of the distinct `cells`; see `SetKernels::distinct`.
   [[nodiscard]] CoordinateSet distinct(const Context& ctx, const Array& cells, const Axes& stride,
                                        const Array& inverse = {}) const;
@@ -33,7 +34,7 @@ class Lineage {
  private:
   FaultLog log_;
   Axes stride_;
-  std::vector<FaultLog> unread_;
+  std::vector<CoordinateSet> sets_;
 };
 
 /// Throws unless `sources`, at least one, have one device, dimension and stride, which it returns.

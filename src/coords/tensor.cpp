@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "coords/derived_sets.h"
+#include "coords/faults.h"
 
 namespace voxlace {
 namespace {
@@ -16,11 +17,15 @@ SparseTensor from_rows(const Context& ctx, const Array& coords, const Array& fea
   const SetOptions set_options{.stride = options.stride, .active_rows = options.active_rows};
   if (!options.reduce)
     return {manager.set(manager.insert_coords(ctx, coords, set_options)), feats, manager};
-  const auto [set, inverse] = merge_duplicates(ctx, coords, set_options);
-  return {set, reduce_rows(ctx, {inverse, set.rows()}, feats, *options.reduce).values, manager};
+  const MergedCells merged = merge_duplicates(ctx, coords, set_options);
+  return {merged.set, reduce_rows(ctx, row_map_of(merged), feats, *options.reduce).values, manager};
 }
 
 }  // namespace
+
+RowMap row_map_of(const MergedCells& merged) {
+  return {merged.inverse, merged.set.rows(), {}, shared(merged.set.data().logs)};
+}
 
 void check_features(const CoordinateSet& set, const Array& feats, std::string_view where) {
   Checks(set.device(), where).features("feats", feats, set.rows());

@@ -73,6 +73,12 @@ Context Context::with_tf32(bool is_allowed) const {
   return ctx;
 }
 
+Context Context::with_on_fault(OnFault on_fault) const {
+  Context ctx = *this;
+  ctx.on_fault_ = on_fault;
+  return ctx;
+}
+
 Array Context::empty(const Shape& shape, DType dtype) const {
   auto block = allocator_->allocate(*this, std::max<std::size_t>(bytes_for(shape, dtype), 1));
   void* data = block.get();

@@ -1,4 +1,5 @@
 #include "backends/pooling.h"
+#include "coords/faults.h"
 #include "core/checks.h"
 #include "voxlace/pooling.h"
 
@@ -16,7 +17,19 @@ ReducedRows reduce_items(const Context& ctx, const CoordinateSet& set, const Arr
   const Shape shape{*batch_size, feats.cols()};
   ReducedRows out{ctx.result(shape, feats.dtype()),
                   mode == PoolMode::max ? ctx.empty(shape, DType::int32) : Array()};
+  const FaultLogs logs = require_items(ctx, set, *batch_size, check.where(), "batch_size");
   if (out.values.size() > 0) kernels.reduce_items(ctx, set.coords(), packed(ctx, feats), mode, out);
+  spoil(ctx, logs, out.values);
+  return out;
+}
+
+/// `broadcast` of checked arguments, in which an item without values reads zeros.
+Array spread(const Context& ctx, const CoordinateSet& set, const Array& values, BroadcastMode mode,
+             const Array& feats, const FaultLogs& logs) {
+  Array out = ctx.result({set.rows(), values.cols()}, values.dtype());
+  backend_of(ctx).pooling.broadcast(ctx, set.coords(), packed(ctx, values), mode,
+                                    packed(ctx, feats), out);
+  spoil(ctx, logs, out);
   return out;
 }
 
@@ -25,7 +38,9 @@ ReducedRows reduce_items(const Context& ctx, const CoordinateSet& set, const Arr
 std::int64_t count_batch_items(const Context& ctx, const CoordinateSet& set) {
   Checks(ctx, "global_pool").device("the set", set.device());
   set.check(ctx);
-  return backend_of(ctx).pooling.count_items(ctx, set.coords());
+  const std::int64_t items = backend_of(ctx).pooling.count_items(ctx, set.coords());
+  remember_items(set, items);
+  return items;
 }
 
 Array global_pool(const Context& ctx, const CoordinateSet& set, const Array& feats, PoolMode mode,
@@ -50,15 +65,15 @@ Array broadcast(const Context& ctx, const CoordinateSet& set, const Array& value
     check.dtype("values", values, feats.dtype());
     check.shape("values", values, {values.rows(), feats.cols()});
   }
-  Array out = ctx.result({set.rows(), values.cols()}, values.dtype());
-  backend_of(ctx).pooling.broadcast(ctx, set.coords(), packed(ctx, values), mode,
-                                    reads_feats ? packed(ctx, feats) : Array(), out);
-  return out;
+  return spread(ctx, set, values, mode, reads_feats ? feats : Array(),
+                require_items(ctx, set, values.rows(), check.where(), "values"));
 }
 
 Array zero_padding(const Context& ctx, const CoordinateSet& set, const Array& feats) {
-  Checks(ctx, "zero_padding").features("feats", feats, set.rows());
-  return broadcast(ctx, set, feats.slice(0, 0, 0), BroadcastMode::add, feats);
+  const Checks check(ctx, "zero_padding");
+  check.device("the set", set.device());
+  check.features("feats", feats, set.rows());
+  return spread(ctx, set, feats.slice(0, 0, 0), BroadcastMode::add, feats, set.data().logs);
 }
 
 }  // namespace voxlace

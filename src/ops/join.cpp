@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "backends/rowwise_kernels.h"
+#include "coords/faults.h"
 #include "coords/lineage.h"
 #include "voxlace/features.h"
 
@@ -47,7 +49,12 @@ JoinedSets join_sets(const Context& ctx, std::span<const CoordinateSet> sets, Jo
     if (set == joined.set && !set.is_padded()) continue;
     const Array rows = ctx.empty({joined.set.rows()}, DType::int32);
     backend_of(ctx).sets.lookup(ctx, set.data(), joined.set.coords(), rows);
-    map = RowMap{rows, set.rows()};
+    FaultLogs logs = joined.set.data().logs;
+    inherit(ctx, set.data().logs, logs);
+    map = RowMap{rows, set.rows(), {}, shared(std::move(logs))};
+    // No set is made that could take over this operand's faults.
+    if (set != joined.set && (join == Join::left || join == Join::right))
+      raise_at_next_wait(ctx, joined.set, set.data().logs);
   }
   return joined;
 }
@@ -62,6 +69,7 @@ Array fill_missing(const Context& ctx, const CoordinateSet& set, const RowMap& m
   Array out = ctx.result(rows.shape(), rows.dtype());
   backend_of(ctx).rowwise.fill_missing(ctx, set.coords(), packed(ctx, map.index), packed(ctx, rows),
                                        fill, out);
+  spoil(ctx, map, out);
   return out;
 }
 

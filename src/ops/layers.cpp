@@ -21,6 +21,7 @@ Array normalized(const Context& ctx, NormKind kind, std::string_view where, cons
                       packed(ctx, norm.var), norm.eps};
   Array out = ctx.result(feats.shape(), feats.dtype());
   backend_of(ctx).rowwise.normalize(ctx, kind, packed(ctx, feats), prepared, active_rows, out);
+  spoil(ctx, require_active_rows(ctx, active_rows, feats.rows(), where, "row"), out);
   return out;
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backends/pooling.h"
+#include "coords/faults.h"
 #include "core/checks.h"
 
 // What the operators that apply a kernel relation share.

@@ -29,6 +29,7 @@ Array reduce_taps(const Context& ctx, const KernelRelation& relation, const Arra
   Array out = ctx.result({relation.n_out(), feats.cols()}, feats.dtype());
   if (out.size() > 0)
     backend_of(ctx).taps.reduce(ctx, relation, packed(ctx, feats), reduction, out);
+  spoil(ctx, relation, out);
   return out;
 }
 

@@ -1,6 +1,7 @@
 #include "voxlace/rows.h"
 
 #include "backends/backend.h"
+#include "coords/faults.h"
 #include "core/checks.h"
 
 namespace voxlace {
@@ -24,12 +25,18 @@ RowMap prepared(const Context& ctx, const Checks& check, const RowMap& map, DTyp
 
 }  // namespace
 
+void RowMap::check(const Context& ctx) const {
+  if (!faults) return;
+  for (const FaultLog& log : faults->logs) log.check(ctx);
+}
+
 Array gather_rows(const Context& ctx, const RowMap& map, const Array& values) {
   const Checks check(ctx, "gather_rows");
   check.features("feats", values, map.source_rows);
   const RowMap reads = prepared(ctx, check, map, values.dtype());
   Array out = ctx.result({reads.index.rows(), values.cols()}, values.dtype());
   backend_of(ctx).arrays.gather_rows(ctx, reads, packed(ctx, values), out);
+  spoil(ctx, map, out);
   return out;
 }
 
@@ -45,6 +52,7 @@ ReducedRows reduce_rows(const Context& ctx, const RowMap& map, const Array& valu
   ReducedRows out{ctx.result(shape, values.dtype()),
                   selects ? ctx.result(shape, DType::int32) : Array()};
   backend_of(ctx).arrays.reduce_rows(ctx, reads, packed(ctx, values), reduction, out);
+  spoil(ctx, map, out.values);
   return out;
 }
 

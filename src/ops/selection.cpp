@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/selection_kernels.h"
+#include "coords/faults.h"
 #include "coords/lineage.h"
 
 namespace voxlace {
@@ -25,7 +26,9 @@ Selection selected(const Context& ctx, const Lineage& lineage, const CoordinateS
   CoordinateSet::Data set = backend.selection.compact(ctx, cells, rows, lineage.log(), map.index);
   backend.sets.index(ctx, set, lineage.log().faults());
   if (rows.defined() && !lineage.log().capacity()) lineage.log().check(ctx);
-  return {lineage.finish(std::move(set), source.stride()), map};
+  const CoordinateSet kept = lineage.finish(ctx, std::move(set), source.stride());
+  map.faults = shared(kept.data().logs);
+  return {kept, map};
 }
 
 SparseTensor gathered(const Context& ctx, const SparseTensor& x, const Selection& kept) {

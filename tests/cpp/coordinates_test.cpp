@@ -44,7 +44,8 @@ TEST_P(EveryBackend, SetsNameTheirFirstBadRow) {
   EXPECT_THAT(set_of(coords({{0, 0, 0}}), {.active_rows = array<std::int32_t>({2})}),
               Fails("active_rows"));
 
-  const CoordinateSet unchecked(ctx(), coords({{0, 1, 1}, {0, 1, 1}}), {.wait = false});
+  const CoordinateSet unchecked(ctx().with_on_fault(OnFault::spoil), coords({{0, 1, 1}, {0, 1, 1}}),
+                                {.wait = false});
   EXPECT_THAT([&] { unchecked.check(ctx()); }, Fails("row 1, (0, 1, 1), repeats"));
 }
 

@@ -135,9 +135,10 @@ TEST_P(EveryBackend, CapacityPadsAndReportsOverflowWhenRead) {
             edges_of(ctx(), build_kernel_relation(ctx(), set, along_x(2, 2))));
   EXPECT_THAT(ints(roomy.output().active_rows(ctx())), ElementsAre(3));
 
-  const KernelRelation tight = build_kernel_relation(ctx(), set, along_x(2, 2), {.capacity = 2});
+  const Context no_wait = ctx().with_on_fault(OnFault::spoil);
+  const KernelRelation tight = build_kernel_relation(no_wait, set, along_x(2, 2), {.capacity = 2});
   const KernelRelation derived =
-      build_kernel_relation(ctx(), tight.output(), along_x(2, 2), {.capacity = 9});
+      build_kernel_relation(no_wait, tight.output(), along_x(2, 2), {.capacity = 9});
   EXPECT_THAT(ints(tight.output().active_rows(ctx())), ElementsAre(2));
   EXPECT_THAT([&] { return tight.edges(ctx()); }, Fails("3 rows, but capacity is 2"));
   EXPECT_THAT([&] { derived.output().check(ctx()); }, Fails("overflow"));

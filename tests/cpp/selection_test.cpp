@@ -61,7 +61,7 @@ TEST_P(EveryBackend, MasksAndBoxesKeepRowsInPlace) {
         EXPECT_EQ(ints(kept.map.index), rows);
       }
     }
-    const Selection few = select_mask(ctx(), set, array(mask), 3);
+    const Selection few = select_mask(ctx().with_on_fault(OnFault::spoil), set, array(mask), 3);
     EXPECT_THAT(ints(few.map.index), ElementsAre(rows[0], rows[1], rows[2]));
     EXPECT_THAT([&] { few.set.check(ctx()); }, Fails("overflow"));
   }

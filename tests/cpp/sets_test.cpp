@@ -77,7 +77,8 @@ TEST_P(EveryBackend, SetOperationsReportBadOperandsAndOverflow) {
               Fails("spatial axes"));
   EXPECT_THAT([&] { return intersection_coords(ctx(), line({0}), coords({{-1, 0, 0, 0}})); },
               Fails("negative batch"));
-  const CoordinateSet small = union_coords(ctx(), line({0, 2}), line({1}), 2);
+  const CoordinateSet small =
+      union_coords(ctx().with_on_fault(OnFault::spoil), line({0, 2}), line({1}), 2);
   EXPECT_THAT([&] { small.check(ctx()); }, Fails("has 3 rows, but capacity is 2"));
   EXPECT_THAT([&] { downsample_coords(ctx(), small).check(ctx()); }, Fails("overflow"));
 }

@@ -3,6 +3,7 @@
 #include "backends/host/sweeps.h"
 #include "backends/portable/arrays.h"
 #include "backends/portable/cells.h"
+#include "backends/portable/faults.h"
 #include "backends/portable/normalization.h"
 #include "backends/portable/pooling.h"
 #include "backends/portable/selection.h"
@@ -13,6 +14,7 @@ namespace voxlace::cpu {
 const Backend& backend() {
   static const portable::Arrays<host::Executor<false>> arrays;
   static const portable::Cells<host::Executor<false>> cells;
+  static const portable::FaultHandling<host::Executor<false>> faults;
   static const portable::Vectors<host::Executor<false>> vectors;
   static const portable::Pooling<host::Executor<false>> pooling;
   static const portable::Normalization<host::Executor<false>> normalization;
@@ -21,6 +23,7 @@ const Backend& backend() {
   static const Backend all{device_kernels(),
                            arrays,
                            cells,
+                           faults,
                            set_kernels(),
                            relation_kernels(),
                            convolution_kernels(),

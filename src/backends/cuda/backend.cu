@@ -3,6 +3,7 @@
 #include "backends/cuda/kernels.h"
 #include "backends/portable/arrays.h"
 #include "backends/portable/cells.h"
+#include "backends/portable/faults.h"
 #include "backends/portable/normalization.h"
 #include "backends/portable/pooling.h"
 #include "backends/portable/rowwise.h"
@@ -25,6 +26,7 @@ struct Rowwise final : portable::Rowwise<Executor> {
 const Backend& backend() {
   static const portable::Arrays<Executor> arrays;
   static const portable::Cells<Executor> cells;
+  static const portable::FaultHandling<Executor> faults;
   static const portable::Vectors<Executor> vectors;
   static const portable::Pooling<Executor> pooling;
   static const portable::Normalization<Executor> normalization;
@@ -33,6 +35,7 @@ const Backend& backend() {
   static const Backend all{device_kernels(),
                            arrays,
                            cells,
+                           faults,
                            set_kernels(),
                            relation_kernels(),
                            convolution_kernels(),

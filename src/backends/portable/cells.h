@@ -49,11 +49,11 @@ struct Cells final : CellKernels {
   }
 
   void around_points(const Context& ctx, const Points& points, const VoxelGrid& grid,
-                     Interpolation interpolation, Faults faults, const Array& cells,
-                     const Array& weights) const override {
+                     const PerAxis<double>& span, Interpolation interpolation, Faults faults,
+                     const Array& cells, const Array& weights) const override {
     visit_among<float, double>(points.positions.dtype(), [&]<class Real>() {
       Executor::for_each(ctx, points.positions.rows(),
-                         CellsAroundPoints<Real>{{points, grid},
+                         CellsAroundPoints<Real>{{points, grid, span},
                                                  IntegerView(points.batch_indices),
                                                  interpolation,
                                                  faults,

@@ -8,7 +8,7 @@
 
 namespace voxlace::portable {
 
-/// Points in units of voxels.
+/// Points in units of cells, each `span` voxels wide.
 template <class Real>
 struct GridPoints {
   const Real* positions;
@@ -18,8 +18,9 @@ struct GridPoints {
   ActiveRows active;
   Real voxel_size[kMaxDims] = {};
   Real origin[kMaxDims] = {};
+  Real span[kMaxDims] = {1, 1, 1, 1};
 
-  GridPoints(const Points& points, const VoxelGrid& grid)
+  GridPoints(const Points& points, const VoxelGrid& grid, const PerAxis<double>& spans = {})
       : positions(points.positions.data<Real>()),
         row_step(points.positions.strides()[0]),
         axis_step(points.positions.strides()[1]),
@@ -28,6 +29,7 @@ struct GridPoints {
     for (int axis = 0; axis < dims; ++axis) {
       voxel_size[axis] = static_cast<Real>(grid.voxel_size[axis]);
       origin[axis] = static_cast<Real>(grid.origin[axis]);
+      if (!spans.empty()) span[axis] = static_cast<Real>(spans[axis]);
     }
   }
 
@@ -41,6 +43,8 @@ struct GridPoints {
       const Real position = positions[point * row_step + axis * axis_step];
       somewhere = somewhere && std::isfinite(position);
       u[axis] = (position - origin[axis]) / voxel_size[axis];
+      // A second division, unlike a larger voxel, keeps a point in the parent of its own voxel.
+      if (span[axis] != 1) u[axis] /= span[axis];
     }
     return somewhere;
   }

@@ -3,6 +3,7 @@
 #include "backends/host/sweeps.h"
 #include "backends/portable/arrays.h"
 #include "backends/portable/cells.h"
+#include "backends/portable/faults.h"
 #include "backends/portable/normalization.h"
 #include "backends/portable/pooling.h"
 #include "backends/portable/rowwise.h"
@@ -15,6 +16,7 @@ namespace voxlace::reference {
 const Backend& backend() {
   static const portable::Arrays<host::Executor<true>> arrays;
   static const portable::Cells<host::Executor<true>> cells;
+  static const portable::FaultHandling<host::Executor<true>> faults;
   static const portable::Vectors<host::Executor<true>> vectors;
   static const portable::Pooling<host::Executor<true>> pooling;
   static const portable::Normalization<host::Executor<true>> normalization;
@@ -24,6 +26,7 @@ const Backend& backend() {
   static const Backend all{cpu::device_kernels(),
                            arrays,
                            cells,
+                           faults,
                            set_kernels(),
                            relation_kernels(),
                            convolution_kernels(),
