@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <tuple>
 
 #include "voxlace/relation.h"
 
@@ -13,31 +14,40 @@ class NeighborRelation;
 struct KnnOptions;
 struct RadiusOptions;
 
-/// A manager's name for a coordinate set.
+/// A manager's name for a coordinate set, which it keeps alive.
 struct CoordinateMapKey {
   std::int64_t id = 0;
   Axes stride{};
   std::int64_t manager_id = 0;
+  std::shared_ptr<const CoordinateSet::Data> set{};
 
-  friend auto operator<=>(const CoordinateMapKey&, const CoordinateMapKey&) = default;
+  friend auto operator<=>(const CoordinateMapKey& a, const CoordinateMapKey& b) {
+    return std::tie(a.id, a.stride, a.manager_id) <=> std::tie(b.id, b.stride, b.manager_id);
+  }
+  friend bool operator==(const CoordinateMapKey& a, const CoordinateMapKey& b) {
+    return std::is_eq(a <=> b);
+  }
 };
 
 struct CacheInfo {
   std::int64_t hits = 0;
   std::int64_t misses = 0;
-  /// Memory held by the cached relations.
+  /// Memory held by the cached relations and their output sets.
   std::size_t bytes = 0;
 };
 
 /// Names coordinate sets and caches the relations among them. Copies share one manager, which
 /// several threads may use. Every call but `owns` refuses a key of another manager.
+///
+/// A set lives as long as a tensor, key or relation refers to it. What is cached for it goes with
+/// it.
 class CoordinateManager {
  public:
   CoordinateManager();
 
   [[nodiscard]] std::int64_t id() const;
 
-  /// The same memory and stride give the same key, unless the contents changed in between.
+  /// The same memory and stride give a living key again, unless the contents changed in between.
   CoordinateMapKey insert_coords(const Context& ctx, const Array& coords,
                                  const SetOptions& options = {}) const;
   /// The key of `set`, such as a relation's output; a new one if it has none here yet.
@@ -81,7 +91,7 @@ class CoordinateManager {
                                                  const RadiusOptions& options) const;
 
   [[nodiscard]] CacheInfo cache_info() const;
-  /// Drops the cached relations. Keys stay valid.
+  /// Drops all that is cached. Keys stay valid.
   void clear() const;
 
   friend bool operator==(const CoordinateManager&, const CoordinateManager&) = default;

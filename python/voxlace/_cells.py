@@ -1,6 +1,7 @@
 """A coordinate set as Python holds it."""
 
 from voxlace import _core
+from voxlace._caches import Latest
 from voxlace._tracing import call
 from voxlace._types import Array
 
@@ -8,13 +9,15 @@ from voxlace._types import Array
 class Cells:
     """A C++ coordinate set, and the kind of array in which its coordinates came."""
 
-    __slots__ = ("__weakref__", "dims", "is_padded", "native", "place", "rows", "stride")
+    __slots__ = ("__weakref__", "answers", "dims", "is_padded", "native", "place", "rows", "stride")
 
     def __init__(self, native: _core.CoordinateSet, place: _core.Place) -> None:
         self.native = native
         self.place = place
         self.rows, self.stride, self.is_padded = native.summary()
         self.dims = len(self.stride)
+        self.answers = Latest()
+        """Its manager's relations from this set. Kept here, they go when the set does."""
 
     def in_use(self) -> _core.CoordinateSet:
         """`native`, ready for a call on the current stream."""

@@ -31,10 +31,13 @@ def request(
     return kind, (size, stride, padding, dilation, offsets), support, bounds, capacity
 
 
+_PLAIN = frozenset({int, str, type(None)})
+
+
 def is_constant(value: object) -> bool:
     """Whether a request can be a key. A tensor hashes by identity, though its values can change."""
     if isinstance(value, tuple):
-        return all(map(is_constant, value))
+        return all(type(item) in _PLAIN or is_constant(item) for item in value)
     return value is None or isinstance(value, (int, str, np.integer))
 
 

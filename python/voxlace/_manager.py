@@ -1,60 +1,64 @@
 """The coordinate manager."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from voxlace import _core
+from voxlace._caches import Latest, Living
 from voxlace._cells import Cells
 from voxlace._kernel import Request, is_constant, request
 from voxlace._neighbors import NeighborRelation
-from voxlace._relation import KernelRelation
+from voxlace._relation import BothWays, KernelRelation, relation_between
 from voxlace._tracing import StandIn, call
 from voxlace._types import Array, Axes, Bounds, Offsets, Support
 
 _Native = _core.CoordinateManager
 
+_MOST_COPIES = 8
+
 
 @dataclass(frozen=True, slots=True)
 class CoordinateMapKey:
-    """A manager's name for a coordinate set."""
+    """A manager's name for a coordinate set, which it keeps alive."""
 
     id: int
     stride: tuple[int, ...]
     manager_id: int
+    _cells: Cells | None = field(default=None, repr=False, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CoordinateMapKey, (self.id, self.stride, self.manager_id)
+
+    def __deepcopy__(self, memo: object) -> "CoordinateMapKey":
+        return self
 
 
 class CacheInfo(NamedTuple):
     hits: int
     misses: int
     bytes: int
-    """Memory held by the cached relations."""
+    """Memory held by the cached relations and their output sets."""
 
 
 class CoordinateManager:
     """Names coordinate sets and caches the relations among them. Several threads may share one.
 
+    A set lives as long as a tensor, key or relation refers to it, and so does its cache.
+
     Every call but `owns` refuses a key of another manager. The arguments of the relation builders
     are those of their `voxlace.ops.build_*` twins.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_answers",
-        "_cells",
-        "_hits",
-        "_native",
-        "_neighbors",
-        "_relations",
-    )
+    __slots__ = ("__weakref__", "_cells", "_copies", "_hits", "_native", "_neighbors", "_relations")
 
     def __init__(self) -> None:
         self._native = _Native()
-        self._cells: dict[int, Cells] = {}
-        # One Python object for each C++ relation.
-        self._relations: dict[int, KernelRelation] = {}
-        self._neighbors: dict[int, NeighborRelation] = {}
-        # Requests seen before, spelled the same way, are answered without entering C++.
-        self._answers: dict[tuple[Cells, Request, Cells | None], KernelRelation] = {}
+        # One Python object for each set and relation of C++.
+        self._cells: Living[Cells] = Living()
+        self._relations: Living[BothWays] = Living()
+        self._neighbors: Living[NeighborRelation] = Living()
+        self._copies = Latest()
         self._hits = 0
 
     def insert_coords(
@@ -64,12 +68,13 @@ class CoordinateManager:
 
         The same arrays and stride give the same key, unless their contents changed in between.
         """
-        return self._key_of(self._insert_coords(coords, stride, active_rows))
+        return self._key_of(self._insert_for_reuse(coords, stride, active_rows))
 
     def owns(self, key: CoordinateMapKey) -> bool:
         if not isinstance(key, CoordinateMapKey) or key.manager_id != self._native.id:
             return False
-        return key.id in self._cells and self._cells[key.id].stride == key.stride
+        cells = self._cells.get(key.id)
+        return cells is not None and cells.stride == key.stride
 
     def coords(self, key: CoordinateMapKey) -> Array:
         """int32 (N, 1 + D): a read-only view for NumPy, a copy otherwise."""
@@ -178,15 +183,24 @@ class CoordinateManager:
         return CacheInfo(hits + self._hits, misses, size)
 
     def clear(self) -> None:
-        """Drops the cached relations. Keys stay valid."""
+        """Drops all that is cached. Keys stay valid."""
         self._native.clear()
-        self._answers.clear()
-        self._relations.clear()
-        self._neighbors.clear()
+        self._copies.clear()
+        for cells in self._cells.values():
+            cells.answers.clear()
 
     def _insert_coords(self, coords: Array, stride: Axes, active_rows: Array | None) -> Cells:
         native, place = call(_Native.insert_coords, self._native, coords, stride, active_rows)
         return self._insert(native, place)
+
+    def _insert_for_reuse(self, coords: Array, stride: Axes, active_rows: Array | None) -> Cells:
+        """While the caller's array lives it may come again, so the latest few keep their sets."""
+        cells = self._insert_coords(coords, stride, active_rows)
+        key, copies = (id(coords), cells.stride), self._copies
+        if not isinstance(cells.native, StandIn):
+            with suppress(TypeError):  # Not every library's arrays take a weak reference.
+                copies.keep(key, cells, copies.until_freed(coords, key), most=_MOST_COPIES)
+        return cells
 
     def _insert(self, native: _core.CoordinateSet, place: _core.Place) -> Cells:
         """This manager's one Cells for a set, which joins it if it has not yet."""
@@ -198,37 +212,42 @@ class CoordinateManager:
     def _key_of(self, cells: Cells) -> CoordinateMapKey:
         native = cells.native
         key_id = -id(native) if isinstance(native, StandIn) else self._native.insert(native)
-        self._cells.setdefault(key_id, cells)
-        return CoordinateMapKey(key_id, cells.stride, self._native.id)
+        named = self._cells.setdefault(key_id, cells)
+        return CoordinateMapKey(key_id, cells.stride, self._native.id, named)
 
     def _cells_of(self, key: CoordinateMapKey) -> Cells:
         if not isinstance(key, CoordinateMapKey):
             raise TypeError(f"[key] needs a CoordinateMapKey, but got {type(key).__name__}")
-        if not self.owns(key):
+        if (cells := self._cells.get(key.id)) is None or not self.owns(key):
             raise ValueError(f"[key] {key} is not of this manager; insert its coordinates here")
-        return self._cells[key.id]
+        return cells
 
     def _relation(
         self, source: Cells, asked: Request, target: Cells | None = None
     ) -> KernelRelation:
-        question = source, asked, target
+        # Requests seen before, spelled the same way, are answered without entering C++.
+        question = asked if target is None else (asked, id(target))
         try:
-            relation = self._answers.get(question)
+            answer = source.answers.get(question)
         except TypeError:  # A list among the arguments.
-            relation = None
-        if relation is not None:
+            answer = None
+        if answer is not None:
             self._hits += 1
-            return relation
+            both_ways: BothWays = answer[0]
+            return both_ways.relation(answer[1], source, answer[2] or target or source)
         ends = source.native, asked, (target or source).native
         native = call(_Native.relation, self._native, source.place, *ends)
+        output = native.output
         if isinstance(native, StandIn):  # Kept by its sets, which last as long as their trace.
-            return KernelRelation(native, source, target or Cells(native.output, source.place))
-        relation = self._relations.get(native.identity)
-        if relation is None:
-            made = KernelRelation(native, source, self._insert(native.output, source.place))
-            relation = self._relations.setdefault(native.identity, made)
-        if relation._native.fine_to_coarse != native.fine_to_coarse:
-            relation = relation.T
+            return relation_between(native, source, target or Cells(output, source.place))
+        # An answer holds only a set that it made: its source or target could then never go.
+        is_new = target is None and not output.is_same(ends[0])
+        made = self._insert(output, source.place) if is_new else None
+        both_ways = self._relations.setdefault(native.identity, BothWays(native))
+        fine_to_coarse, answers = native.fine_to_coarse, source.answers
         if is_constant(asked):
-            self._answers[question] = relation
-        return relation
+            if type(source) is not Cells:  # It came from a framework, and `clear` must find it.
+                self._key_of(source)
+            lease = target and answers.until_freed(target, question)
+            answers.keep(question, both_ways, fine_to_coarse, made, lease)
+        return both_ways.relation(fine_to_coarse, source, made or target or source)

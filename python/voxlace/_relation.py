@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import weakref
+from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import ref
 
 from voxlace import _core
 from voxlace._cells import Cells
@@ -22,35 +23,55 @@ class KernelEdges(NamedTuple):
     kernel_ids: Array
 
 
+class BothWays:
+    """What a relation and its transpose share.
+
+    It refers to neither of them, nor to their `Cells`. So a manager can keep it for as long as
+    those live, and no cycle holds GPU memory until the next garbage collection.
+    """
+
+    __slots__ = ("__weakref__", "_handed_out", "_lock", "_natives")
+
+    def __init__(self, native: _core.KernelRelation) -> None:
+        self._natives = {native.fine_to_coarse: native}
+        self._handed_out: dict[bool, ref[KernelRelation]] = {}
+        self._lock = Lock()
+
+    def relation(self, fine_to_coarse: bool, source: Cells, output: Cells) -> KernelRelation:
+        """The same object for as long as someone holds it."""
+        with self._lock:
+            earlier = self._handed_out.get(fine_to_coarse)
+            if earlier is None:
+                if fine_to_coarse not in self._natives:
+                    self._natives[fine_to_coarse] = self._natives[not fine_to_coarse].transposed()
+            elif (relation := earlier()) is not None:
+                return relation
+            relation = KernelRelation()
+            relation._native, relation._both_ways = self._natives[fine_to_coarse], self
+            relation._input, relation._output = source, output
+            self._handed_out[fine_to_coarse] = ref(relation)
+            return relation
+
+
+def relation_between(native: _core.KernelRelation, source: Cells, output: Cells) -> KernelRelation:
+    """One that no manager knows."""
+    return BothWays(native).relation(native.fine_to_coarse, source, output)
+
+
 class KernelRelation:
     """Which input row reaches which output row through which tap. The builders make these."""
 
-    __slots__ = ("__weakref__", "_input", "_native", "_origin", "_output", "_transpose")
+    __slots__ = ("__weakref__", "_both_ways", "_input", "_native", "_output")
 
-    def __init__(
-        self,
-        native: _core.KernelRelation,
-        source: Cells,
-        output: Cells,
-        origin: KernelRelation | None = None,
-    ) -> None:
-        self._native = native
-        self._input = source
-        self._output = output
-        # A relation owns its transpose, which points back weakly: a cycle would hold GPU memory
-        # until the next garbage collection.
-        self._transpose: KernelRelation | None = None
-        self._origin = None if origin is None else weakref.ref(origin)
+    _native: _core.KernelRelation
+    _both_ways: BothWays
+    _input: Cells
+    _output: Cells
 
     @property
     def T(self) -> KernelRelation:
         """The same edges reversed."""
-        if self._origin is not None and (origin := self._origin()) is not None:
-            return origin
-        if self._transpose is None:
-            made = KernelRelation(self._native.transposed(), self._output, self._input, self)
-            self._transpose = self._transpose or made  # Another thread may have been first.
-        return self._transpose
+        return self._both_ways.relation(not self._native.fine_to_coarse, self._output, self._input)
 
     @property
     def n_in(self) -> int:

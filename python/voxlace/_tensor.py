@@ -44,7 +44,8 @@ class SparseTensor:
                 f"[coord_manager] needs a CoordinateManager, but got {type(manager).__name__}"
             )
         if reduce is None:
-            cells = manager._insert_coords(coords, stride, active_rows)
+            insert = manager._insert_coords if coord_manager is None else manager._insert_for_reuse
+            cells = insert(coords, stride, active_rows)
         else:
             merged, row_map = call(_core.merge_duplicates, coords, stride, active_rows)
             try:
@@ -92,7 +93,7 @@ class SparseTensor:
         return self._manager._key_of(self._cells)
 
     def check(self) -> None:
-        """Raises what a builder found without waiting: a bad row, or too small a capacity."""
+        """Raises what a call found without waiting: a bad row, or too small a capacity or grid."""
         self._cells.check()
 
     def replace(self, feats: Array) -> SparseTensor:
@@ -123,7 +124,8 @@ class SparseTensor:
         """(batch_size, *shape, C), with zeros in empty cells and the cell `origin` at index 0.
 
         By default the grid holds every cell and starts at 0, or at the lowest cell of an axis that
-        has negative ones. With a `shape` it starts at 0. Cells outside the grid are left out.
+        has negative ones. With a `shape` it starts at 0, and a cell outside it is an error.
+        With an `origin` the grid is a window, and leaves out the cells around it.
         """
         cells, adapter = self._cells, adapter_of(self._feats)
         row_map, sizes = call(

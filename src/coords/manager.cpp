@@ -1,13 +1,10 @@
 #include "voxlace/manager.h"
 
 #include <atomic>
-#include <map>
 #include <mutex>
-#include <tuple>
-#include <vector>
 
-#include "backends/topology.h"
 #include "coords/derived_sets.h"
+#include "coords/relation_cache.h"
 #include "relations/builders.h"
 #include "relations/neighbor_builders.h"
 
@@ -27,84 +24,52 @@ bool same_cells(const Context& ctx, const CoordinateSet& a, const CoordinateSet&
 
 }  // namespace
 
-/// A relation is cached by its two sets and its kernel, whichever builder asked for it. The sets
-/// that builders derive are remembered apart, and outlive `clear` as their keys do.
+/// A relation is cached by its two sets and its kernel, whichever builder asked for it.
 struct CoordinateManager::State {
   using Lock = std::scoped_lock<std::mutex>;
-  using Derivation = std::tuple<std::int64_t, bool, KernelSpec, OutputOptions>;
-  using Endpoints = std::tuple<std::int64_t, std::int64_t, KernelSpec>;
 
   const std::int64_t id = next_manager_id();
-  std::mutex mutex;
-  std::vector<CoordinateSet> sets;
-  std::map<const CoordinateSet::Data*, std::int64_t> ids;
-  /// The latest set copied from each address, at each stride.
-  std::map<std::pair<const void*, Axes>, std::int64_t> inserted;
-  std::map<Derivation, std::int64_t> derived;
-  std::map<Endpoints, KernelRelation> relations;
-  std::map<std::tuple<std::int64_t, std::int64_t, NeighborSpec>, NeighborRelation> searches;
-  CacheInfo counts;
+  const std::shared_ptr<RelationCache> cache = std::make_shared<RelationCache>();
+  /// Held from a look into the cache until what was missing is there, so that it is built once.
+  std::mutex building;
 
-  [[nodiscard]] const CoordinateSet& at(std::int64_t set) const {
-    return sets[static_cast<std::size_t>(set)];
-  }
-  [[nodiscard]] CoordinateMapKey key(std::int64_t set) const { return {set, at(set).stride(), id}; }
-
-  [[nodiscard]] bool owns(const CoordinateMapKey& name) const {
-    return name.id >= 0 && name.id < std::ssize(sets) && name == key(name.id);
+  [[nodiscard]] std::optional<CoordinateSet> find(const CoordinateMapKey& key) const {
+    std::optional<CoordinateSet> set = key.manager_id == id ? cache->find(key.id) : std::nullopt;
+    return set && set->stride() == key.stride ? set : std::nullopt;
   }
 
-  [[nodiscard]] const CoordinateSet& named(const CoordinateMapKey& name) const {
-    if (!owns(name)) {
-      fail<ValueError>("CoordinateManager", "key ", name.id, " of manager ", name.manager_id,
-                       " does not belong to manager ", id);
-    }
-    return at(name.id);
-  }
-
-  std::int64_t add(const CoordinateSet& set) {
-    if (const auto known = ids.find(&set.data()); known != ids.end()) return known->second;
-    sets.push_back(set);
-    return ids[&set.data()] = std::ssize(sets) - 1;
-  }
-
-  std::int64_t derive(const Context& ctx, std::int64_t source, bool coarser, const KernelSpec& spec,
-                      const OutputOptions& options) {
+  CoordinateSet derive(const Context& ctx, const CoordinateSet& source, bool coarser,
+                       const KernelSpec& spec, const OutputOptions& options) {
     const bool by_stride_alone = coarser && options.support == Support::parents;
-    Derivation how{source, coarser, by_stride_alone ? KernelSpec{.stride = spec.stride} : spec,
-                   options};
-    if (const auto known = derived.find(how); known != derived.end()) return known->second;
-    const std::int64_t set =
-        add((coarser ? coarser_set : finer_set)(ctx, at(source), spec, options));
-    return derived[std::move(how)] = set;
+    const RelationCache::Derivation how{
+        coarser, by_stride_alone ? KernelSpec{.stride = spec.stride} : spec, options};
+    const std::int64_t name = cache->name(source);
+    const Lock lock(building);
+    if (const auto known = cache->find(name, how)) return *known;
+    CoordinateSet set = (coarser ? coarser_set : finer_set)(ctx, source, spec, options);
+    if (set != source) cache->keep(name, how, set);  // A set that kept itself would never go.
+    return set;
   }
 
-  KernelRelation relation(const Context& ctx, std::int64_t fine, std::int64_t coarse,
-                          KernelSpec spec, bool fine_to_coarse) {
-    Endpoints endpoints{fine, coarse, std::move(spec)};
-    if (const auto known = relations.find(endpoints); known != relations.end()) {
-      ++counts.hits;
-      return fine_to_coarse ? known->second : known->second.T();
-    }
-    KernelRelation built =
-        relate(ctx, at(fine), at(coarse), std::get<KernelSpec>(endpoints), fine_to_coarse);
-    relations.emplace(std::move(endpoints), fine_to_coarse ? built : built.T());
-    ++counts.misses;
+  KernelRelation relation(const Context& ctx, const CoordinateSet& fine,
+                          const CoordinateSet& coarse, const KernelSpec& spec,
+                          bool fine_to_coarse) {
+    const RelationCache::Ends ends{cache->name(fine), cache->name(coarse)};
+    const Lock lock(building);
+    if (const auto known = cache->find(ends, fine, coarse, spec))
+      return fine_to_coarse ? *known : known->T();
+    KernelRelation built = relate(ctx, fine, coarse, spec, fine_to_coarse);
+    cache->keep(ends, built);
     return built;
   }
 
-  NeighborRelation neighbors(const Context& ctx, const CoordinateMapKey& source,
-                             const CoordinateMapKey& query, const NeighborSpec& spec) {
-    const CoordinateSet& sources = named(source);
-    const CoordinateSet& queries = named(query);
-    const std::tuple question{source.id, query.id, spec};
-    if (const auto known = searches.find(question); known != searches.end()) {
-      ++counts.hits;
-      return known->second;
-    }
-    NeighborRelation built = relate_neighbors(ctx, sources, queries, spec);
-    searches.emplace(question, built);
-    ++counts.misses;
+  NeighborRelation neighbors(const Context& ctx, const CoordinateSet& source,
+                             const CoordinateSet& query, const NeighborSpec& spec) {
+    const RelationCache::Ends ends{cache->name(source), cache->name(query)};
+    const Lock lock(building);
+    if (const auto known = cache->find(ends, spec)) return *known;
+    NeighborRelation built = relate_neighbors(ctx, source, query, spec);
+    cache->keep(ends, spec, built);
     return built;
   }
 };
@@ -116,28 +81,27 @@ std::int64_t CoordinateManager::id() const { return state_->id; }
 CoordinateMapKey CoordinateManager::insert_coords(const Context& ctx, const Array& coords,
                                                   const SetOptions& options) const {
   const CoordinateSet set(ctx, coords, options);
-  const State::Lock lock(state_->mutex);
-  const std::pair<const void*, Axes> source{coords.address(), set.stride()};
-  const auto earlier = state_->inserted.find(source);
-  if (earlier != state_->inserted.end() && same_cells(ctx, state_->at(earlier->second), set)) {
-    return state_->key(earlier->second);
-  }
-  return state_->key(state_->inserted[source] = state_->add(set));
+  const RelationCache::Source source{coords.address(), set.stride()};
+  const State::Lock lock(state_->building);
+  const std::optional<CoordinateSet> earlier = state_->cache->find(source);
+  if (earlier && same_cells(ctx, *earlier, set)) return insert(*earlier);
+  CoordinateMapKey key = insert(set);
+  state_->cache->keep(source, key.id);
+  return key;
 }
 
 CoordinateMapKey CoordinateManager::insert(const CoordinateSet& set) const {
-  const State::Lock lock(state_->mutex);
-  return state_->key(state_->add(set));
+  return {state_->cache->name(set), set.stride(), id(), set.shared_data()};
 }
 
 bool CoordinateManager::owns(const CoordinateMapKey& key) const {
-  const State::Lock lock(state_->mutex);
-  return state_->owns(key);
+  return state_->find(key).has_value();
 }
 
 CoordinateSet CoordinateManager::set(const CoordinateMapKey& key) const {
-  const State::Lock lock(state_->mutex);
-  return state_->named(key);
+  if (const std::optional<CoordinateSet> found = state_->find(key)) return *found;
+  fail<ValueError>("CoordinateManager", "key ", key.id, " of manager ", key.manager_id,
+                   " does not belong to manager ", id());
 }
 
 Array CoordinateManager::inverse_map(const Context& ctx, const CoordinateMapKey& source,
@@ -148,36 +112,34 @@ Array CoordinateManager::inverse_map(const Context& ctx, const CoordinateMapKey&
 KernelRelation CoordinateManager::kernel_relation(const Context& ctx, const CoordinateMapKey& key,
                                                   const KernelSpec& spec,
                                                   const OutputOptions& options) const {
-  const State::Lock lock(state_->mutex);
-  const KernelSpec full = spec.spelled_out(state_->named(key).dims(), "kernel_relation");
-  return state_->relation(ctx, key.id, state_->derive(ctx, key.id, true, full, options), full,
-                          true);
+  const CoordinateSet fine = set(key);
+  const KernelSpec full = spec.spelled_out(fine.dims(), "kernel_relation");
+  return state_->relation(ctx, fine, state_->derive(ctx, fine, true, full, options), full, true);
 }
 
 KernelRelation CoordinateManager::submanifold_kernel_relation(const Context& ctx,
                                                               const CoordinateMapKey& key,
                                                               const KernelSpec& spec) const {
-  const State::Lock lock(state_->mutex);
-  return state_->relation(ctx, key.id, key.id, submanifold_spec(spec, state_->named(key).dims()),
-                          true);
+  const CoordinateSet both = set(key);
+  return state_->relation(ctx, both, both, submanifold_spec(spec, both.dims()), true);
 }
 
 KernelRelation CoordinateManager::target_kernel_relation(const Context& ctx,
                                                          const CoordinateMapKey& key,
                                                          const CoordinateMapKey& target,
                                                          const KernelSpec& spec) const {
-  const State::Lock lock(state_->mutex);
-  return state_->relation(ctx, key.id, target.id,
-                          target_spec(spec, state_->named(key), state_->named(target)), true);
+  const CoordinateSet fine = set(key);
+  const CoordinateSet coarse = set(target);
+  return state_->relation(ctx, fine, coarse, target_spec(spec, fine, coarse), true);
 }
 
 KernelRelation CoordinateManager::transposed_kernel_relation(const Context& ctx,
                                                              const CoordinateMapKey& key,
                                                              const KernelSpec& spec,
                                                              const OutputOptions& options) const {
-  const State::Lock lock(state_->mutex);
-  const KernelSpec full = spec.spelled_out(state_->named(key).dims(), "transposed_kernel_relation");
-  return state_->relation(ctx, state_->derive(ctx, key.id, false, full, options), key.id, full,
+  const CoordinateSet coarse = set(key);
+  const KernelSpec full = spec.spelled_out(coarse.dims(), "transposed_kernel_relation");
+  return state_->relation(ctx, state_->derive(ctx, coarse, false, full, options), coarse, full,
                           false);
 }
 
@@ -191,30 +153,18 @@ KernelRelation CoordinateManager::generative_relation(const Context& ctx,
 NeighborRelation CoordinateManager::knn_relation(const Context& ctx, const CoordinateMapKey& source,
                                                  const CoordinateMapKey& query,
                                                  const KnnOptions& options) const {
-  const State::Lock lock(state_->mutex);
-  return state_->neighbors(ctx, source, query, NeighborSpec(options));
+  return state_->neighbors(ctx, set(source), set(query), NeighborSpec(options));
 }
 
 NeighborRelation CoordinateManager::radius_relation(const Context& ctx,
                                                     const CoordinateMapKey& source,
                                                     const CoordinateMapKey& query,
                                                     const RadiusOptions& options) const {
-  const State::Lock lock(state_->mutex);
-  return state_->neighbors(ctx, source, query, NeighborSpec(options));
+  return state_->neighbors(ctx, set(source), set(query), NeighborSpec(options));
 }
 
-CacheInfo CoordinateManager::cache_info() const {
-  const State::Lock lock(state_->mutex);
-  CacheInfo info = state_->counts;
-  for (const auto& [endpoints, relation] : state_->relations) info.bytes += relation.bytes();
-  for (const auto& [question, relation] : state_->searches) info.bytes += relation.bytes();
-  return info;
-}
+CacheInfo CoordinateManager::cache_info() const { return state_->cache->info(); }
 
-void CoordinateManager::clear() const {
-  const State::Lock lock(state_->mutex);
-  state_->relations.clear();
-  state_->searches.clear();
-}
+void CoordinateManager::clear() const { state_->cache->clear(); }
 
 }  // namespace voxlace

@@ -11,7 +11,7 @@ import jax
 from voxlace import _core
 from voxlace._cells import Cells
 from voxlace._kernel import Request, as_taps, request
-from voxlace._relation import KernelRelation
+from voxlace._relation import BothWays, KernelRelation, relation_between
 from voxlace._tracing import StandIn
 from voxlace._types import Array
 from voxlace.jax import _faults
@@ -73,7 +73,7 @@ class Relation(StandIn):
     def wrapped(self) -> KernelRelation:
         native: Any = self
         source = UnflattenedCells(self.input)
-        return KernelRelation(
+        return relation_between(
             native, source, source if self.coarse is None else UnflattenedCells(self.output)
         )
 
@@ -127,7 +127,7 @@ class Relation(StandIn):
         return native if self.fine_to_coarse else native.transposed()
 
 
-_copied: WeakKeyDictionary[KernelRelation, Relation] = WeakKeyDictionary()
+_copied: WeakKeyDictionary[BothWays, Relation] = WeakKeyDictionary()
 
 
 def relation_of(relation: KernelRelation) -> Relation:
@@ -137,9 +137,10 @@ def relation_of(relation: KernelRelation) -> Relation:
         return native
     if not native.fine_to_coarse:
         return relation_of(relation.T).transposed()
-    if relation not in _copied:
-        _copied[relation] = _rebuilt(relation._input, relation._output, kernel_of(native))
-    return _copied[relation]
+    both_ways = relation._both_ways
+    if both_ways not in _copied:
+        _copied[both_ways] = _rebuilt(relation._input, relation._output, kernel_of(native))
+    return _copied[both_ways]
 
 
 def _rebuilt(fine_cells: Cells, coarse_cells: Cells, kernel: Kernel) -> Relation:

@@ -12,6 +12,7 @@ import numpy as np
 from jax import numpy as jnp
 
 from voxlace import _core
+from voxlace._caches import Latest
 from voxlace._cells import Cells
 from voxlace._tracing import StandIn
 from voxlace._types import Array, Axes
@@ -34,6 +35,13 @@ TRACED: Any = _TracedPlace()
 
 def holds_tracers(tree: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_on_host(array: Array) -> bool:
+    """Whether its values can be read with no wait for a GPU."""
+    if isinstance(array, np.ndarray):
+        return True
+    return not holds_tracers(array) and all(each.platform == "cpu" for each in array.devices())
 
 
 def not_known(what: str, instead: str) -> NoReturn:
@@ -140,7 +148,7 @@ class UnflattenedCells(Cells):
     __slots__ = ("arrays",)
 
     def __init__(self, arrays: Set) -> None:
-        self.arrays = arrays
+        self.arrays, self.answers = arrays, Latest()
         self.stride, self.dims = arrays.stride, len(arrays.stride)
         self.is_padded = arrays.count_on_device is not None
 

@@ -2,8 +2,8 @@
 
 Coordinates are (N, 1 + D) integers with unique rows; `active_rows`, int32 (1,), marks the leading
 ones as real. `offsets` lists the taps in place of `kernel_size` and `dilation`. With `capacity`,
-the output set is padded to that many rows, nothing waits for the GPU, and bad rows or overflow are
-raised by the relation's `check`, `edges` and `out_count`.
+the output set is padded to that many rows, and nothing waits for the GPU. There a bad row or an
+overflow makes results NaN, and is raised by the relation's `check`, `edges` and `out_count`.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from voxlace import _core
 from voxlace._cells import Cells
 from voxlace._kernel import KernelSpec, Kind, Request, request
-from voxlace._relation import KernelRelation
+from voxlace._relation import KernelRelation, relation_between
 from voxlace._tracing import call
 from voxlace._types import Array, Axes, Bounds, Offsets, Support
 
@@ -49,7 +49,7 @@ def build_submanifold_kernel_relation(
     offsets: Offsets | None = None,
     wait: bool = True,
 ) -> KernelRelation:
-    """From a set onto itself; sizes must be odd. `wait=False` leaves bad rows to `check`."""
+    """From a set onto itself; sizes must be odd. `wait=False` is as a `capacity` elsewhere."""
     asked = request("submanifold", kernel_size, 1, 0, dilation, offsets)
     return _checked(_build(_cells(coords, 1, active_rows, wait=False), asked), wait)
 
@@ -67,7 +67,7 @@ def build_target_kernel_relation(
     offsets: Offsets | None = None,
     wait: bool = True,
 ) -> KernelRelation:
-    """From fine to the given coarse set. `wait=False` leaves bad rows to `check`."""
+    """From fine to the given coarse set. `wait=False` is as a `capacity` elsewhere."""
     asked = request("target", kernel_size, stride, padding, dilation, offsets)
     source = _cells(coords, 1, active_rows, wait=False)
     target = _cells(target_coords, stride, target_active_rows, wait=False)
@@ -130,7 +130,7 @@ def _build(source: Cells, asked: Request, target: Cells | None = None) -> Kernel
     native = call(
         _core.KernelRelation.build, source.place, source.native, asked, (target or source).native
     )
-    return KernelRelation(native, source, target or Cells(native.output, source.place))
+    return relation_between(native, source, target or Cells(native.output, source.place))
 
 
 def _checked(relation: KernelRelation, wait: bool) -> KernelRelation:

@@ -92,4 +92,4 @@ def _target_cells(x: SparseTensor, target: Target, asked: Request, *, to_finer: 
     if isinstance(target, CoordinateMapKey):
         return manager._cells_of(target)
     stride = call(_core.stride_across, x._cells.native, asked[1], to_finer)
-    return manager._insert_coords(target, stride, None)
+    return manager._insert_for_reuse(target, stride, None)
