@@ -53,12 +53,11 @@ def evaluate(weights, scan, count, voxels: int):
     """The loss and the accuracy on the real points."""
     points, is_ground = scan
     feats = jnp.stack([jnp.ones(POINTS), points[:, 2]], axis=1)
-    x, rows = ops.voxelize(
-        points, feats, VOXEL_SIZE, active_rows=count, capacity=voxels, return_inverse=True
-    )
+    x = ops.voxelize(points, feats, VOXEL_SIZE, active_rows=count, capacity=voxels)
     y = unet(weights, x)
     y.check()  # Too many voxels are then an error. Without this, they would make the loss NaN.
-    logits, is_real = y.feats[rows, 0], rows >= 0
+    logits = ops.devoxelize(points, y, VOXEL_SIZE, interpolation="containing")[:, 0]
+    is_real = jnp.arange(POINTS) < count
     loss = optax.sigmoid_binary_cross_entropy(logits, is_ground).mean(where=is_real)
     return loss, ((logits > 0) == is_ground).mean(where=is_real)
 

@@ -117,7 +117,10 @@ PROGRAMS = {
     "points": lambda a: [
         ops.voxelize(a.points, a.points, 0.7, reduction="max", return_inverse=True),
         ops.voxelize(a.points, a.points, (1, 2, 3), origin=0.5, active_rows=a.count, capacity=256),
-        *(ops.devoxelize(a.points, a.x, interpolation=how) for how in ("linear", "nearest")),
+        *(
+            ops.devoxelize(a.points, a.x, stride=1, interpolation=how)
+            for how in ("linear", "nearest")
+        ),
         ops.voxel_fractions(a.points, 0.3),
     ],
     "neighbours": lambda a: [

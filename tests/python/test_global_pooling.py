@@ -34,7 +34,7 @@ def test_f5_an_empty_item_keeps_its_place(on):
     x = in_items(on, [0, 0, 2], [1, 2, 4])
     assert flat(ops.global_sum_pool(x)) == [3, 0, 4]
     assert flat(ops.global_avg_pool(x, batch_size=4)) == [1.5, 0, 4, 0]
-    assert flat(ops.global_max_pool(x, batch_size=2)) == [2, 0]
+    assert flat(ops.global_max_pool(x, batch_size=3)) == [2, 0, 4]
     assert not host(x.dense())[1].any()
 
 
@@ -88,10 +88,10 @@ def test_the_lowest_row_takes_the_gradient_of_a_tie(on_torch):
 
 def test_broadcast_and_padding_rows(on):
     x = in_items(on, [1, 0, 2, 1, 7], [1, 2, 3, 4, np.nan], active_rows=on.ints([4]))
-    values = on.column([10, 20])
-    assert flat(ops.broadcast(x, values).feats) == [20, 10, 0, 20, 0]
-    assert flat(ops.broadcast(x, values, mode="add").feats) == [21, 12, 3, 24, 0]
-    assert flat(ops.broadcast(x, values, mode="mul").feats) == [20, 20, 0, 80, 0]
+    values = on.column([10, 20, 30])
+    assert flat(ops.broadcast(x, values).feats) == [20, 10, 30, 20, 0]
+    assert flat(ops.broadcast(x, values, mode="add").feats) == [21, 12, 33, 24, 0]
+    assert flat(ops.broadcast(x, values, mode="mul").feats) == [20, 20, 90, 80, 0]
     assert flat(ops.global_avg_pool(x)) == [2, 2.5, 3]
 
 
@@ -103,7 +103,7 @@ def test_gradients_to_second_order(on_torch, mode, combine):
 
     def function(feats):
         y = x.replace(feats)
-        return ops.broadcast(y, ops.global_pool(y, mode=mode, batch_size=3), mode=combine).feats
+        return ops.broadcast(y, ops.global_pool(y, mode=mode, batch_size=4), mode=combine).feats
 
     inputs = [x.feats.requires_grad_()]
     assert torch.autograd.gradcheck(function, inputs)

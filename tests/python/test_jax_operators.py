@@ -16,7 +16,11 @@ def test_a_traced_program_agrees_with_numpy(on_jax, name):
     def program(arrays):
         return PROGRAMS[name](with_tensors(arrays))
 
-    with jax.checking_leaks():
+    with (
+        jax.checking_leaks(),
+        jax.numpy_rank_promotion("raise"),
+        jax.numpy_dtype_promotion("strict"),
+    ):
         assert_alike(jax.jit(program)(scene()), program(scene()))
 
 
@@ -54,7 +58,7 @@ def test_gradients_pass_through_traced_topology(on_jax):
             a = with_tensors({**arrays, "feats": feats, "w8": weight})
             coarse = ops.conv3d(ops.batch_norm(a.x + a.y), weight, kernel_size=2, stride=2)
             fine = ops.conv_transpose3d(ops.silu(coarse), weight, coordinates=a.x)
-            return ops.devoxelize(a.points, ops.prune(fine, a.coords[:, 1] > -2))
+            return ops.devoxelize(a.points, ops.prune(fine, a.coords[:, 1] > -2), stride=2)
 
         inputs = np.nan_to_num(arrays["feats"]), arrays["w8"]
         check_grads(lambda *x: network(arrays, *x), inputs, order=1, eps=1e-6)

@@ -246,3 +246,49 @@ def test_each_shard_has_its_own_scan(on_jax):
 
     arguments = on_jax.taps([1, 2, 3]), on_jax.coords([0, 1]), on_jax.column([1, 10])
     assert flat(jax.jit(jax.grad(loss))(*arguments)) == [0, 1, 10]
+
+
+def survey(offset):
+    return np.random.default_rng(0).uniform(0, 50, (500, 3)) + offset
+
+
+MAP = (500_000, 4_000_000, 0)
+
+
+def test_pad_refuses_what_narrowing_would_ruin(on_jax):
+    with pytest.raises(ValueError, match=r"pad.*merges.*origin"):
+        vj.pad(survey(MAP), 600)
+    with pytest.raises(ValueError, match=r"pad.*4294967296.*int32"):
+        vj.pad(np.array([[0, 2**32, 0]]), 2)
+    for harmless in survey(100), np.full((3, 2), 0.1), survey(MAP).astype(np.float32):
+        vj.pad(harmless, 600)
+    with jax.enable_x64():
+        vj.pad(survey(MAP), 600)
+
+
+def test_points_too_far_for_float32_are_a_fault(on_jax):
+    def voxelize(points):
+        return ops.voxelize(points, jnp.ones((len(points), 1)), 0.2)
+
+    compiled = jax.jit(voxelize)
+    far = compiled(survey(MAP))
+    assert np.isnan(far.feats).all()
+    for read in far.check, lambda: voxelize(jnp.asarray(survey(MAP))):
+        with pytest.raises(ValueError, match=r"voxelize.*float32.*origin"):
+            read()
+    with_a_stray = survey(0)
+    with_a_stray[0] = MAP
+    compiled(with_a_stray).check()
+    with jax.enable_x64():
+        assert compiled(survey(MAP)).count == len(np.unique(survey(MAP) // 0.2, axis=0))
+
+
+def test_traced_points_read_their_coarse_cells(on_jax):
+    @jax.jit
+    def read(points, count):
+        pooled = ops.sum_pool3d(ops.voxelize(points, jnp.ones((3, 1), points.dtype)))
+        return ops.devoxelize(points, pooled, stride=1, point_active_rows=count)
+
+    points = on_jax.points([0, 1, 4], "bfloat16")
+    assert flat(read(points, on_jax.ints([3]))) == [2, 1, 1]
+    assert np.isnan(flat(read(points, on_jax.ints([4])))).all()

@@ -224,7 +224,7 @@ def test_upsampling(graph, cloud, kernel, onto_target):
     assert_holds(y, expected, target)
 
 
-@pytest.mark.parametrize(("mode", "batch_size"), [("sum", 3), ("avg", 3), ("max", -1), ("sum", 1)])
+@pytest.mark.parametrize(("mode", "batch_size"), [("sum", 3), ("avg", 3), ("max", -1), ("sum", 2)])
 def test_global_pooling(graph, cloud, mode, batch_size):
     x, cells = cloud()
     pooled = graph.dense("global_pool", graph.sparse("x"), mode=mode, batch_size=batch_size)

@@ -90,7 +90,7 @@ def test_the_dense_grid_can_be_chosen(on):
     x = on.line([-1, 2], [5, 7])
     assert flat(x.dense()) == [5, 0, 0, 7]
     assert flat(x.dense(origin=(-2, 0, 0))) == [0, 5, 0, 0, 7]
-    assert flat(x.dense((3, 1, 1), batch_size=2)) == [0, 0, 7, 0, 0, 0]
+    assert flat(x.dense((3, 1, 1), origin=0, batch_size=2)) == [0, 0, 7, 0, 0, 0]
     assert by_x(vl.SparseTensor.from_dense(x.dense(), origin=(-1, 0, 0))) == by_x(x)
 
 
@@ -117,3 +117,46 @@ def test_devoxelize_matches_a_sum_over_all_voxels(on, dims, interpolation):
         interpolation=interpolation,
     )
     assert host(out) == pytest.approx(weights @ feats)
+
+
+@pytest.mark.parametrize("stride", [2, (3, 5, 1)])
+def test_each_point_reads_its_own_coarse_cell(on, stride):
+    rng = np.random.default_rng(0)
+    # Half of them lie on the faces of voxels, where another rounding would pick a neighbour.
+    positions = np.concatenate([rng.normal(size=(200, 3)), rng.integers(-20, 20, (200, 3)) * 0.1])
+    points = on.array(positions)
+    x, rows = ops.voxelize(points, points, 0.1, return_inverse=True)
+    pooled = ops.sum_pool3d(x, kernel_size=1, stride=stride)
+    named = pooled.replace(on.array(host(pooled.coords)[:, 1:]))
+    read = ops.devoxelize(points, named, 0.1, stride=1, interpolation="containing")
+    assert np.array_equal(host(read), host(x.coords)[host(rows), 1:] // stride)
+    with pytest.raises(ValueError, match="stride=1"):
+        ops.devoxelize(points, pooled, 0.1)
+
+
+def test_stride_says_which_cells_have_the_voxel_size(on):
+    coarse, points = on.line([0, 1], [8, 16], stride=2), on.points([0.5, 1.5])
+    assert flat(ops.devoxelize(points, coarse, 1, stride=1)) == [10, 14]
+    assert flat(ops.devoxelize(points, coarse, 2, stride=2)) == [10, 14]
+
+
+def test_points_made_under_autocast_are_placed_in_float32(on_torch):
+    torch = pytest.importorskip("torch")
+    given = on_torch.array(np.random.default_rng(0).normal(size=(50, 3)) * 9)
+
+    def results(points):
+        x, rows = ops.voxelize(points, given, 0.3, return_inverse=True)
+        return [
+            rows,
+            ops.devoxelize(points, x, 0.3),
+            ops.voxel_fractions(points, 0.3),
+            ops.voxel_features(points, 0.3, ["offset"])[0].feats,
+            ops.build_knn_relation(given, points, k=2).distances,
+            ops.build_radius_relation(points, radius=5).distances,
+        ]
+
+    with torch.autocast(on_torch.device):
+        points = given @ torch.eye(3, device=on_torch.device)
+        assert points.dtype != torch.float32
+        lowered = results(points)
+    assert list(map(flat, lowered)) == list(map(flat, results(points.float())))

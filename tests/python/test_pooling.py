@@ -111,7 +111,9 @@ def test_upsampling_a_full_grid_is_dense_interpolation(on, stride):
     size = (2 * stride + 1,) * 3
     grid = scattered(cells, feats, 0, (3, 3, 3))
     expected = functional.interpolate(grid, size, mode="trilinear", align_corners=True)
-    np.testing.assert_allclose(host(fine.dense(size)), expected.movedim(1, -1), atol=1e-12)
+    np.testing.assert_allclose(
+        host(fine.dense(size, origin=0)), expected.movedim(1, -1), atol=1e-12
+    )
 
 
 def test_upsampling_divides_by_what_is_present(on):

@@ -137,18 +137,17 @@ def test_a_capacity_pads_the_output(on):
 
 
 @pytest.mark.parametrize(("x", "cause"), [([0, 2, 4], "capacity"), ([0, 1, 0], "row 2")])
-def test_with_a_capacity_faults_raise_when_read(on, x, cause):
-    relation = ops.build_kernel_relation(on.coords(x), kernel_size=2, stride=2, capacity=2)
-    assert relation.out_coords.shape == (2, 4)
-    for read in relation.check, lambda: relation.edges, lambda: relation.out_count:
+def test_with_a_capacity_faults_raise_when_read_at_the_latest(on, x, cause):
+    for read in "edges", "out_count":
         with pytest.raises(ValueError, match=cause):
-            read()
+            getattr(
+                ops.build_kernel_relation(on.coords(x), kernel_size=2, stride=2, capacity=2), read
+            )
 
 
-def test_without_waiting_a_duplicate_is_left_to_check(on):
-    relation = ops.build_submanifold_kernel_relation(on.coords([3, 3]), wait=False)
+def test_without_waiting_a_duplicate_is_raised_by_check_at_the_latest(on):
     with pytest.raises(ValueError, match="row 1"):
-        relation.check()
+        ops.build_submanifold_kernel_relation(on.coords([3, 3]), wait=False).check()
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from targets import FEATURE_TYPES, along_x, by_x, flat, host, random_cells, xs
+from targets import FEATURE_TYPES, along_x, by_x, flat, host, random_cells
 
 import voxlace as vl
 from voxlace import ops
@@ -107,13 +107,6 @@ def test_gradients(on_torch):
     parts = [torch.randn(n, 2, dtype=torch.float64, device=on.device) for n in (2, 6)]
     assert torch.autograd.gradcheck(kept, [part.requires_grad_() for part in parts])
     assert torch.autograd.gradgradcheck(kept, parts)
-
-
-def test_too_small_a_capacity_is_raised_by_what_follows(on):
-    few = ops.prune(on.line([4, 5, 6]), on.ints([2, 1, 0]), capacity=2)
-    assert xs(few.coords) == [6, 5]
-    with pytest.raises(ValueError, match="overflow"):
-        ops.crop(few, min_coord=0, max_coord=9).check()
 
 
 BAD_CALLS = {

@@ -104,16 +104,16 @@ def test_no_rows(on):
     assert flat(ops.morton_order(none)) == flat(ops.contains_coords(none, none)) == []
 
 
-def test_faults_wait_for_a_reader_when_there_is_a_capacity(on):
+def test_with_a_capacity_faults_are_raised_by_check_at_the_latest(on):
     a = on.coords([0, 2, 4])
-    for message, made in {
-        "overflow": ops.downsample_coords(a, capacity=2),
-        "negative batch": ops.union_coords(a, on.ints([[-1, 0, 0, 0]]), capacity=9),
-        r"occupancy\[2\]": ops.occupancy_expand(a, on.ints([1, 1, 256]), capacity=9),
-        "repeats": ops.occupancy_expand(on.coords([1, 1]), on.ints([1, 2]), capacity=9),
+    for message, make in {
+        "overflow": lambda: ops.downsample_coords(a, capacity=2),
+        "negative batch": lambda: ops.union_coords(a, on.ints([[-1, 0, 0, 0]]), capacity=9),
+        r"occupancy\[2\]": lambda: ops.occupancy_expand(a, on.ints([1, 1, 256]), capacity=9),
+        "repeats": lambda: ops.occupancy_expand(on.coords([1, 1]), on.ints([1, 2]), capacity=9),
     }.items():
         with pytest.raises(ValueError, match=message):
-            made.check()
+            make().check()
 
 
 def test_bad_arguments(on):

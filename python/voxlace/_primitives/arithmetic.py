@@ -23,8 +23,9 @@ def wide_type(dtype: object) -> str | None:
 def averaged(grad: Array, rows: int, add_up: Callable[[Array], Array]) -> Array:
     """`grad` over what the sum `add_up` makes of that many ones."""
     adapter = adapter_of(grad)
-    totals = add_up(adapter.full(grad, (rows, 1), 1, wide_type(grad.dtype)))
-    return adapter.astype(grad / adapter.namespace.where(totals != 0, totals, 1), grad.dtype)
+    wide = adapter.astype(grad, wide_type(grad.dtype))
+    totals = add_up(adapter.full(grad, (rows, 1), 1, wide.dtype))
+    return adapter.astype(wide / adapter.namespace.where(totals != 0, totals, 1), grad.dtype)
 
 
 class Channelwise(Primitive):

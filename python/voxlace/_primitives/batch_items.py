@@ -1,5 +1,7 @@
 """Between the rows of a set and its batch items."""
 
+from typing import Any
+
 from voxlace import _core
 from voxlace._cells import Cells
 from voxlace._primitives.arithmetic import (
@@ -14,8 +16,18 @@ from voxlace._primitives.rows import without_padding
 from voxlace._types import Array, BroadcastMode, PoolMode
 
 
-class GlobalPool(Channelwise):
+class OverItems(Channelwise):
+    """One side has a row for each batch item, and the set must have no later item."""
+
     topology = Cells
+
+    def items(self, cells: Cells, *arguments: Any) -> int:
+        """The last argument is their number, or has a row for each."""
+        last = arguments[-1]
+        return int(last.shape[0] if getattr(last, "ndim", 0) else last)
+
+
+class GlobalPool(OverItems):
     operands = linear = ("feats",)
     options = {"mode": str, "batch_size": int}
 
@@ -43,8 +55,7 @@ class GlobalPool(Channelwise):
         return (broadcast(cells, grad),)
 
 
-class GlobalMaxPoolWithWinners(Selecting):
-    topology = Cells
+class GlobalMaxPoolWithWinners(Selecting, OverItems):
     options = {"batch_size": int}
 
     def compute(self, cells: Cells, feats: Array, batch_size: int) -> tuple[Array, Array]:
@@ -54,10 +65,9 @@ class GlobalMaxPoolWithWinners(Selecting):
         return with_winners(rows_like(batch_size, feats))
 
 
-class Broadcast(Channelwise):
+class Broadcast(OverItems):
     """Gives each row its batch item's row of `values`."""
 
-    topology = Cells
     operands = linear = ("values",)
 
     def compute(self, cells: Cells, values: Array) -> Array:
@@ -70,11 +80,10 @@ class Broadcast(Channelwise):
         return (global_pool(cells, grad, "sum", values.shape[0]),)
 
 
-class _Combining(Channelwise):
+class _Combining(OverItems):
     """Combines `feats` with the broadcast of `values`."""
 
     mode: BroadcastMode
-    topology = Cells
     operands = linear = ("feats", "values")
 
     def compute(self, cells: Cells, feats: Array, values: Array) -> Array:

@@ -189,7 +189,7 @@ class NormalizedConvolve(_Layer):
         eps: float,
     ) -> PerOperand:
         inputs, taps, ones, squares = self._terms(relation, feats, weight, eps)
-        scaled = grad * squares**-0.5
+        scaled = astype(grad, taps.dtype) * squares**-0.5
         feats_grad = weight_grad = None
         if needs[0]:
             spread = convolve(relation.T, scaled, taps.swapaxes(1, 2), None, 1)

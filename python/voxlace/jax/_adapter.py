@@ -3,14 +3,16 @@
 from typing import Any
 
 import jax
+import numpy as np
 from jax import numpy as jnp
 
 from voxlace import _core
 from voxlace._adapters.functional import FunctionalAdapter
 from voxlace._types import Array
-from voxlace.jax import _binder
+from voxlace.jax import _binder, _faults
 from voxlace.jax._extend import Tracer, outside_any_trace
 from voxlace.jax._ffi import as_array
+from voxlace.jax._precision import are_too_far
 
 
 class JaxAdapter(FunctionalAdapter):
@@ -37,6 +39,11 @@ class JaxAdapter(FunctionalAdapter):
 
     # A jitted function is traced before it is differentiated, and XLA drops what is not read.
     takes_gradient = is_traced
+
+    def check_precision(self, points: Array, active_rows: Array | None, voxel_size: Any) -> None:
+        if are_too_far(np, np.asarray(points), active_rows, voxel_size):
+            with outside_any_trace():
+                _faults.check(_faults.of_narrowing(jnp.asarray(True)))
 
     def beside(self, array: Array, other: Array, name: str) -> Array:
         return as_array(other, name)

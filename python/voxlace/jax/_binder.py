@@ -6,14 +6,19 @@ from functools import cache, partial
 from typing import Any
 
 import jax
+import numpy as np
 from jax import numpy as jnp
 
+from voxlace import _core
+from voxlace._cells import Cells
 from voxlace._primitives import Primitive, Spec
+from voxlace._primitives.batch_items import OverItems
 from voxlace._types import Array
 from voxlace.jax import _extend, _faults, _topologies
 from voxlace.jax._ffi import Call, Operand, as_array
 from voxlace.jax._leaves import replaced, specs_of
 from voxlace.jax._linear_call import Body, linear_call
+from voxlace.jax._sets import Set, is_on_host
 
 
 def bind(primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
@@ -25,7 +30,9 @@ def bind(primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
     ]
     _call(primitive, topology, operands, arguments[count:], None).rehearse()
     if primitive.name == "zero_padding":  # XLA can fuse this one.
-        return jnp.where(topology.cells[:, :1] >= 0, operands[0], 0)
+        return _faults.spoil(jnp.where(topology.cells[:, :1] >= 0, operands[0], 0), faults)
+    if isinstance(primitive, OverItems):
+        faults = _faults.first(faults, _later_items(primitive, topology, arguments))
 
     leaves, tree = jax.tree.flatten((topology, operands))
     options = tuple(map(_static, primitive.options, arguments[count:]))
@@ -33,6 +40,22 @@ def bind(primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
     first, *others = use.bind(_extend.varying_alike(leaves))
     first = _faults.spoil(first, faults)
     return (first, *others) if others else first
+
+
+def _later_items(primitive: OverItems, arrays: Set, arguments: tuple[Any, ...]) -> Array | None:
+    """Raises for cells that are at hand on the host, and else gives the fault."""
+    items, cells = primitive.items(*arguments), arrays.cells
+    if not is_on_host(cells):
+        return _faults.of_lost_rows((cells[:, 0] >= items).any())
+    cells = np.asarray(cells)
+    if (cells[:, 0] >= items).any():
+        count = np.array([(cells[:, 0] >= 0).sum()], np.int32)
+        on_host = Cells(*_core.CoordinateSet.make(cells, arrays.stride, count, True))
+        blanks = [
+            np.zeros(each.shape, "float32") for each in arguments[1 : primitive.end_of_operands]
+        ]
+        primitive.compute(on_host, *blanks, *arguments[primitive.end_of_operands :])
+    return None
 
 
 def _static(name: str, option: Any) -> Any:

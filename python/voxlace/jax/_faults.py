@@ -17,9 +17,11 @@ from voxlace.jax._ffi import Call, Operand, ints
 
 LOG: Spec = ints(7)
 """A `FaultLog`: the lowest row with each kind of fault or -1, then the rows found less one."""
-_DUPLICATE = 3
+_ACTIVE_ROWS, _DUPLICATE = 0, 3
+_ROWS, _EDGES, _NARROWING = range(3)
 _CELL_WORDS = 5
 
+_EMPTY_LOG = np.full(LOG.shape, -1, np.int32)
 CLEAN = np.zeros(28, np.int32)
 
 
@@ -37,9 +39,40 @@ def record(
     if capacity >= 0:
         is_raised |= log[-1] >= capacity
     cell = coords[log[_DUPLICATE]] if coords is not None and len(coords) else CLEAN[:0]
+    return _joined(is_raised, log, where, item, capacity, _EDGES if counts_edges else _ROWS, cell)
+
+
+def of_active_rows(count: Array | None, rows: int, where: str, item: str) -> Array | None:
+    """For a call that has no log of its own."""
+    if count is None:
+        return None
+    is_raised = (count[0] < 0) | (count[0] > rows)
+    log = jnp.asarray(_EMPTY_LOG).at[_ACTIVE_ROWS].set(jnp.where(is_raised, rows, -1))
+    return record(log, where, item)
+
+
+def of_narrowing(is_raised: Array) -> Array:
+    return _joined(is_raised, _EMPTY_LOG, "voxelize", "point", -1, _NARROWING, CLEAN[:0])
+
+
+def of_lost_rows(is_raised: Array) -> Array:
+    """For a result that is a plain array, which no check can read: it only spoils."""
+    return _joined(is_raised, _EMPTY_LOG, "", "", -1, _ROWS, CLEAN[:0])
+
+
+def _joined(
+    is_raised: Array, log: Array, where: str, item: str, capacity: int, cause: int, cell: Array
+) -> Array:
     names = np.frombuffer(where.encode().ljust(32, b"\0") + item.encode().ljust(16, b"\0"), "i4")
-    sizes = np.array([capacity, counts_edges, len(cell)], np.int32)
-    parts = is_raised[None], log, sizes, cell, CLEAN[len(cell) : _CELL_WORDS], names
+    sizes = np.array([capacity, cause, len(cell)], np.int32)
+    parts = (
+        is_raised[None].astype(jnp.int32),
+        log,
+        sizes,
+        cell,
+        CLEAN[len(cell) : _CELL_WORDS],
+        names,
+    )
     return jnp.concatenate(parts, dtype=jnp.int32)
 
 

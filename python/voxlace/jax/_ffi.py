@@ -38,7 +38,22 @@ def as_array(array: Array, name: str) -> Array:
     if isinstance(array, jax.Array):
         return array
     adapter = adapter_of(array, name)
-    return jnp.asarray(array) if adapter.namespace is np else jnp.from_dlpack(array)
+    if adapter.namespace is not np:
+        return jnp.from_dlpack(array)
+    check_integers(np.asarray(array), name)
+    return jnp.asarray(array)
+
+
+def check_integers(array: Array, name: str) -> None:
+    """Raises if JAX, which narrows 64-bit types by default, would wrap a value of NumPy's."""
+    if array.dtype.kind not in "iu":
+        return
+    narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    if narrow is not array and (narrow != array).any():
+        raise ValueError(
+            f"[{name}] holds {array[narrow != array][0]}, which does not fit {narrow.dtype}; "
+            "JAX narrows it to that unless jax_enable_x64 is set"
+        )
 
 
 def operands(**arrays: Array | None) -> Several:

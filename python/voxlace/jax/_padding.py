@@ -13,6 +13,7 @@ from voxlace._sets import CoordinateSet
 from voxlace._tensor import SparseTensor
 from voxlace._types import Array
 from voxlace.jax import _faults
+from voxlace.jax._precision import check_rows
 from voxlace.sparse import SparseMatrix
 
 Tree = TypeVar("Tree")
@@ -21,7 +22,8 @@ Tree = TypeVar("Tree")
 def pad(arrays: Tree, capacity: int) -> tuple[Tree, Array]:
     """A tree of arrays of N rows, filled with zeros to `capacity` rows, and N as `active_rows`.
 
-    NumPy arrays stay on the host, where a new size needs no compilation.
+    NumPy arrays stay on the host, where a new size needs no compilation. Those that would
+    not survive JAX's narrowing to 32 bits, such as map coordinates, are refused.
     """
     shapes = [np.shape(leaf) for leaf in jax.tree.leaves(arrays)]
     if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
@@ -31,6 +33,8 @@ def pad(arrays: Tree, capacity: int) -> tuple[Tree, Array]:
         raise ValueError(f"[pad] overflow: the arrays have {rows} rows, but capacity is {capacity}")
 
     def padded(array: Array) -> Array:
+        if isinstance(array, np.ndarray):
+            check_rows(array, "pad")
         xp: Any = jnp if isinstance(array, jax.Array) else np
         return xp.pad(array, [(0, capacity - rows)] + [(0, 0)] * (np.ndim(array) - 1))
 

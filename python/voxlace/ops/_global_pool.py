@@ -9,8 +9,7 @@ from voxlace._types import Array, BroadcastMode, PoolMode
 def global_pool(x: SparseTensor, *, mode: PoolMode = "sum", batch_size: int | None = None) -> Array:
     """(batch_size, C): the rows of each batch item reduced, and zeros for an item with none.
 
-    Rows of later items are left out. Without `batch_size` this waits for the device to find the
-    last item.
+    A later item is an error. Without `batch_size` this waits for the device to find the last item.
     """
     cells = cells_of(x)
     items = cells.batch_size() if batch_size is None else batch_size
@@ -33,7 +32,7 @@ def global_max_pool(x: SparseTensor, *, batch_size: int | None = None) -> Array:
 
 
 def broadcast(x: SparseTensor, values: Array, *, mode: BroadcastMode = "copy") -> SparseTensor:
-    """Gives each cell of `x` its batch item's row of `values`, (B, C), or zeros from item B on.
+    """Gives each cell of `x` its batch item's row of `values`, (B, C), which needs them all.
 
     "add" and "mul" combine that with the features of `x`.
     """

@@ -21,8 +21,7 @@ def group_norm(
 ) -> SparseTensor:
     """`batch_norm` with a mean and variance for each batch item and each of `groups` channel runs.
 
-    Without `batch_size` this waits for the device to find the last item. Rows of later items get
-    zeros.
+    Without `batch_size` this waits for the device to find the last item.
     """
     cells, adapter, channels = cells_of(x), adapter_of(x._feats), x.channels
     check_norm(x._feats, Norm("group_norm", weight, bias, None, None, eps))

@@ -82,15 +82,18 @@ def devoxelize(
     point_active_rows: Array | None = None,
     origin: RealAxes = 0.0,
     interpolation: Interpolation = "linear",
+    stride: Axes | None = None,
 ) -> Array:
     """The features of `voxels` at `points`, (N, C). Missing voxels count as zero.
 
     "containing" reads floor(u), "nearest" reads floor(u + 0.5), and "linear" blends the corners.
+    Voxels of a stride above 1 need `stride`, that of the cells whose size is `voxel_size`: with 1,
+    as in `voxelize`, each point reads its own coarse cell.
     """
     placed = points, batch_indices, point_active_rows, voxel_size, origin
     if interpolation == "linear":
         _refuse_gradient(points, "devoxelize")
-    row_map = call(voxel_map, placed, cells_of(voxels, "voxels").native, interpolation)
+    row_map = call(voxel_map, placed, cells_of(voxels, "voxels").native, interpolation, stride)
     return _primitives.gather_rows(row_map, voxels.feats)
 
 
@@ -104,13 +107,18 @@ def quantize(
     points: PointsOnGrid, stride: Axes, capacity: int | None
 ) -> tuple[_core.CoordinateSet, _core.RowMap, _core.Place]:
     placed = _core.PlacedPoints.make(*points)
-    return *placed.quantize(stride, capacity), placed.place
+    voxels = placed.quantize(stride, capacity)
+    adapter_of(points[0]).check_precision(points[0], points[2], points[3])
+    return *voxels, placed.place
 
 
 def voxel_map(
-    points: PointsOnGrid, voxels: _core.CoordinateSet, interpolation: Interpolation
+    points: PointsOnGrid,
+    voxels: _core.CoordinateSet,
+    interpolation: Interpolation,
+    stride: Axes | None,
 ) -> _core.RowMap:
-    return _core.PlacedPoints.make(*points).voxel_map(voxels, interpolation)
+    return _core.PlacedPoints.make(*points).voxel_map(voxels, interpolation, stride)
 
 
 def fractions(points: PointsOnGrid) -> Array:

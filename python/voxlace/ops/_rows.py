@@ -1,7 +1,7 @@
 """Choosing a tensor's rows, and gathering batch items into one tensor.
 
 Kept rows stay in the caller's order, on a new set in the tensor's manager. With `capacity`, it is
-padded to that many rows, nothing waits for the GPU, and faults are raised by `check` and `count`.
+padded to that many rows, and nothing waits for the GPU, where a fault then makes results NaN.
 """
 
 from collections.abc import Sequence
@@ -26,9 +26,10 @@ def prune(x: SparseTensor, rows: Array, *, capacity: int | None = None) -> Spars
 def prune_mask(x: SparseTensor, mask: Array, *, capacity: int | None = None) -> SparseTensor:
     """Keeps the real rows whose entry in `mask`, (N,) bools or integers, is not zero."""
     cells = cells_of(x)
-    adapter_of(mask, "mask")
-    # The library has no bool arrays, and this makes integers of them in every framework.
-    return _kept(x, call(_core.select_rows, cells.place, cells.native, mask * 1, True, capacity))
+    adapter = adapter_of(mask, "mask")
+    if dtype_name(mask.dtype) == "bool":  # The library has no bool arrays.
+        mask = adapter.astype(mask, "int32")
+    return _kept(x, call(_core.select_rows, cells.place, cells.native, mask, True, capacity))
 
 
 def crop(

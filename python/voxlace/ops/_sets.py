@@ -2,7 +2,7 @@
 
 Coordinates are (N, 1 + D) integers; `active_rows`, int32 (1,), marks the leading ones as real. Rows
 may repeat, except where results refer to them. With `capacity`, a new set is padded to that many
-rows, nothing waits for the GPU, and bad rows or overflow are raised by its `check` and `count`.
+rows and nothing waits for the GPU, where the set's `check` and `count` then raise a fault.
 """
 
 from voxlace import _core

@@ -39,4 +39,5 @@ def voxel_features(
         as_names(features, "features"),
         feats,
     )
+    adapter_of(points).check_precision(points, None, voxel_size)
     return tensor_on_new_set(cells, place_of(points, "points"), values), inverse

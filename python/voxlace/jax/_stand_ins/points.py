@@ -3,11 +3,15 @@
 from typing import Any
 
 import numpy as np
+from jax import numpy as jnp
 
 from voxlace import _core
 from voxlace._primitives import Spec
+from voxlace._primitives.arithmetic import wide_type
 from voxlace._types import Array, Axes, RealAxes
-from voxlace.jax._ffi import Call, Several, ints, operands
+from voxlace.jax import _faults
+from voxlace.jax._ffi import Call, Several, as_array, ints, operands
+from voxlace.jax._precision import are_too_far
 from voxlace.jax._sets import TRACED, RowMap, Set, not_known
 from voxlace.jax._stand_ins.registry import stands_in_for
 from voxlace.jax._stand_ins.sets import Capacity, new_set, rows_of
@@ -32,19 +36,26 @@ def quantize(points: Any, stride: Axes, capacity: Capacity) -> tuple[Set, RowMap
         item="point",
         others=lambda _: [ints(rows)],
     )
+    positions, _, count, voxel_size, _ = points
+    is_narrowed = are_too_far(jnp, as_array(positions, "points"), count, voxel_size)
+    voxels.faults = _faults.first(_faults.of_narrowing(is_narrowed), voxels.faults)
     return voxels, RowMap(inverse, None, voxels.faults, voxels.rows), TRACED
 
 
 @stands_in_for(_points.voxel_map)
-def voxel_map(points: Any, native: Any, interpolation: str) -> RowMap:
+def voxel_map(points: Any, native: Any, interpolation: str, stride: Axes | None) -> RowMap:
     voxels = Set.of(native)
-    found = Call("point_voxel_map", _placed(points), voxels.as_set(), interpolation).rehearse()
+    found = Call(
+        "point_voxel_map", _placed(points), voxels.as_set(), interpolation, stride
+    ).rehearse()
     positions = found.arrays[0]
+    miscounted = _faults.of_active_rows(points[2], len(positions), "devoxelize", "point")
+    faults = _faults.first(voxels.faults, miscounted)
     if interpolation != "linear":
-        return RowMap(found.run(ints(len(positions), 1))[0], None, voxels.faults, voxels.rows)
+        return RowMap(found.run(ints(len(positions), 1))[0], None, faults, voxels.rows)
     corners = len(positions), 2 ** len(voxels.stride)
-    index, weights = found.run(ints(*corners), Spec(corners, positions.dtype))
-    return RowMap(index, weights, voxels.faults, voxels.rows)
+    index, weights = found.run(ints(*corners), Spec(corners, wide_type(positions.dtype)))
+    return RowMap(index, weights, faults, voxels.rows)
 
 
 @stands_in_for(_points.fractions)
@@ -60,4 +71,7 @@ def map_to_dense(cells: Set, place: object, shape: Axes, origin: Axes, batch_siz
     _, sizes = _core.map_to_dense(*cells.emptied(), shape, origin, batch_size)
     found = Call("dense_map", cells.as_set(), batch_size, 0 if origin is None else origin, shape)
     index = found.run(ints(cells.rows))[0]
-    return RowMap(index, None, cells.faults, int(np.prod(sizes))), sizes
+    items = cells.cells[:, 0]
+    is_lost = (items >= 0) & (index < 0) if origin is None else items >= batch_size
+    faults = _faults.first(cells.faults, _faults.of_lost_rows(is_lost.any()))
+    return RowMap(index, None, faults, int(np.prod(sizes))), sizes

@@ -94,6 +94,7 @@ def collate_coords(place: _core.Place, coords: list[Array], feats: list[Array]) 
 def lookup(native: Any, queries: Array, active_rows: Array | None = None) -> Array:
     arguments = operands(queries=queries, query_active_rows=active_rows)
     found = Call("lookup_coords", Set.of(native).as_set(), arguments).rehearse()
+    _faults.check(_faults.of_active_rows(active_rows, len(queries), "lookup_coords", "query row"))
     return found.run(ints(len(queries)))[0]
 
 
