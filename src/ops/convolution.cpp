@@ -148,6 +148,7 @@ Array convolve(const Context& ctx, const KernelRelation& relation, const Array& 
     backend_of(ctx).convolution.forward(ctx, relation, packed(ctx, feats), weight,
                                         {packed(ctx, epilogue.residual), epilogue.relu}, out);
   }
+  spoil(ctx, relation, out);
   return out;
 }
 
@@ -173,6 +174,7 @@ Array convolve_weight_grad(const Context& ctx, const KernelRelation& relation, c
     backend_of(ctx).convolution.weight_grad(ctx, relation, packed(ctx, feats), packed(ctx, grad),
                                             out);
   }
+  spoil(ctx, relation, out);
   return out;
 }
 
