@@ -33,7 +33,7 @@ Value interpolate(Builder& builder, Node& node) {
       builder.emit(StepKind::layer, {points, cells.slot, feats}, [=](const Frame& frame) {
         return devoxelize(frame.ctx, frame.get<Points>(points),
                           {frame.get<CoordinateSet>(cells.slot), frame.get<Array>(feats)}, grid,
-                          interpolation);
+                          interpolation, frame.get<CoordinateSet>(cells.slot).stride());
       });
   return {PortKind::array, node.inputs[0].channels, {}, result, /*per_point=*/true};
 }

@@ -86,8 +86,9 @@ class Replayer::Recording {
         inputs_(Context(example.ctx.device(), example.ctx.stream(), memory_), owner.program_,
                 example, owner.capacities_),
         replay_(backend_of(example.ctx)
-                    .device.record(example.ctx.device(), memory_,
-                                   [this](const Context& ctx) { run_padded(ctx); })) {
+                    .device.record(example.ctx.device(), memory_, [this](const Context& ctx) {
+                      run_padded(ctx.with_on_fault(OnFault::log));
+                    })) {
     example.ctx.synchronize();  // The next frame may come on another stream.
   }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <vector>
 
+#include "coords/faults.h"
 #include "io/text.h"
 #include "voxlace/features.h"
 
@@ -63,7 +64,7 @@ Voxels voxel_features(const Context& ctx, const Points& points, const VoxelGrid&
                       std::span<const VoxelFeature> features, const Array& point_feats,
                       std::optional<std::int64_t> capacity) {
   const auto [set, inverse] = quantize_points(ctx, points, grid, {.capacity = capacity});
-  const RowMap voxel_of{inverse, set.rows()};
+  const RowMap voxel_of = row_map_of({set, inverse});
   const int dims = set.dims();
   if (point_feats.defined()) check_point_feats(point_feats, inverse.rows());
   const std::int64_t given = point_feats.defined() ? point_feats.cols() : 0;
@@ -100,6 +101,7 @@ Voxels voxel_features(const Context& ctx, const Points& points, const VoxelGrid&
   };
   for (const VoxelFeature feature : features) append(columns_of(feature));
   if (given > 0) append(means.slice(1, means.cols() - given, means.cols()));
+  spoil(ctx, voxel_of, feats);
   return {SparseTensor(set, std::move(feats)), inverse};
 }
 
