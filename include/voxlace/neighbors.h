@@ -42,7 +42,7 @@ class NeighborRelation {
   /// int32 (n_query + 1,): query q has the edges from row_offsets[q] to before row_offsets[q + 1].
   [[nodiscard]] const Array& row_offsets() const;
   /// From source rows to edges, for `gather_rows` and its transpose, `reduce_rows`.
-  [[nodiscard]] RowMap source_map() const { return {edges().source_rows, n_source()}; }
+  [[nodiscard]] RowMap source_map() const;
 
   /// (n_query, n_source), with a one of the distances' type for each edge, after `check`.
   [[nodiscard]] CSR to_csr(const Context& ctx) const;
@@ -69,7 +69,7 @@ class NeighborRelation {
 /// The `k` nearest sources, or all if there are fewer.
 struct KnnOptions {
   std::int64_t k = 0;
-  /// Pads the edges to this many and does not wait for the device; `check` reports overflow.
+  /// Pads the edges to this many and does not wait for the device; see OnFault.
   std::optional<std::int64_t> capacity{};
 
   friend auto operator<=>(const KnnOptions&, const KnnOptions&) = default;

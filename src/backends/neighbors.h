@@ -18,6 +18,8 @@ struct NeighborRelation::Data {
   /// With a capacity: int64 (1,), the edges found whether they fit or not, and the unread logs.
   Array found{};
   std::vector<FaultLog> logs{};
+  /// Both as a row map takes them.
+  std::shared_ptr<const UnreadFaults> faults{};
 };
 
 /// Positions are (N, D) with any strides: both float32, both float64, or both of integer types.

@@ -7,6 +7,7 @@
 
 #include "backends/neighbors.h"
 #include "coords/derived_sets.h"
+#include "coords/faults.h"
 #include "voxlace/size_limits.h"
 
 namespace voxlace {
@@ -81,7 +82,15 @@ NeighborRelation search(const Context& ctx, const Points& source, const Points& 
                     ctx.empty({edges}, DType::int32)};
   relation.distances = ctx.empty({edges}, is_single ? DType::float32 : DType::float64);
   steps->list(ctx, starts, relation);
-  return NeighborRelation(std::make_shared<const NeighborRelation::Data>(std::move(relation)));
+  if (spec.capacity && ctx.on_fault() == OnFault::spoil) {
+    FaultLogs unread = relation.logs;
+    unread.push_back(log_edge_overflow(ctx, found, edges, spec.where));
+    spoil(ctx, unread, relation.distances);
+    relation.faults = shared(std::move(unread));
+  }
+  NeighborRelation made(std::make_shared<const NeighborRelation::Data>(std::move(relation)));
+  if (ctx.on_fault() == OnFault::raise) made.check(ctx);
+  return made;
 }
 
 Points cells_of(const CoordinateSet& set) {

@@ -13,6 +13,10 @@ const Array& NeighborRelation::distances() const { return data_->distances; }
 
 const Array& NeighborRelation::row_offsets() const { return data_->row_offsets; }
 
+RowMap NeighborRelation::source_map() const {
+  return {edges().source_rows, n_source(), {}, data_->faults};
+}
+
 std::int64_t NeighborRelation::count(const Context& ctx) const {
   const Checks checks(ctx, "NeighborRelation");
   checks.device("the relation", device());

@@ -69,7 +69,8 @@ TEST_P(EveryBackend, NeighborsWithACapacityArePaddedOrReportOverflow) {
   EXPECT_THAT(ints(padded.edges().source_rows), ElementsAre(0, 1, 1, 0, 2, 1, -1, -1));
   EXPECT_THAT(ints(padded.active_edges()), ElementsAre(6));
   EXPECT_EQ(padded.count(ctx()), 6);
-  const NeighborRelation cut = build_knn_relation(ctx(), cells, {}, {.k = 2, .capacity = 3});
+  const NeighborRelation cut =
+      build_knn_relation(ctx().with_on_fault(OnFault::spoil), cells, {}, {.k = 2, .capacity = 3});
   EXPECT_THAT(ints(cut.edges().source_rows), ElementsAre(0, 1, 1));
   EXPECT_THAT([&] { cut.check(ctx()); }, Fails("6 edges, but capacity is 3"));
 }
@@ -123,7 +124,7 @@ TEST_P(FastBackend, NeighborsAreThoseOfAllPairs) {
         SCOPED_TRACE(::testing::Message() << "spread " << static_cast<int>(spread) << ", " << dtype
                                           << ", search " << &options - searches.data());
         const auto find = [&](const Context& on) {
-          return build_radius_relation(on, located(on, sources, dtype),
+          return build_radius_relation(on.with_on_fault(OnFault::log), located(on, sources, dtype),
                                        has_query ? located(on, queries, dtype) : Points{}, options);
         };
         const NeighborRelation actual = find(ctx());

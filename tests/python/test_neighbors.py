@@ -156,9 +156,9 @@ def test_a_capacity_pads_and_defers_errors(on):
     assert flat(gather_neighbor_features(x, padded)) == [1, 2, 2, 1, 4, 0, 0]
     with pytest.raises(ValueError, match="5 edges, but capacity is 4"):
         radius_relation(x, radius=1, capacity=4).check()
-    bad = build_knn_relation(x.coords, on.ints([[0, 0, 0, 0], [-1, 0, 0, 0]]), k=1, capacity=2)
+    bad = on.ints([[0, 0, 0, 0], [-1, 0, 0, 0]])
     with pytest.raises(ValueError, match="query row 1 has a negative batch index"):
-        bad.check()
+        build_knn_relation(x.coords, bad, k=1, capacity=2).check()
 
 
 def test_a_search_with_a_capacity_replays_as_a_graph(on_cuda):

@@ -45,6 +45,15 @@ class Adapter(ABC):
         """For an array whose values cannot be read, one of its shape, type and device."""
         return array
 
+    def as_points(self, array: Array) -> Array:
+        """In the type that the framework's mixed precision would give to a search."""
+        return array
+
+    def check_precision(  # noqa: B027
+        self, points: Array, active_rows: Array | None, voxel_size: Any
+    ) -> None:
+        """Raises if the framework has narrowed `points` so far that voxels of that size merge."""
+
     # Threads, memory and streams, for a framework that lends its own.
 
     uses_openmp = False

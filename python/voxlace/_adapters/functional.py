@@ -57,15 +57,16 @@ class FunctionalAdapter(Adapter):
         weight, bias, mean, var = (
             None
             if array is None
-            else self.astype(self.beside(feats, array, norm.kind), values.dtype)
+            else self.astype(self.beside(feats, array, norm.kind), values.dtype)[None]
             for array in norm[1:5]
         )
         if norm.kind == "batch_norm":
             ones = without_padding(cells, self.full(feats, (cells.rows, 1), 1, values.dtype))
             count = self.namespace.maximum(ones.sum(), 1)
-            own_mean = values.sum(0) / count
+            own_mean = values.sum(0, keepdims=True) / count
             mean = own_mean if mean is None else mean
-            var = ((values - own_mean) ** 2 * ones).sum(0) / count if var is None else var
+            if var is None:
+                var = ((values - own_mean) ** 2 * ones).sum(0, keepdims=True) / count
         else:
             mean = values.mean(1, keepdims=True) if norm.kind == "layer_norm" else 0
             var = ((values - mean) ** 2).mean(1, keepdims=True)

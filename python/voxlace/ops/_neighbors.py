@@ -49,6 +49,7 @@ def build_knn_relation(
     Batch indices are for points. Rows may repeat, and a point that is not finite is in no edge.
     """
     place = place_of(source_coords, "source")
+    source_coords, query_coords = _as_points(source_coords, query_coords)
     source = source_coords, source_batch_indices, source_active_rows
     query = query_coords, query_batch_indices, query_active_rows
     native = call(_core.NeighborRelation.build_knn, place, source, query, (k, capacity))
@@ -69,6 +70,7 @@ def build_radius_relation(
 ) -> NeighborRelation:
     """`radius_relation` on the cells or points that `build_knn_relation` takes."""
     place = place_of(source_coords, "source")
+    source_coords, query_coords = _as_points(source_coords, query_coords)
     source = source_coords, source_batch_indices, source_active_rows
     query = query_coords, query_batch_indices, query_active_rows
     asked = radius, max_neighbors, capacity
@@ -106,3 +108,8 @@ def _cached(
     if isinstance(native, StandIn):
         return relation
     return manager._neighbors.setdefault(native.identity, relation)
+
+
+def _as_points(source: Array, query: Array | None) -> tuple[Array, Array | None]:
+    source = adapter_of(source, "source").as_points(source)
+    return source, None if query is None else adapter_of(query, "query").as_points(query)
