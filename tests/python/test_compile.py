@@ -148,7 +148,7 @@ def from_arrays(x):
         torch.cat([coords, coords[:5]]), torch.cat([x.feats, x.feats[:5]]), reduce="mean"
     )
     out = ops.gelu(ops.layer_norm(vl.SparseTensor(coords, merged.feats, stride=2)))
-    grid = out.dense((6, 5, 4), batch_size=2)
+    grid = out.dense((6, 5, 4), origin=0, batch_size=2)
     return ops.linear(out, grid.sum((0, 1, 2)))
 
 

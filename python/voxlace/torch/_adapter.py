@@ -45,6 +45,10 @@ class TorchAdapter(Adapter):
         with _modes.unwatched():
             return torch.empty((), dtype=array.dtype, device=array.device).expand(array.shape)
 
+    def as_points(self, array: Tensor) -> Tensor:
+        is_half = array.dtype in (torch.float16, torch.bfloat16)
+        return array.float() if is_half and torch.is_autocast_enabled(array.device.type) else array
+
     def adopt(self, array: _core.Array) -> Tensor:
         return dlpack.from_dlpack(array.__dlpack__())
 

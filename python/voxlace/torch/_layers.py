@@ -67,8 +67,11 @@ class Devoxelize(_WithOptions):
         *,
         origin: RealAxes = 0.0,
         interpolation: Interpolation = "linear",
+        stride: Axes | None = None,
     ) -> None:
-        super().__init__(voxel_size=voxel_size, origin=origin, interpolation=interpolation)
+        super().__init__(
+            voxel_size=voxel_size, origin=origin, interpolation=interpolation, stride=stride
+        )
 
     def forward(self, points: Tensor, x: SparseTensor, batch_indices: Tensor | None = None) -> Any:
         return ops.devoxelize(points, x, batch_indices=batch_indices, **self.options)

@@ -64,8 +64,8 @@ def voxels(stride: Any, capacity: int | None, *points: Any) -> Built:
 
 
 @builder
-def point_map(cells: Cells, interpolation: str, *points: Any) -> Built:
-    row_map = _core.PlacedPoints.make(*points).voxel_map(cells.in_use(), interpolation)
+def point_map(cells: Cells, interpolation: str, stride: Any, *points: Any) -> Built:
+    row_map = _core.PlacedPoints.make(*points).voxel_map(cells.in_use(), interpolation, stride)
     return row_map, row_map.rows
 
 

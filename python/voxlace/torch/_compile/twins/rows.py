@@ -74,12 +74,15 @@ def _devoxelize(
     point_active_rows: Tensor | None = None,
     origin: Any = 0.0,
     interpolation: str = "linear",
+    stride: Axes | None = None,
 ) -> Any:
     if interpolation == "linear" and points.requires_grad and torch.is_grad_enabled():
         outside_the_graph(_points._refuse_gradient, points, "devoxelize")
     cells = cells_of(voxels, "voxels")
     placed = points, batch_indices, point_active_rows, voxel_size, origin
-    handle, rows = build(builders.point_map, cells, interpolation, *placed, rows=points.shape[0])
+    handle, rows = build(
+        builders.point_map, cells, interpolation, stride, *placed, rows=points.shape[0]
+    )
     return _primitives.gather_rows(TracedRowMap(handle, "", rows, cells.rows), voxels._feats)
 
 
