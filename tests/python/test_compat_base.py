@@ -99,7 +99,7 @@ def test_relations_are_freed_without_the_garbage_collector(device):
     gc.disable()
     try:
         sites = Sites.read(line([0, 1, 1], device))
-        relation = weakref.ref(sites.link(ALONG_X).T.relation)
+        relation = weakref.ref(sites.link(ALONG_X).T.relation._both_ways)
         assert relation() is not None
         del sites
         assert relation() is None
