@@ -1,6 +1,5 @@
 #include "core/memory.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <mutex>
 #include <utility>
 
+#include "core/fork.h"
 #include "voxlace/memory.h"
 
 namespace voxlace {
@@ -40,8 +40,6 @@ class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
   Pool(std::shared_ptr<Allocator> source, std::size_t smallest_pooled,
        std::size_t most_idle = SIZE_MAX)
       : source_(std::move(source)), smallest_pooled_(smallest_pooled), most_idle_(most_idle) {}
-
-  [[nodiscard]] std::mutex& mutex() { return mutex_; }
 
   void drop_idle() {
     const std::scoped_lock lock(mutex_);
@@ -119,7 +117,7 @@ class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
   std::shared_ptr<Allocator> source_;
   std::size_t smallest_pooled_;
   std::size_t most_idle_;
-  std::mutex mutex_;
+  ForkBlockingMutex mutex_;
   Blocks idle_;
   std::size_t held_bytes_ = 0;
   std::size_t lent_bytes_ = 0;
@@ -132,12 +130,8 @@ class Recycler final : public Allocator {
  public:
   /// Never destroyed, as a block may be asked for while the process ends.
   static const std::shared_ptr<Recycler>& instance() {
-    static const auto* const recycler = [] {
-      auto* made = new std::shared_ptr(std::make_shared<Recycler>());
-      pthread_atfork([] { instance()->hold(); }, [] { instance()->let_go(); },
-                     [] { instance()->let_go(); });
-      return made;
-    }();
+    const ForkGuard guard;
+    static const auto* const recycler = new std::shared_ptr(std::make_shared<Recycler>());
     return *recycler;
   }
 
@@ -157,23 +151,9 @@ class Recycler final : public Allocator {
   static constexpr std::size_t kSmallest = std::size_t{256} << 10;
   static constexpr std::size_t kMostIdle = std::size_t{256} << 20;
 
-  /// A forked child must not inherit a lock from a thread that it does not have.
-  void hold() {
-    mutex_.lock();
-    held_ = pool_.lock();
-    if (held_) held_->mutex().lock();
-  }
-
-  void let_go() {
-    if (held_) held_->mutex().unlock();
-    held_ = nullptr;
-    mutex_.unlock();
-  }
-
   std::shared_ptr<Allocator> heap_ = heap_allocator();
-  std::mutex mutex_;
+  ForkBlockingMutex mutex_;
   std::weak_ptr<Pool> pool_;
-  std::shared_ptr<Pool> held_;
 };
 
 }  // namespace
@@ -183,6 +163,7 @@ std::shared_ptr<Allocator> default_host_allocator() { return Recycler::instance(
 void release_idle_memory() { Recycler::instance()->pool()->drop_idle(); }
 
 std::shared_ptr<Allocator> heap_allocator() {
+  const ForkGuard guard;
   static const auto heap = std::make_shared<Heap>();
   return heap;
 }

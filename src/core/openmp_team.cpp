@@ -1,12 +1,12 @@
 #include "core/openmp_team.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 
 #include <fstream>
 #include <sstream>
 #include <string>
 
+#include "core/fork.h"
 #include "voxlace/device.h"
 #include "voxlace/openmp.h"
 
@@ -39,15 +39,18 @@ struct Runtime {
   Parallel* parallel = loaded<Parallel>("GOMP_parallel");
   int (*team_size)() = loaded<int()>("omp_get_max_threads");
   int (*thread_number)() = loaded<int()>("omp_get_thread_num");
+  bool is_loaded = parallel && team_size && thread_number;
+  bool was_forked = may_be_forked();
+
   /// In a forked child, a runtime waits for ever for its parent's threads.
-  bool is_usable = parallel && team_size && thread_number && !may_be_forked();
+  [[nodiscard]] bool is_usable() const {
+    return is_loaded && !was_forked && fork_generation() == 1;
+  }
 };
 
 const Runtime& runtime() {
-  static Runtime found = [] {
-    pthread_atfork(nullptr, nullptr, [] { found.is_usable = false; });
-    return Runtime();
-  }();
+  const ForkGuard guard;
+  static const Runtime found;
   return found;
 }
 
@@ -56,7 +59,7 @@ const Runtime& runtime() {
 void prefer_openmp_threads(bool prefer) { is_preferred = prefer; }
 
 bool run_on_openmp_team(const std::function<void(int)>& work) {
-  if (!is_preferred || !runtime().is_usable) return false;
+  if (!is_preferred || !runtime().is_usable()) return false;
   // Half, since a team often has one thread for each core, and a core two processors.
   const int size = runtime().team_size();
   if (size == 1 || 2 * size < get_num_threads()) return false;

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "backends/backend.h"
+#include "core/fork.h"
 #include "model/model_file.h"
 #include "model/ports.h"
 #include "model/replay.h"
@@ -79,15 +80,18 @@ struct Model::State {
   Resident& resident_on(const Context& ctx) {
     const std::tuple key(ctx.device().type, ctx.device().index, ctx.is_reference());
     const std::lock_guard lock(mutex);
-    return residents.try_emplace(key, ctx, program, dtype).first->second;
+    if (const auto known = residents.find(key); known != residents.end()) return *known->second;
+    auto made = std::make_unique<Resident>(ctx, program, dtype);
+    const ForkGuard guard;
+    return *(residents[key] = std::move(made));
   }
 
   model::ModelFile file;
   model::Program program;
   DType dtype;
   bool replays;
-  std::mutex mutex;
-  std::map<std::tuple<DeviceType, int, bool>, Resident> residents;
+  ForkSafeMutex mutex;
+  std::map<std::tuple<DeviceType, int, bool>, std::unique_ptr<Resident>> residents;
 };
 
 std::string_view name_of(PortKind kind) {

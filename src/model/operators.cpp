@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/fork.h"
 #include "io/text.h"
 #include "voxlace/size_limits.h"
 
@@ -15,6 +16,7 @@ const std::vector<Operator>& operators() {
     names.insert(names.end(), {"kernel_size", "stride", "padding", "dilation", "offsets"});
     return names;
   };
+  const ForkGuard guard;
   static const std::vector<std::string_view> kJoin{"join", "lhs_fill", "rhs_fill"};
   static const std::vector<Operator> kTable{
       {"points", compile_points, 1, 3},

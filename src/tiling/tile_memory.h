@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "core/fork.h"
 #include "core/memory.h"
 
 namespace voxlace::tiling {
@@ -36,7 +37,7 @@ class TileMemory {
     std::atomic<std::size_t> drawn = 0;
   };
 
-  std::mutex mutex_;
+  ForkBlockingMutex mutex_;
   std::shared_ptr<MeteredHeap> heap_;
   std::shared_ptr<Allocator> pool_;
   /// Arrays that are read from disk share the host's default pool, which ends with its last loan.
