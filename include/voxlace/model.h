@@ -15,7 +15,7 @@
 namespace voxlace {
 
 /// The version of the model file that this library writes, and the newest that it reads.
-inline constexpr int kModelFormatVersion = 1;
+inline constexpr int kModelFormatVersion = 2;
 
 /// Nodes in a model's graph, and likewise its inputs and outputs.
 inline constexpr std::int64_t kMaxGraphNodes = std::int64_t{1} << 14;
@@ -55,6 +55,9 @@ struct ModelInfo {
   std::vector<std::string> classes;
   /// Empty unless the model starts from points.
   PerAxis<double> voxel_size{};
+  /// The voxels along each axis of the coarsest cells, if the model starts from points and has a
+  /// stride of 8 or more. It then refuses a cloud that has no structure at that scale.
+  Axes coarsest_stride{};
   /// How many nodes each operator has.
   std::map<std::string, std::int64_t> operators;
   std::int64_t parameters = 0;
@@ -101,7 +104,8 @@ class Model {
   [[nodiscard]] const io::NamedArrays& weights() const;
 
   /// Points and arrays may be on the host or on the context's device, and sparse tensors are on
-  /// that device. So are the results.
+  /// that device. So are the results. A point too far out for its voxel to fit int32 counts as not
+  /// finite, unless most points are.
   [[nodiscard]] ModelValues run(const Context& ctx, const ModelValues& inputs) const;
 
   /// `run` for a model with one input and one output.

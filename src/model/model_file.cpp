@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "io/compression.h"
 #include "io/files.h"
 #include "model/lattice/export.h"
 
@@ -10,6 +11,30 @@ namespace {
 
 constexpr const char* kVersionKey = "voxlace.version";
 constexpr const char* kGraphKey = "voxlace.graph";
+constexpr const char* kChecksumKey = "voxlace.crc32";
+constexpr int kFirstVersionWithChecksum = 2;
+
+/// Of the contents, so that it does not depend on how a writer lays them out. See docs/models.md.
+std::string checksum_of(const io::TensorFile& file) {
+  std::uint32_t crc = 0;
+  const auto add = [&](std::string_view bytes) {
+    crc = io::crc32_of(bytes, io::crc32_of(io::pack(std::uint64_t{bytes.size()}), crc));
+  };
+  for (const auto& [key, text] : file.metadata) {
+    if (key == kChecksumKey) continue;
+    add(key);
+    add(text);
+  }
+  for (const auto& [name, array] : file.arrays) {
+    add(name);
+    add(name_of(array.dtype()));
+    std::string extents;
+    for (const std::int64_t extent : array.shape()) extents += io::pack(extent);
+    add(extents);
+    add(io::bytes_of(packed(Context(), array)));
+  }
+  return std::to_string(crc);
+}
 
 ModelFile parse_model_file(const io::Source& source) {
   io::TensorFile file = io::parse_tensors(source);
@@ -26,6 +51,14 @@ ModelFile parse_model_file(const io::Source& source) {
     source.refuse("the model has format version ", version,
                   ", but this voxlace reads up to version ", kModelFormatVersion,
                   "; upgrade voxlace");
+  }
+  const bool has_checksum = file.metadata.contains(kChecksumKey);
+  if (has_checksum ? entry(kChecksumKey) != checksum_of(file)
+                   : version >= kFirstVersionWithChecksum) {
+    source.refuse("the model is damaged or was edited: ",
+                  has_checksum ? "its checksum does not match"
+                               : "it lacks the checksum that format version 2 requires",
+                  "; copy or export it again");
   }
   return {entry(kGraphKey), std::move(file.arrays), static_cast<int>(version)};
 }
@@ -47,8 +80,10 @@ ModelFile read_model_file(const std::filesystem::path& source) {
 }
 
 void write_model_file(const std::filesystem::path& path, const ModelFile& file) {
-  io::write_tensors(
-      path, {file.weights, {{kVersionKey, std::to_string(file.version)}, {kGraphKey, file.graph}}});
+  io::TensorFile stored{
+      file.weights, {{kVersionKey, std::to_string(kModelFormatVersion)}, {kGraphKey, file.graph}}};
+  stored.metadata[kChecksumKey] = checksum_of(stored);
+  io::write_tensors(path, stored);
 }
 
 }  // namespace voxlace::model

@@ -20,7 +20,8 @@ struct ModelFile {
   std::map<std::string, std::string> origins{};
 };
 
-/// Reads a file, a built-in model or an exported folder, and checks its version but not its graph.
+/// Reads a file, a built-in model or an exported folder, and checks its version and checksum but
+/// not its graph.
 [[nodiscard]] ModelFile read_model_file(const std::filesystem::path& source);
 void write_model_file(const std::filesystem::path& path, const ModelFile& file);
 

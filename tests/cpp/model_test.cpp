@@ -221,8 +221,8 @@ TEST(Model, RefusesAGraphThatCannotRun) {
 TEST(Model, FileIsRefusedByNameIfNewerOrNotAModel) {
   const ScratchFolder folder;
   const auto path = folder.path() / "net.safetensors";
-  io::write_tensors(path, {weights(), {{"voxlace.version", "2"}}});
-  EXPECT_THAT([&] { Model{path}; }, Fails("format version 2"));
+  io::write_tensors(path, {weights(), {{"voxlace.version", "3"}}});
+  EXPECT_THAT([&] { Model{path}; }, Fails("format version 3"));
   io::write_tensors(path, {weights()});
   EXPECT_THAT([&] { Model{path}; }, Fails("not a voxlace model"));
 }
