@@ -21,5 +21,6 @@
 #include "voxlace/sparse.h"
 #include "voxlace/tiling.h"
 #include "voxlace/tridiagonal.h"
+#include "voxlace/units.h"
 #include "voxlace/voxel_features.h"
 #include "voxlace/voxelize.h"
