@@ -16,12 +16,10 @@ int main(int argc, char** argv) try {
   const vl::Context ctx(vl::cuda_is_available() ? vl::Device::cuda() : vl::Device::cpu());
   const vl::Model model(argv[1]);
 
-  // For a cloud that may not fit in memory, vl::run_file does these three steps.
-  const vl::io::PointCloud cloud = vl::io::read_points(argv[2]);
-  const vl::Array labels = to_host(ctx, model(ctx, vl::Points{cloud.positions}));
-  vl::io::write_result(argv[3], cloud, labels);
+  // It takes a file of any size, in the units that its header gives.
+  const vl::FileSummary summary = vl::run_file(ctx, model, argv[2], argv[3]);
 
-  std::cout << "labelled " << labels.rows() << " points on " << ctx.device() << '\n';
+  std::cout << "labelled " << summary.points << " points on " << ctx.device() << '\n';
   return 0;
 } catch (const vl::Error& error) {
   std::cerr << error.what() << '\n';

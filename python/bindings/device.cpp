@@ -1,3 +1,5 @@
+#include <nanobind/stl/string.h>
+
 #include "arguments.h"
 #include "arrays.h"
 #include "voxlace/memory.h"
@@ -8,6 +10,9 @@ namespace {
 void bind(nb::module_& module) {
   module.def("cuda_is_available", cuda_is_available, WithoutGil(),
              "Whether this build has CUDA and finds a GPU. Never raises.");
+  module.def(
+      "why_cuda_is_unusable", [] { return why_cuda_is_unusable(); }, WithoutGil(),
+      "Why the first GPU cannot be used; empty if it can.");
   module.def("get_num_threads", get_num_threads, WithoutGil(),
              "CPU threads per operator; at first, the cores that the process may use.");
   module.def(

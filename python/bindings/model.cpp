@@ -37,6 +37,7 @@ SparseTensor move_tensor(const Context& from, const Context& to, const SparseTen
                          Array (*move)(const Context&, const Array&)) {
   const Context& gpu = from.device().is_cuda() ? from : to;
   const CoordinateSet& set = tensor.set();
+  set.check(from);  // The new set knows nothing of its faults.
   return {to,
           move(gpu, set.coords()),
           move(gpu, tensor.feats()),

@@ -1,6 +1,7 @@
 #include "voxlace/tiling.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -38,12 +39,19 @@ auto with_gil(nb::object progress) {
 }
 
 void make_options(FileOptions* self, nb::handle tile, nb::handle most_points, nb::handle columns,
-                  std::vector<std::string> fields, nb::handle decimal, nb::object progress) {
+                  std::vector<std::string> fields, nb::handle decimal, nb::object progress,
+                  const std::optional<std::string>& units, const std::string& up,
+                  const std::string& reclassify) {
   TileOptions tiles;
   if (!tile.is_none()) tiles.size = to_real(tile, "tile");
   tiles.most_points = to_optional_int64(most_points, "most_points").value_or(tiles.most_points);
-  new (self) FileOptions{to_read_options(columns, std::move(fields), decimal), tiles,
-                         with_gil(std::move(progress))};
+  CloudOptions cloud{.up = up_axis_named(up), .reclassify = classes_named(reclassify)};
+  if (units) cloud.units = units_named(*units);
+  new (self) FileOptions{to_read_options(columns, std::move(fields), decimal),
+                         tiles,
+                         with_gil(std::move(progress)),
+                         {},
+                         cloud};
 }
 
 TileArrays read_tile(const TiledFile& self, const Place& place, std::int64_t index) {
@@ -65,11 +73,14 @@ nb::any run_tile(const LoadedTiledModel& self, const Place& place, const TileArr
 void bind(nb::module_& module) {
   nb::class_<FileOptions>(module, "FileOptions")
       .def("__init__", make_options, "tile"_a.none(), "most_points"_a.none(), "columns"_a.none(),
-           "fields"_a, "decimal"_a.none(), "progress"_a.none());
+           "fields"_a, "decimal"_a.none(), "progress"_a.none(), "units"_a.none(), "up"_a,
+           "reclassify"_a);
   nb::class_<FileSummary>(module, "FileSummary")
       .def_ro("points", &FileSummary::points)
       .def_ro("tiles", &FileSummary::tiles)
+      .def_ro("changed", &FileSummary::changed)
       .def_ro("warnings", &FileSummary::warnings);
+  module.def("check_nothing_is_at", check_nothing_is_at);
   module.def(
       "run_file",
       [](const LoadedModel& model, const fs::path& input, const fs::path& output,

@@ -17,8 +17,18 @@ Progress: TypeAlias = Callable[[str, int, int], object]
 class FileOptions(TypedDict, total=False):
     """How a model runs on a point file. The last three are as for `io.read_points`."""
 
+    units: str | float | None
+    """Of the coordinates: a name such as "mm" or "ft", or a number of metres. "ft,m" gives heights
+    another. By default those of a LAS header, and else metres."""
+
+    up: Literal["x", "y", "z", "-x", "-y", "-z"] | None
+    """The axis that points up; z by default."""
+
+    reclassify: Sequence[int] | str | None
+    """ASPRS classes beside 0, 1 and 2 whose points may become ground, or "all"."""
+
     tile: float | None
-    """The side of a square tile, in the points' units. Without it, only large files are tiled."""
+    """The side of a square tile, in metres. Without it, only large files are tiled."""
 
     most_points: int | None
     """A tile is split if it has more points than this, or half as many voxels with its halo."""
@@ -33,6 +43,8 @@ class FileSummary(NamedTuple):
 
     points: int
     tiles: int
+    changed: int = 0
+    """How many points got another ASPRS class."""
 
 
 def native_options(options: FileOptions, progress: Progress | None = None) -> _core.FileOptions:
@@ -40,6 +52,7 @@ def native_options(options: FileOptions, progress: Progress | None = None) -> _c
         raise TypeError(f"[{min(unknown)}] is not one of {', '.join(FileOptions.__annotations__)}")
     if progress is not None and not callable(progress):  # Only a large file would call it.
         raise TypeError(f"[progress] needs a function of (stage, done, total), not {progress!r}")
+    units = options.get("units")
     return _core.FileOptions(
         options.get("tile"),
         options.get("most_points"),
@@ -47,12 +60,21 @@ def native_options(options: FileOptions, progress: Progress | None = None) -> _c
         field_names(options.get("fields")),
         options.get("decimal"),
         progress,
+        None if units is None else str(units),
+        str(options.get("up") or "z"),
+        class_list(options.get("reclassify")),
     )
+
+
+def class_list(classes: Sequence[int] | str | None) -> str:
+    if classes is None or isinstance(classes, str):
+        return classes or ""
+    return ",".join(str(as_integer(number, "reclassify")) for number in classes)
 
 
 def summary_of(native: _core.FileSummary) -> FileSummary:
     warn(native.warnings, stacklevel=3)
-    return FileSummary(native.points, native.tiles)
+    return FileSummary(native.points, native.tiles, native.changed or 0)
 
 
 def column_count(columns: int | None) -> int | None:
@@ -88,4 +110,5 @@ def flags_as_arguments() -> Iterator[None]:
 def _with_arguments(message: str) -> str:
     """The library's messages name the command's flags."""
     message = re.sub(r"(?<= )--(decimal|fields) (point|comma|id,[xy],[xy],z)", r'\1="\2"', message)
-    return re.sub(r"(?<= )--(columns|fields)\b", r"\1=", message)
+    message = re.sub(r"(?<= )--overwrite\b", "overwrite=True", message)
+    return re.sub(r"(?<= )--(columns|fields|units)\b", r"\1=", message)

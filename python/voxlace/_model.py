@@ -40,7 +40,7 @@ class Model:
         """Runs on `inputs`, given in order or by name; `batch_indices` goes with points.
 
         One output comes back bare and several as a dict, in the first input's kind of array and on
-        its device. They carry no gradient.
+        its device. They carry no gradient. Points are in metres with z up; `run_file` converts.
         """
         if batch_indices is not None and any(port.name == "batch_indices" for port in self.inputs):
             named["batch_indices"], batch_indices = batch_indices, None

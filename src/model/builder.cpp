@@ -36,6 +36,17 @@ int Builder::constant(const Array& array) {
   return static_cast<int>(program.constants.size()) - 1;
 }
 
+void Builder::add_level(const Cells& fine, const Cells& coarse) {
+  const auto finer = std::ranges::find(program.levels, fine.slot, &Level::cells);
+  if (finer == program.levels.end()) return;
+  Level level = *finer;
+  level.cells = coarse.slot;
+  for (int axis = 0; axis < fine.dims(); ++axis) {
+    level.stride[axis] *= coarse.stride[axis] / fine.stride[axis];
+  }
+  program.levels.push_back(level);
+}
+
 std::pair<Cells, Slot> Builder::joined(const std::vector<Cells>& operands, Join join) {
   std::vector<Slot> reads(operands.size());
   std::ranges::transform(operands, reads.begin(), &Cells::slot);
@@ -76,6 +87,7 @@ Link Builder::forward(const Cells& fine, const KernelSpec& spec) {
   const Axes stride = stride_across(fine.stride, spec.stride, /*to_finer=*/false, "conv");
   const Link link = emit_with_new_cells(build_kernel_relation, fine, spec, stride);
   parents_[{fine.slot, spec.stride}] = link.output;
+  add_level(fine, link.output);
   onto_[{fine.slot, link.output.slot, spec}] = link.relation;
   return link;
 }

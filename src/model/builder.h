@@ -97,6 +97,9 @@ class Builder {
   /// The index of `array` among the constants, or -1 if it is not defined.
   [[nodiscard]] int constant(const Array& array);
 
+  /// Notes that `coarse` are the parents of `fine`.
+  void add_level(const Cells& fine, const Cells& coarse);
+
   /// The cells of a join, and the slot of its JoinedSets.
   [[nodiscard]] std::pair<Cells, Slot> joined(const std::vector<Cells>& operands, Join join);
 

@@ -69,6 +69,7 @@ Value compile_cells(Builder& builder, Node& node) {
   const auto derive = [=](Frame& frame) {
     CoordinateSet set = frame.get<CoordinateSet>(source.slot);
     if (set.stride() != stride) {
+      set.check(frame.ctx);  // The new set knows nothing of its faults.
       set = CoordinateSet(frame.ctx, set.coords(),
                           {stride, set.is_padded() ? set.active_rows(frame.ctx) : Array()});
     }
@@ -77,6 +78,7 @@ Value compile_cells(Builder& builder, Node& node) {
                                 frame.capacity(cells.slot)};
     frame.slots[cells.slot] = (to_finer ? finer_set : coarser_set)(frame.ctx, set, spec, options);
   };
+  if (to == Destination::parents) builder.add_level(source, cells);
   builder.program.steps.push_back({StepKind::cells, {source.slot}, {cells.slot}, derive});
   builder.program.steps.back().is_replayable = !clipping.margin && stride == source.stride;
   const Slot zeros = builder.emit(StepKind::layer, {cells.slot}, [=](const Frame& frame) {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "io/points/asprs.h"
+#include "io/points/formats.h"
 #include "io/text.h"
 #include "io/values.h"
 
@@ -18,8 +20,9 @@ bool starts_from_points(const Model& model) {
          });
 }
 
-ModelValues inputs_from(const Model& model, const io::PointCloud& cloud) {
-  return model::named_inputs(model, model::point_arrays(model, cloud));
+ModelValues inputs_from(const Model& model, const io::PointCloud& cloud,
+                        const CloudOptions& options) {
+  return model::named_inputs(model, model::point_arrays(model, cloud, options));
 }
 
 const Port* point_output(const Model& model) {
@@ -53,14 +56,14 @@ Array fields_as_channels(const io::PointCloud& cloud, const std::vector<std::str
   return feats;
 }
 
+}  // namespace
+
 std::optional<std::int32_t> ground_label(const Model& model) {
   const std::vector<std::string>& classes = model.info().classes;
   const auto found = std::ranges::find(classes, "ground");
   if (found == classes.end()) return {};
   return static_cast<std::int32_t>(found - classes.begin());
 }
-
-}  // namespace
 
 void check_maps_points_to_points(const Model& model) {
   if (!starts_from_points(model)) {
@@ -75,10 +78,11 @@ const Port& points_input(const Model& model) {
   return *std::ranges::find(model.info().inputs, PortKind::points, &Port::kind);
 }
 
-std::vector<Array> point_arrays(const Model& model, const io::PointCloud& cloud) {
+std::vector<Array> point_arrays(const Model& model, const io::PointCloud& cloud,
+                                const CloudOptions& options) {
   std::vector<Array> arrays;
   for (const Port& port : model.info().inputs) {
-    arrays.push_back(port.kind == PortKind::points ? packed(Context(), cloud.positions)
+    arrays.push_back(port.kind == PortKind::points ? positions_for(model, cloud, options)
                                                    : fields_as_channels(cloud, port.fields));
   }
   return arrays;
@@ -102,15 +106,32 @@ Array run_on_points(const Context& ctx, const Model& model, const std::vector<Ar
   return to_host(ctx, std::get<Array>(outputs.at(point_output(model)->name)));
 }
 
-void write_piece(io::PointWriter& writer, const Model& model, const io::PointCloud& piece,
-                 const Array& result, const FileOptions& options) {
-  if (options.inspect) options.inspect(piece, result);
-  const Port& port = *point_output(model);
-  if (port.kind == PortKind::labels) {
-    writer.write_result(piece, result, "label", ground_label(model));
-  } else {
-    writer.write_result(piece, result, port.name);
+ResultWriter::ResultWriter(Model model, const std::filesystem::path& path,
+                           const io::PointSummary& all, FileOptions options)
+    : model_(std::move(model)), options_(std::move(options)), writer_(path, all) {
+  if (point_output(model_)->kind == PortKind::labels &&
+      io::point_format_of({path.string()}).result == io::ResultForm::field_and_class) {
+    ground_ = ground_label(model_);
   }
+}
+
+void ResultWriter::write(io::PointCloud piece, const Array& result) {
+  if (options_.inspect) options_.inspect(piece, result);
+  summary_.points += result.rows();
+  summary_.units = units_for(piece, options_.cloud);
+  if (ground_) {
+    summary_.changed = summary_.changed.value_or(0) +
+                       io::assign_ground_class(piece, result, *ground_, options_.cloud.reclassify);
+  }
+  const Port& port = *point_output(model_);
+  writer_.write_result(piece, result, port.kind == PortKind::labels ? "label" : port.name);
+}
+
+FileSummary ResultWriter::finish(std::int64_t tiles, std::vector<std::string> warnings) {
+  writer_.finish();
+  summary_.tiles = tiles;
+  summary_.warnings = std::move(warnings);
+  return summary_;
 }
 
 }  // namespace model

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "voxlace/clouds.h"
@@ -12,8 +13,14 @@ void check_maps_points_to_points(const Model& model);
 /// The input that takes the positions, of a model that starts from points.
 [[nodiscard]] const Port& points_input(const Model& model);
 
+/// The label of the model's class "ground", if it has one.
+[[nodiscard]] std::optional<std::int32_t> ground_label(const Model& model);
+
+[[nodiscard]] Units units_for(const io::PointCloud& cloud, const CloudOptions& options);
+
 /// A packed host array for each of the model's inputs, with a row for each point.
-[[nodiscard]] std::vector<Array> point_arrays(const Model& model, const io::PointCloud& cloud);
+[[nodiscard]] std::vector<Array> point_arrays(const Model& model, const io::PointCloud& cloud,
+                                              const CloudOptions& options);
 
 /// Such arrays as inputs.
 [[nodiscard]] ModelValues named_inputs(const Model& model, const std::vector<Array>& arrays);
@@ -22,8 +29,22 @@ void check_maps_points_to_points(const Model& model);
 [[nodiscard]] Array run_on_points(const Context& ctx, const Model& model,
                                   const std::vector<Array>& arrays);
 
-/// Writes a piece with its `point_output`, under the name and ASPRS class that the model gives it.
-void write_piece(io::PointWriter& writer, const Model& model, const io::PointCloud& piece,
-                 const Array& result, const FileOptions& options);
+/// Writes pieces with their `point_output`, under the name and ASPRS class that the model gives it.
+class ResultWriter {
+ public:
+  ResultWriter(Model model, const std::filesystem::path& path, const io::PointSummary& all,
+               FileOptions options);
+
+  void write(io::PointCloud piece, const Array& result);
+  [[nodiscard]] FileSummary finish(std::int64_t tiles, std::vector<std::string> warnings);
+
+ private:
+  Model model_;
+  FileOptions options_;
+  io::PointWriter writer_;
+  /// The label that becomes class 2, if the format has classes.
+  std::optional<std::int32_t> ground_;
+  FileSummary summary_;
+};
 
 }  // namespace voxlace::model

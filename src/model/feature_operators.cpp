@@ -58,6 +58,16 @@ void align_pair(Builder& builder, Node& node) {
   node.match_channels();
 }
 
+/// Waits for the device. -1 stands for no row, as it does for no label.
+void check_indices(const Context& ctx, const Array& indices, std::int64_t rows) {
+  for (const std::int32_t index : to_vector<std::int32_t>(ctx, indices)) {
+    if (index < -1 || index >= rows) {
+      fail<ValueError>("embedding", "the index ", index, " is outside its table of ", rows,
+                       " rows");
+    }
+  }
+}
+
 }  // namespace
 
 Value compile_scale_shift(Builder& builder, Node& node) {
@@ -128,13 +138,20 @@ Value compile_embedding(Builder& builder, Node& node) {
   const Array weight = node.weight("weight", {kAnyRows, kAnyChannels});
   const int table = builder.constant(weight);
   const Slot rows = node.list(builder, 0);
+  const Value& source = node.inputs[0];
+  const bool always_fits =
+      source.kind == PortKind::labels && source.channels > 0 && source.channels <= weight.rows();
   const Slot result = builder.emit(StepKind::layer, {rows}, [=](const Frame& frame) {
     const Array values = frame.constant(table);
+    // A replay takes no integers from its caller, and cannot wait.
+    if (!always_fits && frame.capacities == nullptr) {
+      check_indices(frame.ctx, frame.get<Array>(rows), values.rows());
+    }
     return packed(frame.ctx,
                   gather_rows(frame.ctx, {frame.get<Array>(rows), values.rows()}, values),
                   frame.dtype);
   });
-  return {PortKind::array, weight.cols(), {}, result, node.inputs[0].per_point};
+  return {PortKind::array, weight.cols(), {}, result, source.per_point};
 }
 
 Value compile_add(Builder& builder, Node& node) {

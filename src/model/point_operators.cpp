@@ -1,5 +1,6 @@
 // From points to voxels, and back.
 
+#include "model/far_points.h"
 #include "model/operators.h"
 #include "voxlace/voxel_features.h"
 
@@ -36,6 +37,21 @@ Value interpolate(Builder& builder, Node& node) {
                           interpolation, frame.get<CoordinateSet>(cells.slot).stride());
       });
   return {PortKind::array, node.inputs[0].channels, {}, result, /*per_point=*/true};
+}
+
+/// Makes the points that `grid` cannot hold NaN, and says whether there were any.
+bool drop_far_points(const Context& ctx, Points& points, const VoxelGrid& grid) {
+  const DType dtype = points.positions.dtype();
+  const Array& active = points.active_rows;
+  if (dtype != DType::float32 && dtype != DType::float64) return false;
+  if (active.defined() && (active.dtype() != DType::int32 || active.size() != 1)) return false;
+  FarPoints counts;
+  const Array near =
+      without_far_points({to_host(ctx, points.positions), {}, to_host(ctx, active)}, grid, counts);
+  if (counts.far == 0) return false;
+  counts.check_are_strays();
+  points.positions = to_device(ctx, near);
+  return true;
 }
 
 }  // namespace
@@ -101,20 +117,32 @@ Value compile_voxelize(Builder& builder, Node& node) {
   const Slot feats = builder.new_slot();
   const Slot cells = builder.new_slot();
   const Slot inverse = builder.new_slot();
-  builder.program.steps.push_back(
-      {StepKind::cells, {points, given}, {feats, cells, inverse}, [=](Frame& frame) {
-         const VoxelizeOptions padded{options.reduction, options.stride, frame.capacity(cells)};
-         const Voxels voxels =
-             features.empty()
-                 ? voxelize(frame.ctx, frame.get<Points>(points), frame.array(given), grid, padded)
-                 : voxel_features(frame.ctx, frame.get<Points>(points), grid, features,
-                                  frame.array(given), padded.capacity);
-         frame.slots[feats] = packed(frame.ctx, voxels.tensor.feats(), frame.dtype);
-         frame.slots[cells] = voxels.tensor.set();
-         frame.slots[inverse] = voxels.inverse;
-       }});
+  const auto make_voxels = [=](Frame& frame) {
+    const VoxelizeOptions padded{options.reduction, options.stride, frame.capacity(cells)};
+    const Voxels voxels =
+        features.empty()
+            ? voxelize(frame.ctx, frame.get<Points>(points), frame.array(given), grid, padded)
+            : voxel_features(frame.ctx, frame.get<Points>(points), grid, features,
+                             frame.array(given), padded.capacity);
+    frame.slots[feats] = packed(frame.ctx, voxels.tensor.feats(), frame.dtype);
+    frame.slots[cells] = voxels.tensor.set();
+    frame.slots[inverse] = voxels.inverse;
+  };
+  // Looking for far points beforehand would cost every run a pass, and on a GPU a wait.
+  const auto run = [=](Frame& frame) {
+    try {
+      make_voxels(frame);
+    } catch (const ValueError&) {
+      auto& cloud = std::get<Points>(frame.slots[points]);
+      if (frame.capacities != nullptr || !drop_far_points(frame.ctx, cloud, grid)) throw;
+      make_voxels(frame);
+    }
+  };
+  builder.program.steps.push_back({StepKind::cells, {points, given}, {feats, cells, inverse}, run});
   builder.program.steps.back().is_replayable = true;
   builder.voxel_of_point[{points, cells}] = inverse;
+  builder.program.levels.push_back(
+      {points, cells, cells, Axes(1).spelled_out(dims, "model", "stride")});
   builder.program.info.voxel_size = grid.voxel_size;
   return {PortKind::sparse, channels, {cells, options.stride}, feats};
 }

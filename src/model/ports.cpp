@@ -74,6 +74,7 @@ CoordinateSet cells_for(const Context& ctx, const Port& port, const SparseTensor
     refuse<ValueError>(port, "must have ", port.dims, " dimensions and stride ", port.stride,
                        ", but has stride ", tensor.stride());
   }
+  set.check(ctx);  // The new set knows nothing of its faults.
   return {ctx, set.coords(), {port.stride, set.is_padded() ? set.active_rows(ctx) : Array()}};
 }
 
@@ -85,6 +86,12 @@ CoordinateManager manager_for(const CoordinateSet& set, const ModelValues& input
     if (tensor != nullptr && tensor->set() == set) return tensor->coord_manager();
   }
   return {};
+}
+
+void check_sets(const Context& ctx, const ModelValues& values) {
+  for (const auto& [name, value] : values) {
+    if (const auto* const tensor = std::get_if<SparseTensor>(&value)) tensor->set().check(ctx);
+  }
 }
 
 }  // namespace
@@ -128,6 +135,13 @@ ModelValues collect_outputs(const Program& program, const ModelValues& inputs, c
       const auto& set = frame.get<CoordinateSet>(cells);
       outputs.emplace(name, SparseTensor(set, frame.get<Array>(data), manager_for(set, inputs)));
     }
+  }
+  // A fault that is left unread makes floats NaN, but integers would look right.
+  if (std::ranges::any_of(program.info.outputs, [](const Port& port) {
+        return port.kind == PortKind::labels || port.kind == PortKind::integers;
+      })) {
+    check_sets(frame.ctx, inputs);
+    check_sets(frame.ctx, outputs);
   }
   return outputs;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -93,6 +94,15 @@ struct LayerWeights {
   Array bias;
 };
 
+/// The voxels that some points made, or the parents of a finer level.
+struct Level {
+  Slot points;
+  Slot voxels;
+  Slot cells;
+  /// In voxels.
+  Axes stride;
+};
+
 struct Program {
   ModelInfo info;
   /// In the order of the ports in `info`.
@@ -102,6 +112,9 @@ struct Program {
   std::vector<LayerWeights> layers;
   std::vector<Array> constants;
   int slot_count = 0;
+  std::vector<Level> levels;
+  /// The level by which a cloud's scale is checked, if any.
+  std::optional<Level> coarsest;
 
   [[nodiscard]] std::vector<Slot> input_slots() const {
     std::vector<Slot> slots;
@@ -116,15 +129,26 @@ struct Program {
     for (const Step& step : steps) {
       step.run(frame);
       for (const Slot slot : step.writes) inspect(slot);
-      for (const Slot slot : step.drops) frame.slots[slot] = std::monostate();
+      for (const Slot slot : step.drops) drop(frame, slot);
     }
+  }
+
+  /// A set of the run's own would take its unread faults with it. A replay reads them at its end.
+  void drop(Frame& frame, Slot slot) const {
+    const auto* const set = std::get_if<CoordinateSet>(&frame.slots[slot]);
+    if (set != nullptr && frame.capacities == nullptr &&
+        std::ranges::count(inputs, slot, &Binding::cells) == 0) {
+      set->check(frame.ctx);
+    }
+    frame.slots[slot] = std::monostate();
   }
 };
 
 /// Checks the file's graph against its weights. Errors name `where`.
 [[nodiscard]] Program compile(const ModelFile& file, std::string_view where);
 
-/// Removes steps that no output needs, moves topology to the front and fills in `drops`.
+/// Removes steps that no output needs, adds the check of a cloud's scale, moves topology to the
+/// front and fills in `drops`.
 void schedule(Program& program);
 
 }  // namespace voxlace::model

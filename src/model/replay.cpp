@@ -1,11 +1,13 @@
 #include "model/replay.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "backends/backend.h"
 #include "core/arithmetic.h"
 #include "core/memory.h"
 #include "io/text.h"
+#include "model/scale_check.h"
 #include "model/staged_inputs.h"
 
 namespace voxlace::model {
@@ -97,11 +99,18 @@ class Replayer::Recording {
     const Program& program = owner_.program_;
     if (!inputs_.take(frame)) return false;
     replay_(frame.ctx);
+    const std::int64_t points = program.coarsest ? rows_at(frame, points_of(program)) : 0;
     auto slots = frame.slots;
     try {
       for (const Binding& output : program.outputs) copy_out(frame, output);
       // Each waits, so that nothing reads or writes the recording's memory after this call.
       for (const FaultLog& log : logs_) log.check(frame.ctx);
+      if (program.coarsest) {
+        const auto count = [&](const Array& one) {
+          return to_vector<std::int32_t>(frame.ctx, one)[0];
+        };
+        check_scale(frame.ctx, points, voxels_, count(voxel_count_), count(coarse_count_));
+      }
     } catch (const ValueError&) {
       frame.slots =
           std::move(slots);  // A plain run finds room, or names the fault in its own terms.
@@ -120,6 +129,13 @@ class Replayer::Recording {
     const auto keep_logs = [&](Slot slot) {
       const auto* set = std::get_if<CoordinateSet>(&frame.slots[slot]);
       if (set == nullptr) return;
+      if (program.coarsest && slot == program.coarsest->voxels) {
+        voxels_ = set->coords();
+        voxel_count_ = set->active_rows(ctx);
+      }
+      if (program.coarsest && slot == program.coarsest->cells) {
+        coarse_count_ = set->active_rows(ctx);
+      }
       for (const FaultLog& log : set->data().logs) {
         const auto is_same = [&](const FaultLog& other) {
           return other.faults().words == log.faults().words;
@@ -151,6 +167,10 @@ class Replayer::Recording {
   StagedInputs inputs_;
   Slots slots_;
   std::vector<FaultLog> logs_;
+  /// For `check_scale`.
+  Array voxels_;
+  Array voxel_count_;
+  Array coarse_count_;
   DeviceKernels::Work replay_;
 };
 
@@ -162,6 +182,8 @@ Replayer::~Replayer() = default;
 void Replayer::run(Frame& frame) {
   if (!can_be_padded(program_, frame)) return program_.run(frame, [](Slot) {});
   const std::scoped_lock lock(mutex_);
+  // A run that a fork cut short may have left the recording in any state, unfit even to destroy.
+  if (mutex_.was_abandoned()) std::ignore = recording_.release();
   if (recording_ && recording_->run(frame)) return;
 
   const Frame example = frame;
@@ -173,7 +195,10 @@ void Replayer::run(Frame& frame) {
   program_.run(frame, [&](Slot slot) {
     if (std::holds_alternative<CoordinateSet>(frame.slots[slot])) make_room(slot);
   });
-  capacities_ = std::move(capacities);
+  {
+    const ForkGuard guard;
+    capacities_ = std::move(capacities);
+  }
   recording_.reset();
   recording_ = std::make_unique<Recording>(*this, example);
 }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
+#include "core/fork.h"
 #include "model/program.h"
 
 namespace voxlace::model {
@@ -27,7 +27,7 @@ class Replayer {
   const Program& program_;
   const DeviceWeights& weights_;
   DType dtype_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   Capacities capacities_;
   std::unique_ptr<Recording> recording_;
 };

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "model/program.h"
+#include "model/scale_check.h"
 
 namespace voxlace::model {
 namespace {
@@ -56,6 +56,7 @@ void drop_at_last_use(Program& program) {
 void schedule(Program& program) {
   for (Step& step : program.steps) std::erase(step.reads, kNoSlot);
   remove_unneeded(program);
+  add_scale_check(program);
   put_topology_first(program);
   drop_at_last_use(program);
   program.info.relations = std::ranges::count(program.steps, StepKind::relation, &Step::kind);

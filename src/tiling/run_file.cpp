@@ -1,3 +1,4 @@
+#include "io/text.h"
 #include "model/clouds.h"
 #include "voxlace/tiling.h"
 
@@ -22,11 +23,10 @@ bool is_large(const fs::path& input, const FileOptions& options) {
 FileSummary run_whole(const Context& ctx, const Model& model, const fs::path& input,
                       const fs::path& output, const FileOptions& options) {
   const io::PointCloud cloud = io::read_points(input, options.read);
-  io::PointWriter writer(output, io::summarize(cloud));
-  const Array result = model::run_on_points(ctx, model, model::point_arrays(model, cloud));
-  model::write_piece(writer, model, cloud, result, options);
-  writer.finish();
-  return {result.rows(), 0, cloud.warnings};
+  model::ResultWriter writer(model, output, io::summarize(cloud), options);
+  writer.write(cloud,
+               model::run_on_points(ctx, model, model::point_arrays(model, cloud, options.cloud)));
+  return writer.finish(0, cloud.warnings);
 }
 
 }  // namespace
@@ -57,6 +57,13 @@ FileSummary run_file(const Context& ctx, const Model& model, const fs::path& inp
     file.keep(index, tiled.run(ctx, file.tile(index)));
   }
   return file.finish();
+}
+
+void check_nothing_is_at(const fs::path& path) {
+  if (std::error_code unknown; fs::exists(fs::symlink_status(path, unknown))) {
+    fail<ValueError>(io::printable(path.string()), "exists already; give --overwrite to replace ",
+                     "it, or another folder");
+  }
 }
 
 }  // namespace voxlace

@@ -19,29 +19,23 @@ constexpr std::int64_t kBlocksInTile = 64;
 /// Each takes some 80 MB while it is sorted.
 constexpr std::int64_t kPiecesAtOnce = 8;
 
-enum class Place : std::uint8_t { voxel, not_finite, beyond_int32 };
-
 struct Located {
   std::vector<Voxel> voxels;
-  std::vector<Place> places;
+  std::vector<bool> is_finite;
 };
 
-/// Uses the very arithmetic of `voxelize`.
+/// Uses the very arithmetic of `voxelize`, on positions without far points.
 Located locate(const Array& positions, const VoxelGrid& grid) {
-  Located found{std::vector<Voxel>(positions.rows()), std::vector<Place>(positions.rows())};
+  Located found{std::vector<Voxel>(positions.rows()), std::vector<bool>(positions.rows())};
   visit_among<float, double>(positions.dtype(), [&]<class Real>() {
     const portable::GridPoints<Real> points(Points{positions}, grid);
     for (std::int64_t row = 0; row < positions.rows(); ++row) {
       Real u[kMaxDims];
-      if (!points.locate(row, {}, u)) {
-        found.places[row] = Place::not_finite;
-      } else if (!std::all_of(u, u + kDims, [](Real x) { return x >= -0x1p31 && x < 0x1p31; })) {
-        found.places[row] = Place::beyond_int32;
-      } else {
-        for (int axis = 0; axis < kDims; ++axis) {
-          const auto truncated = static_cast<std::int32_t>(u[axis]);
-          found.voxels[row][axis] = truncated - (static_cast<Real>(truncated) > u[axis] ? 1 : 0);
-        }
+      if (!points.locate(row, {}, u)) continue;
+      found.is_finite[row] = true;
+      for (int axis = 0; axis < kDims; ++axis) {
+        const auto truncated = static_cast<std::int32_t>(u[axis]);
+        found.voxels[row][axis] = truncated - (static_cast<Real>(truncated) > u[axis] ? 1 : 0);
       }
     }
   });
@@ -87,16 +81,24 @@ SortedPoints::SortedPoints(io::PointReader& reader, const Model& model, const Vo
     : grid_(grid), places_(output, Context().empty({0}, DType::int32)) {
   const std::vector<double> sample = copy_in(reader, model, output, options);
   const Array sampled = Array::borrow(sample.data(), {std::ssize(sample) / kDims, kDims});
-  partition_ = Partition(locate(packed(Context(), sampled, position_dtype_), grid_).voxels,
+  model::FarPoints in_sample;
+  const Array near =
+      model::without_far_points({packed(Context(), sampled, input_dtype_)}, grid_, in_sample);
+  partition_ = Partition(locate(near, grid_).voxels,
                          {summary_.points, options.tiles.most_points / kBlocksInTile,
                           square_of(options.tiles, grid_)});
   starts_.resize(piece_count());
+  std::vector<model::FarPoints> far(piece_count());
   for (std::int64_t first = 0; first < piece_count(); first += kPiecesAtOnce) {
     options.progress("sorting", piece(first).begin, count());
-    parallel_tasks(
-        std::min(kPiecesAtOnce, piece_count() - first), get_num_threads(),
-        [&](std::int64_t i, int /*thread*/) { starts_[first + i] = sort(piece(first + i)); });
+    parallel_tasks(std::min(kPiecesAtOnce, piece_count() - first), get_num_threads(),
+                   [&](std::int64_t i, int /*thread*/) {
+                     starts_[first + i] = sort(piece(first + i), far[first + i]);
+                   });
   }
+  model::FarPoints all;
+  for (const model::FarPoints& part : far) all = {all.far + part.far, all.all + part.all};
+  all.check_are_strays();
 }
 
 std::vector<double> SortedPoints::copy_in(io::PointReader& reader, const Model& model,
@@ -112,15 +114,17 @@ std::vector<double> SortedPoints::copy_in(io::PointReader& reader, const Model& 
     if (cloud.positions.dtype() == DType::float64 && !reader.can_narrow(cloud)) {
       position_dtype_ = DType::float64;
     }
+    const bool is_scaled = model::units_for(cloud, options.cloud) != Units();
+    input_dtype_ = is_scaled ? DType::float64 : position_dtype_;
+    const std::vector<Array> arrays = model::point_arrays(model, cloud, options.cloud);
     const auto store = [&] {
-      const std::vector<Array> arrays = model::point_arrays(model, cloud);
       for (std::size_t i = 0; i < arrays.size(); ++i) {
         if (i == inputs_.size()) inputs_.emplace_back(output, arrays[i]);
         inputs_[i].write(rows, arrays[i]);
       }
     };
     const auto survey = [&] {
-      sample.add(cloud.positions);
+      sample.add(arrays[positions_]);
       summary_ = io::summarize(cloud, summary_);
     };
     parallel_tasks(2, get_num_threads(),
@@ -129,17 +133,14 @@ std::vector<double> SortedPoints::copy_in(io::PointReader& reader, const Model& 
   return std::move(sample.values);
 }
 
-std::vector<std::int32_t> SortedPoints::sort(Rows piece) const {
-  const std::vector<Array> arrays = read({&piece, 1});
+std::vector<std::int32_t> SortedPoints::sort(Rows piece, model::FarPoints& far) const {
+  std::vector<Array> arrays = read({&piece, 1});
+  arrays[positions_] = model::without_far_points({arrays[positions_]}, grid_, far);
   const auto nowhere = static_cast<std::int32_t>(partition_.block_count());
   const Located found = locate(arrays[positions_], grid_);
   std::vector<std::int32_t> blocks = partition_.blocks_of(found.voxels);
   for (std::int64_t row = 0; row < piece.count(); ++row) {
-    if (found.places[row] == Place::not_finite) blocks[row] = nowhere;
-    if (found.places[row] == Place::beyond_int32) {
-      fail<ValueError>("voxelize", "point ", piece.begin + row,
-                       " gives a coordinate that does not fit int32");
-    }
+    if (!found.is_finite[row]) blocks[row] = nowhere;
   }
 
   std::vector<std::int32_t> starts(nowhere + 2);
@@ -176,7 +177,7 @@ std::vector<Array> SortedPoints::read(std::span<const Rows> parts) const {
 
 Array SortedPoints::read(std::span<const Rows> parts, std::size_t input) const {
   const Array values = inputs_[input].read(parts);
-  return input == positions_ ? packed(Context(), values, position_dtype_) : values;
+  return input == positions_ ? packed(Context(), values, input_dtype_) : values;
 }
 
 Array SortedPoints::unsorted(Rows piece, const Array& values) const {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "model/far_points.h"
 #include "tiling/partition.h"
 #include "voxlace/clouds.h"
 
@@ -24,8 +25,8 @@ class SortedPoints {
   [[nodiscard]] DType position_dtype() const { return position_dtype_; }
   [[nodiscard]] const Partition& partition() const { return partition_; }
 
-  /// Where the points of some blocks lie, piece by piece. Those that are not finite are in the
-  /// block after the partition's last.
+  /// Where the points of some blocks lie, piece by piece. Those that take no part are NaN, in
+  /// the block after the partition's last.
   [[nodiscard]] std::vector<Rows> rows_of(Rows blocks) const;
   /// As `model::point_arrays`.
   [[nodiscard]] std::vector<Array> read(std::span<const Rows> parts) const;
@@ -44,11 +45,13 @@ class SortedPoints {
   std::vector<double> copy_in(io::PointReader& reader, const Model& model,
                               const std::filesystem::path& output, const FileOptions& options);
   /// Returns the piece's entry of `starts_`.
-  [[nodiscard]] std::vector<std::int32_t> sort(Rows piece) const;
+  [[nodiscard]] std::vector<std::int32_t> sort(Rows piece, model::FarPoints& far) const;
 
   VoxelGrid grid_;
   io::PointSummary summary_;
   DType position_dtype_ = DType::float32;
+  /// As a whole run gives them to the model.
+  DType input_dtype_ = DType::float32;
   Partition partition_;
   /// One for each of the model's inputs, and which of them holds the positions.
   std::vector<ScratchRows> inputs_;

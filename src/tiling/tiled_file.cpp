@@ -41,7 +41,7 @@ struct TiledFile::State {
         voxels(ctx, tiled, points, output, options),
         tiles(voxels.tiles(points.partition(), options.tiles.most_points)),
         is_kept(tiles.size()) {
-    // Points that are not finite depend on no voxel, and so on no tile.
+    // Points that take no part depend on no voxel, and so on no tile.
     const std::int64_t nowhere = points.partition().block_count();
     for (const Rows& rows : points.rows_of({nowhere, nowhere + 1})) {
       const Array result = model::run_on_points(ctx, model, points.read({&rows, 1}));
@@ -96,18 +96,16 @@ FileSummary TiledFile::finish() {
   }
   const tiling::SortedPoints& points = state.points;
   io::PointReader reader(state.input, state.options.read);
-  io::PointWriter writer(state.output, points.summary());
+  model::ResultWriter writer(state.model, state.output, points.summary(), state.options);
   for (std::int64_t index = 0; index < points.piece_count(); ++index) {
     const Rows rows = points.piece(index);
     state.options.progress("writing", rows.begin, points.count());
     io::PointCloud piece = reader.read(tiling::SortedPoints::kPieceRows);
     if (piece.positions.rows() != rows.count()) state.input.refuse("it changed while it was read");
     piece.positions = packed(Context(), piece.positions, points.position_dtype());
-    model::write_piece(writer, state.model, piece, points.unsorted(rows, state.results->read(rows)),
-                       state.options);
+    writer.write(std::move(piece), points.unsorted(rows, state.results->read(rows)));
   }
-  writer.finish();
-  return {points.count(), count(), state.reader.warnings()};
+  return writer.finish(count(), state.reader.warnings());
 }
 
 }  // namespace voxlace

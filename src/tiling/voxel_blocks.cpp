@@ -1,14 +1,18 @@
 #include "tiling/voxel_blocks.h"
 
 #include "core/parallel.h"
+#include "model/scale_check.h"
+#include "tiling/coarse_share.h"
 
 namespace voxlace::tiling {
 namespace {
 
 /// A row of coordinates starts with its batch index.
-Box cell_at(const Array& cells, std::int64_t row) {
-  return Box::of(cells.data<std::int32_t>() + row * (1 + kDims) + 1);
+const std::int32_t* coordinates_at(const Array& cells, std::int64_t row) {
+  return cells.data<std::int32_t>() + row * (1 + kDims) + 1;
 }
+
+Box cell_at(const Array& cells, std::int64_t row) { return Box::of(coordinates_at(cells, row)); }
 
 void shift(const Array& rows, std::int64_t by) {
   for (std::int32_t& row : rows.span<std::int32_t>()) row += static_cast<std::int32_t>(by);
@@ -24,6 +28,8 @@ VoxelBlocks::VoxelBlocks(const Context& ctx, const TiledModel& model, const Sort
   const int threads = ctx.device().is_cuda() ? 1 : get_num_threads();
   const std::int64_t count = points.partition().block_count();
   const auto rows_of = [&](std::int64_t block) { return points.rows_of({block, block + 1}); };
+  const Axes& stride = model.parts().whole.info().coarsest_stride;
+  CoarseShare share(stride, points.count());
   const auto store = [&](const std::vector<Tile>& batch) {
     for (const Tile& voxels : batch) {
       if (blocks_.empty()) {
@@ -32,6 +38,9 @@ VoxelBlocks::VoxelBlocks(const Context& ctx, const TiledModel& model, const Sort
         rows_ = {output, voxels.rows};
       }
       append(voxels, rows_of(std::ssize(blocks_)));
+      for (std::int64_t row = 0; !stride.empty() && row < voxels.cells.rows(); ++row) {
+        share.add(coordinates_at(voxels.cells, row));
+      }
     }
   };
   std::vector<Tile> done;
@@ -45,6 +54,10 @@ VoxelBlocks::VoxelBlocks(const Context& ctx, const TiledModel& model, const Sort
     done = std::move(batch);
   }
   store(done);
+  if (stride.empty()) return;
+  const Rows all = voxels_of({0, count});
+  model::check_scale({points.count(), all.count(), share.value()},
+                     [&] { return cells_.read(all); });
 }
 
 void VoxelBlocks::append(const Tile& voxels, std::span<const Rows> points) {

@@ -142,11 +142,14 @@ def test_scattered_points_share_tiles():
     assert_same(np.load("out.npy"), model(points))
 
 
-def test_a_point_beyond_the_grid_is_refused_as_in_a_whole_run():
-    np.save("in.npy", [[0, 0, 0], [np.nan, 1e30, 0], [0, 1e30, 0]])
-    for tile in (None, 5):
-        with pytest.raises(ValueError, match="point 2 gives a coordinate that does not fit int32"):
-            network().run_file("in.npy", "out.npy", tile=tile)
+@pytest.mark.parametrize("tile", [None, 5])
+def test_points_beyond_the_grid_count_as_not_finite_unless_most_are(tile):
+    np.save("in.npy", [[0.1, 0, 0], [np.nan, 1e30, 0], [0, 1e30, 0]])
+    network().run_file("in.npy", "out.npy", tile=tile)
+    assert np.load("out.npy").any(axis=1).tolist() == [True, False, False]
+    np.save("in.npy", [[0, 0, 0], [np.nan, 1e30, 0], [0, 1e30, 0], [0, 0, -1e9]])
+    with pytest.raises(ValueError, match=r"2 of 3 points .* do not fit int32"):
+        network().run_file("in.npy", "out.npy", tile=tile)
 
 
 UNBOUNDED = {
