@@ -71,7 +71,8 @@ Timing time_layer(const Context& ctx, const KernelRelation& relation, std::int64
 ScanReport time_scan(const Context& ctx, const BenchOptions& options, const Model& model,
                      const Ceilings& ceilings, const std::string& name,
                      const io::PointCloud& cloud) {
-  const Points points{to_device(ctx, cloud.positions)};
+  const CloudOptions how = options.files.empty() ? CloudOptions() : options.cloud;
+  const Points points{to_device(ctx, positions_for(model, cloud, how))};
   const VoxelGrid grid{options.voxel_size};
   const CoordinateSet set = quantize_points(ctx, points, grid).set;
   const KernelRelation relation = build_submanifold_kernel_relation(ctx, set);
@@ -88,7 +89,7 @@ ScanReport time_scan(const Context& ctx, const BenchOptions& options, const Mode
     report.timings.push_back(
         time_layer(ctx, relation, report.edges, channels, model.dtype(), ceilings));
   }
-  const ModelValues inputs = inputs_from(model, cloud);
+  const ModelValues inputs = inputs_from(model, cloud, how);
   time("model, host to host", [&] { return arrays_of(ctx, model.run(ctx, inputs)); });
   return report;
 }

@@ -35,6 +35,7 @@ struct ComputeOptions {
 
 struct DemoOptions {
   fs::path folder = "voxlace-demo";
+  bool overwrite = false;
   ComputeOptions compute;
 };
 
@@ -44,8 +45,11 @@ struct RunOptions {
   fs::path output;
   /// The extension of the files in an output folder, with or without its dot.
   std::optional<std::string> format;
+  /// Whether files that are in an output folder already may be replaced.
+  bool overwrite = false;
   fs::path png;
   TileOptions tiles;
+  CloudOptions cloud;
   io::ReadOptions read;
   ComputeOptions compute;
 };
@@ -61,6 +65,7 @@ struct BenchOptions {
   fs::path model = "ground";
   double voxel_size = 0.05;
   bool json = false;
+  CloudOptions cloud;
   io::ReadOptions read;
   ComputeOptions compute;
 };

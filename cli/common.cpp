@@ -17,16 +17,28 @@ constexpr std::string_view kClearLine = "\r\x1b[K";
 
 bool has_terminal() { return isatty(STDERR_FILENO) == 1; }
 
+/// The first GPU that can be used. Without one, "auto" takes the CPU.
+Device choose_device(const std::string& wanted) {
+  if (wanted == "cpu") return Device::cpu();
+  for (int index = 0; index < cuda_device_count(); ++index) {
+    if (why_cuda_is_unusable(index).empty()) return Device::cuda(index);
+  }
+  const std::string why = why_cuda_is_unusable();
+  if (wanted == "cuda") {
+    fail<DeviceError>("--device cuda", "no GPU can be used: ", why, "; use --device cpu");
+  }
+  // Where there is neither a GPU nor a driver, the CPU is no surprise.
+  if (cuda_device_count() > 0 || why.starts_with("the driver")) {
+    say("voxlace: using the CPU: " + why);
+  }
+  return Device::cpu();
+}
+
 }  // namespace
 
 Context ComputeOptions::start() const {
   if (threads) set_num_threads(*threads);
-  const bool on_gpu = device != "cpu" && cuda_is_available();
-  if (device == "cuda" && !on_gpu) {
-    fail<DeviceError>("--device cuda",
-                      "there is no GPU, no driver, or no CUDA in this build; use --device cpu");
-  }
-  const Device chosen = on_gpu ? Device::cuda() : Device::cpu();
+  const Device chosen = choose_device(device);
   return Context(chosen, nullptr, make_pool_allocator(chosen));
 }
 
@@ -85,7 +97,7 @@ std::string LabelCounts::describe() const {
   for (std::size_t i = 0; i < counts_.size(); ++i) {
     if (counts_[i] == 0) continue;
     text << (text.tellp() > 0 ? ", " : "") << 100 * static_cast<double>(counts_[i]) / all << "% "
-         << (i == 0 ? "not finite" : classes_[i - 1]);
+         << (i == 0 ? "left out" : classes_[i - 1]);
   }
   return text.str();
 }

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <cstdio>
 #include <functional>
 
@@ -13,14 +14,14 @@ Examples:
   voxlace run ground scan.bin -o labelled.ply --png labelled.png
   voxlace run net.safetensors scans/*.ply -o labels/
   voxlace run ground survey.laz -o classified.laz --tile 100
+  voxlace run ground scan.npy -o labels.npy --units mm --up y
   voxlace info scan.ply --json
   voxlace bench --device cpu scan.bin
 
 Exit status: 0 on success, 1 for bad data, 2 for bad usage.)";
 
 void add_compute_options(CLI::App& command, ComputeOptions& options) {
-  command
-      .add_option("--device", options.device, "Where to compute; auto takes a GPU if there is one")
+  command.add_option("--device", options.device, "Where to compute; auto takes a GPU that works")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
       ->capture_default_str();
   command.add_option("--threads", options.threads, "CPU threads; by default, one for each core")
@@ -56,6 +57,31 @@ void add_read_options(CLI::App& command, io::ReadOptions& options) {
       ->check(CLI::IsMember({"point", "comma"}));
 }
 
+/// An option whose text the library reads. What it refuses is bad usage.
+template <class Value, class Parse>
+CLI::Option* add_parsed(CLI::App& command, const std::string& name, Value& value, Parse parse,
+                        const std::string& help) {
+  const auto store = [&value, parse, name](const std::string& text) {
+    try {
+      value = parse(text);
+    } catch (const ValueError& error) {
+      throw CLI::ValidationError(name, error.what());
+    }
+  };
+  return command.add_option_function<std::string>(name, store, help);
+}
+
+void add_cloud_options(CLI::App& command, CloudOptions& options) {
+  add_parsed(command, "--units", options.units, units_named,
+             "Of the coordinates: m, cm, mm, km, ft, us-ft, in, or as in ft,m with another for "
+             "heights; by default a LAS header's, else m")
+      ->type_name("UNIT");
+  add_parsed(command, "--up", options.up, up_axis_named,
+             "The axis that points up: x, y, z, -x, -y or -z")
+      ->default_str("z")
+      ->type_name("AXIS");
+}
+
 CLI::Option* add_path(CLI::App& command, const std::string& name, fs::path& path,
                       const std::string& help) {
   return command
@@ -79,6 +105,8 @@ CLI::Option* add_paths(CLI::App& command, const std::string& name, std::vector<f
 void declare(CLI::App& command, DemoOptions& options) {
   command.description("Label the ground in a simulated street scan, and draw it");
   add_path(command, "-o,--output", options.folder, "The folder for street.ply and street.png");
+  command.add_flag("--overwrite", options.overwrite,
+                   "Replace files of those names that the demo did not write");
   add_compute_options(command, options.compute);
 }
 
@@ -94,12 +122,17 @@ void declare(CLI::App& command, RunOptions& options) {
   command
       .add_option("--format", options.format, "The format of the files in a folder; npy by default")
       ->type_name("EXT");
+  command.add_flag("--overwrite", options.overwrite, "Replace files that the folder has already");
+  add_parsed(command, "--reclassify", options.cloud.reclassify, classes_named,
+             "ASPRS classes beside 0, 1 and 2 that may become ground, as in 3,4,5, or all")
+      ->type_name("CLASSES");
   add_path(command, "--png", options.png, "Also draw the labelled cloud");
   command
       .add_option("--tile", options.tiles.size,
                   "Run in square tiles of this side, for the same result in less memory; large "
                   "inputs are tiled without it")
       ->type_name("METRES");
+  add_cloud_options(command, options.cloud);
   add_read_options(command, options.read);
   add_compute_options(command, options.compute);
 }
@@ -121,6 +154,7 @@ void declare(CLI::App& command, BenchOptions& options) {
       ->check(CLI::Range(1e-9, 1e9).description(""))
       ->capture_default_str();
   command.add_flag("--json", options.json, "Print JSON");
+  add_cloud_options(command, options.cloud);
   add_read_options(command, options.read);
   add_compute_options(command, options.compute);
 }
@@ -163,6 +197,7 @@ int dispatch(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   using namespace voxlace::cli;
+  std::signal(SIGXFSZ, SIG_IGN);  // A write beyond the file-size limit then fails like any other.
   try {
     return dispatch(argc, argv);
   } catch (const UsageError& error) {

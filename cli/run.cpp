@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <sstream>
 
 #include "model_values.h"
 #include "thinned_cloud.h"
@@ -50,7 +51,10 @@ std::vector<Job> plan_jobs(const RunOptions& options, const Model& model) {
     std::string format =
         options.format.value_or(gives_points(model, input) ? "npy" : "safetensors");
     if (format.starts_with('.')) format.erase(0, 1);
-    jobs.push_back({input, options.output / (input.stem().string() + '.' + format)});
+    // The result is plain LAZ, and its name must not say otherwise.
+    const bool says_copc = io::extension_of(input.stem()) == ".copc";
+    const fs::path stem = says_copc ? input.stem().stem() : input.stem();
+    jobs.push_back({input, options.output / (stem.string() + '.' + format)});
   }
   return jobs;
 }
@@ -68,6 +72,12 @@ void check_formats(const Job& job, const Model& model) {
     std::string message = "the output " + job.output.string() + " must end in one of";
     for (const std::string_view format : formats) message.append(" ").append(format);
     throw UsageError(message);
+  }
+}
+
+void check_cloud_options(const RunOptions& options, const Job& job) {
+  if (holds_tensors(job.input) && (options.cloud.units || options.cloud.up != UpAxis::z)) {
+    throw UsageError("--units and --up are for point files, not .safetensors");
   }
 }
 
@@ -120,11 +130,12 @@ std::string run_to_tensors(const Context& ctx, const Model& model, const RunOpti
   const bool from_points = !holds_tensors(job.input);
   const io::PointCloud cloud = from_points ? read_cloud(job.input, options.read) : io::PointCloud();
   const ModelValues inputs = from_points
-                                 ? inputs_from(model, cloud)
+                                 ? inputs_from(model, cloud, options.cloud)
                                  : values_of(model, ctx, io::read_tensors(job.input).arrays);
   const io::NamedArrays results = arrays_of(ctx, model.run(ctx, inputs));
   if (!options.png.empty()) {
-    write_png(options.png, cloud.positions, results.at(point_output(model)->name));
+    write_png(options.png, positions_for(model, cloud, options.cloud),
+              results.at(point_output(model)->name));
   }
   io::write_tensors(job.output, {results});
   return std::to_string(results.size()) + " arrays";
@@ -136,19 +147,25 @@ std::string run_to_points(const Context& ctx, const Model& model, const RunOptio
   ThinnedCloud picture;
   const auto inspect = [&](const io::PointCloud& piece, const Array& result) {
     if (point_output(model)->kind == PortKind::labels) counts.add(result);
-    if (!options.png.empty()) picture.add(piece.positions, result);
+    if (!options.png.empty()) picture.add(positions_for(model, piece, options.cloud), result);
   };
-  const FileSummary summary = run_file(ctx, model, job.input, job.output,
-                                       {options.read, options.tiles, show_progress, inspect});
+  const FileSummary summary =
+      run_file(ctx, model, job.input, job.output,
+               {options.read, options.tiles, show_progress, inspect, options.cloud});
   say_warnings(summary.warnings);
   if (!options.png.empty()) write_png(options.png, picture.positions(), picture.labels());
 
-  std::string words = std::to_string(summary.points) + " points";
+  std::ostringstream words;
+  words << summary.points << " points";
   if (summary.tiles > 0) {
-    words += " in " + std::to_string(summary.tiles) + (summary.tiles == 1 ? " tile" : " tiles");
+    words << " in " << summary.tiles << (summary.tiles == 1 ? " tile" : " tiles");
   }
-  const std::string shares = counts.describe();
-  return shares.empty() ? words : words + ", " + shares;
+  const auto [horizontal, vertical] = summary.units;
+  if (summary.units != Units()) words << ", in units of " << horizontal << " m";
+  if (std::abs(vertical / horizontal - 1) > 1e-5) words << " across and " << vertical << " m up";
+  if (const std::string shares = counts.describe(); !shares.empty()) words << ", " << shares;
+  if (summary.changed) words << ", " << *summary.changed << " changed class";
+  return words.str();
 }
 
 }  // namespace
@@ -156,18 +173,23 @@ std::string run_to_points(const Context& ctx, const Model& model, const RunOptio
 int run(const RunOptions& options) {
   const Model model(options.model, {options.compute.dtype});
   const std::vector<Job> jobs = plan_jobs(options, model);
-  for (const Job& job : jobs) check_formats(job, model);
+  for (const Job& job : jobs) {
+    check_formats(job, model);
+    check_cloud_options(options, job);
+  }
   check_picture(options, model);
   check_nothing_is_lost(options, jobs);
   check_tiles(options, model, jobs);
 
   const Context ctx = options.compute.start();
-  if (is_folder_output(options)) make_folder(options.output);
+  const bool to_folder = is_folder_output(options);
+  if (to_folder) make_folder(options.output);
   int status = 0;
   for (std::size_t done = 0; done < jobs.size(); ++done) {
     const Job& job = jobs[done];
     show_progress("files", static_cast<std::int64_t>(done), std::ssize(jobs));
     try {
+      if (to_folder && !options.overwrite) check_nothing_is_at(job.output);
       Stopwatch watch;
       const std::string summary =
           (holds_tensors(job.output) ? run_to_tensors : run_to_points)(ctx, model, options, job);

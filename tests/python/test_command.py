@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -118,6 +119,41 @@ def test_one_bad_file_does_not_stop_the_others(voxlace, model, scan):
     assert vl.io.read_points("new/folder/my scan, 1.ply").fields["label"].tolist() == LABELS
 
 
+@pytest.mark.parametrize("tile", [[], ["--tile", 5]])
+def test_a_file_that_was_not_named_is_replaced_only_on_request(voxlace, model, scan, tile):
+    os.mkdir("f")
+    vl.io.write_points("f/s.ply", POINTS[:, :3])
+    np.save("f/s.npy", POINTS)
+    done = voxlace("run", model, "f/s.ply", scan, "-o", "f/", *tile, status=1)
+    assert "[f/s.npy] exists already; give --overwrite" in done.stderr
+    np.testing.assert_array_equal(np.load("f/s.npy"), POINTS)
+    assert np.load("f/my scan, 1.npy").tolist() == LABELS
+    voxlace("run", model, "f/s.ply", "-o", "f/", "--overwrite", *tile)
+    assert np.load("f/s.npy").tolist() == LABELS
+
+
+@pytest.mark.parametrize("name", ["street.ply", "street.png"])
+def test_demo_replaces_only_its_own_files(voxlace, name):
+    voxlace("demo", "-o", ".")
+    vl.io.write_points("mine.ply", POINTS[:, :3])
+    Path(name).write_bytes(mine := Path("mine.ply").read_bytes())
+    assert f"{name}] exists already" in voxlace("demo", "-o", ".", status=1).stderr
+    assert Path(name).read_bytes() == mine
+    voxlace("demo", "-o", ".", "--overwrite")
+    assert Path(name).read_bytes() != mine
+    voxlace("demo", "-o", ".")
+
+
+@pytest.mark.parametrize("options", ["--format npy", "--format las", "--tile 5"])
+def test_a_file_size_limit_fails_one_file_and_not_the_next(command, model, scan, options):
+    np.save("large.npy", np.random.default_rng(0).random((50_000, 3)))
+    limited = ["sh", "-c", 'ulimit -f 64 && exec "$@"', "sh", command]
+    arguments = ["run", model, "large.npy", scan, "-o", "out", *options.split()]
+    done = subprocess.run([*limited, *arguments], capture_output=True, text=True)
+    assert done.returncode == 1 and "[out/large." in done.stderr and "too large" in done.stderr
+    assert [path.stem for path in Path("out").iterdir()] == ["my scan, 1"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -131,6 +167,11 @@ def test_one_bad_file_does_not_stop_the_others(voxlace, model, scan):
         ("run top.safetensors a.bin b.bin -o out --png a.png", "--png takes one input"),
         ("run top.safetensors a.bin -o a.npy --threads 0", "--threads"),
         ("run top.safetensors a.bin -o a.npy --device tpu", "--device"),
+        ("run top.safetensors a.bin -o a.npy --units furlong", "us-ft"),
+        ("run top.safetensors a.bin -o a.npy --units 0", "--units"),
+        ("run top.safetensors a.bin -o a.npy --up w", "--up"),
+        ("run top.safetensors a.bin -o a.las --reclassify 3,256", "--reclassify"),
+        ("run top.safetensors a.safetensors -o b.safetensors --up y", "for point files"),
         ("info a.bin --columns 2", "--columns"),
     ],
 )
@@ -149,7 +190,7 @@ def test_a_model_that_cannot_be_loaded_is_status_1(voxlace, scan):
 @pytest.mark.skipif(vl.cuda_is_available(), reason="needs a machine without a GPU")
 def test_cuda_does_not_fall_back(voxlace, model, scan):
     done = voxlace("run", model, scan, "-o", "out.npy", "--device", "cuda", status=1)
-    assert "no GPU" in done.stderr
+    assert f"no GPU can be used: {vl._core.why_cuda_is_unusable()};" in done.stderr
 
 
 def test_a_model_takes_fields_from_the_file(voxlace, scan):
@@ -219,6 +260,25 @@ def test_a_mask_reads_a_channel_of_an_input_of_any_width(tmp_path):
     assert model(np.array([[1, -1], [-1, 1]], "f4")).tolist() == [0, 1]
     with pytest.raises(ValueError, match="reads channel 1, but there are 1"):
         model(np.ones((2, 1), "f4"))
+
+
+def test_an_embedding_refuses_an_index_outside_its_table(tmp_path, device):
+    graph = {
+        "inputs": [{"name": "i", "kind": "integers"}],
+        "nodes": [{"name": "e", "op": "embedding", "inputs": ["i"], "weight": "w"}],
+        "outputs": [{"name": "y", "value": "e"}],
+    }
+    model = vl.load(save_model(tmp_path / "e.safetensors", graph, {"w": [[5], [6]]}), device=device)
+    assert model(np.array([1, -1, 0])).tolist() == [[6], [0], [5]]
+    for index in (2, -2):
+        with pytest.raises(ValueError, match=f"index {index} is outside its table of 2 rows"):
+            model(np.array([0, index]))
+
+
+def test_a_result_in_a_folder_is_not_named_copc(voxlace, model):
+    vl.io.write_points("a.copc.ply", POINTS[:, :3])
+    voxlace("run", model, "a.copc.ply", "-o", "out/")
+    assert os.listdir("out") == ["a.npy"]
 
 
 def test_info(voxlace, model, scan):

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import os
-import signal
 import struct
 import subprocess
 import sys
@@ -172,16 +171,13 @@ def test_a_relation_beyond_a_limit():
         assert limit in line
 
 
-@pytest.mark.parametrize("ignores_signal", [False, True])
-def test_a_write_that_is_killed_or_fails_leaves_only_the_older_file(
-    command, tmp_path, ignores_signal
-):
+def test_a_write_that_fails_leaves_only_the_older_file(command, tmp_path):
     """A cap on file size stops the command in the middle of its output."""
     vl.io.write_points(tmp_path / "in.npy", np.random.default_rng(0).random((9000, 3)))
     (tmp_path / "out.las").write_text("older")
-    script = "trap '' XFSZ;" * ignores_signal + 'ulimit -c 0 -f 100; exec "$@"'
+    script = 'ulimit -c 0 -f 100; exec "$@"'
     run = [command, "run", "ground", "in.npy", "-o", "out.las", "--device", "cpu"]
     done = subprocess.run(["bash", "-c", script, "capped", *run], cwd=tmp_path, capture_output=True)
-    assert done.returncode == (1 if ignores_signal else -signal.SIGXFSZ), done.stderr
+    assert done.returncode == 1 and b"[out.las] cannot be written" in done.stderr
     assert sorted(os.listdir(tmp_path)) == ["in.npy", "out.las"]
     assert (tmp_path / "out.las").read_text() == "older"
