@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -20,7 +21,8 @@ vr = pytest.importorskip("voxlace.ray")
 def private_ray():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", os.pathsep.join(map(os.path.abspath, sys.path)))
-        with vr.cluster(num_cpus=1, num_gpus=0, object_store_memory=2**27, log_to_driver=False):
+        resources = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 2**27}
+        with vr.cluster("local", log_to_driver=False, **resources):
             yield
 
 
@@ -63,6 +65,66 @@ def test_small_and_large_files_and_a_bad_one(model):
 
     large, small = vr.run(model, inputs[1::2], "out", most_points=1000)
     assert large.reused and large.tiles > 5 and small.reused and small.tiles == 0
+
+
+@pytest.mark.parametrize("tile", [None, 9])
+def test_any_error_is_one_files_failure(model, monkeypatch, tile):
+    from voxlace.ray import _run, _tasks
+
+    class Job(_tasks.Job):
+        def keyed(self):
+            if self.input.name == "cursed.npy":
+                raise MemoryError("no room")
+            return super().keyed()
+
+    monkeypatch.setattr(_run, "Job", Job)
+    np.save("cursed.npy", uneven_cloud(1, count=100))
+    with pytest.raises(ExceptionGroup) as caught:
+        vr.run(model, ["cursed.npy", "in.npy"], "out", tile=tile)
+    (error,) = caught.value.exceptions
+    assert type(error) is MemoryError and "cursed.npy" in error.__notes__[0]
+    assert_is_whole_result("out/in.npy", model)
+
+
+def test_an_error_of_progress_stops_the_run(model):
+    with pytest.raises(ZeroDivisionError):
+        vr.run(model, ["in.npy"], "out", tile=9, progress=lambda *_: 1 / 0)
+    assert not Path("out/in.npy").exists()
+
+
+@pytest.mark.parametrize("tile", [None, 9])
+def test_a_file_in_the_folder_is_replaced_only_on_request(model, tile):
+    Path("out").mkdir()
+    Path("out/in.npy").write_text("mine")
+    with pytest.raises(ExceptionGroup) as caught:
+        vr.run(model, ["in.npy"], "out", tile=tile)
+    assert caught.group_contains(ValueError, match="exists already; give overwrite=True")
+    assert Path("out/in.npy").read_text() == "mine"
+    vr.run(model, ["in.npy"], "out", format=".npy", tile=tile, overwrite=True)
+    assert_is_whole_result("out/in.npy", model)
+
+
+@pytest.mark.parametrize("tile", [None, 40])
+def test_a_survey_gets_the_classes_of_a_plain_run(model, tile):
+    points = vl.simulation.simulate_scan(sensor="beams16").points[::4] / 0.3048
+    classes = np.random.default_rng(0).choice(np.uint8([1, 6, 7, 9]), len(points))
+    vl.io.write_points("in.las", points, {"classification": classes})
+    options = {"units": "ft", "reclassify": [6]}
+    summary = vl.load("ground").run_file("in.las", "plain.las", **options)
+    (outcome,) = vr.run("ground", "in.las", "out.las", tile=tile, **options)
+    assert outcome.changed == summary.changed > 0
+    assert Path("out.las").read_bytes() == Path("plain.las").read_bytes()
+
+
+def test_the_cluster_that_the_environment_names_is_joined():
+    program = "import ray, voxlace.ray as vr\nwith vr.cluster(): print(ray.nodes()[0]['NodeID'])"
+    environment = os.environ | {
+        "RAY_ADDRESS": ray.get_runtime_context().gcs_address,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps the new driver on loopback too
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    said = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert ray.nodes()[0]["NodeID"] in said
 
 
 def test_a_rerun_resumes_and_redoes_a_damaged_tile(model):

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 
 from voxlace.ray import run
@@ -17,11 +18,15 @@ def main() -> int:
     add("model", help="ground, or a model file")
     add("inputs", nargs="+", metavar="input", help="point files")
     add("-o", "--output", required=True, help="a point file, or a folder for several inputs")
-    add("--address", help="of a Ray cluster; by default one is started on this machine")
+    add("--address", help="of a Ray cluster; by default RAY_ADDRESS, or a new one on this machine")
     add("--format", metavar="EXT", help="of the files in a folder; npy by default")
+    add("--overwrite", action="store_true", help="replace files that the folder has already")
     add("--work", metavar="DIR", help="where finished work is kept")
+    add("--units", metavar="UNIT", help="such as mm or ft; by default a LAS header's, else m")
+    add("--up", metavar="AXIS", help="x, y or z, or as in --up=-y; z by default")
+    add("--reclassify", metavar="CLASSES", help="beside 0, 1 and 2, as in 3,4,5, or all")
     add("--tile", type=float, metavar="METRES", help="the side of a tile")
-    add("--device", choices=["cpu", "cuda"])
+    add("--device", choices=["auto", "cpu", "cuda"], help="cpu by default")
     add("--dtype", choices=["float32", "float16", "bfloat16"])
     add("--threads", type=int, metavar="N", help="for each task; 1 by default")
     add("--columns", type=int, metavar="N", help="values for each point of a .bin file")
@@ -40,12 +45,20 @@ def main() -> int:
         outcomes = run(progress=_show_progress, **arguments)
         reused = sum(outcome.reused for outcome in outcomes)
         points = sum(outcome.points for outcome in outcomes)
-        _say(f"{points} points; {reused} of {len(outcomes)} files were finished before")
-    except* (OSError, ValueError) as group:
+        changed = sum(outcome.changed for outcome in outcomes)
+        classes = f", {changed} changed class" if changed else ""
+        _say(f"{points} points{classes}; {reused} of {len(outcomes)} files were finished before")
+    except* Exception as group:
         for error in group.exceptions:
-            _say(f"voxlace: {error}")
+            _say(f"voxlace: {_line_for(error)}")
         status = 1
     return status
+
+
+def _line_for(error: BaseException) -> str:
+    """With the file that its notes name, and with flags in place of arguments."""
+    line = " ".join([*getattr(error, "__notes__", ()), *(str(error) or repr(error)).split("\n")])
+    return re.sub(r"(?<= )(units|overwrite)=(True)?", r"--\1", line)
 
 
 def _show_progress(stage: str, done: int, total: int) -> None:

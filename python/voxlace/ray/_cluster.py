@@ -14,7 +14,8 @@ LOOPBACK = "127.0.0.1"
 
 @contextmanager
 def cluster(address: str | None = None, **options: Any) -> Iterator[None]:
-    """Ray for the length of a block: the cluster at `address`, or a new one on this machine.
+    """Ray for the length of a block: the cluster at `address` or else at `RAY_ADDRESS`, which
+    `ray job submit` sets. With neither, it is a new one on this machine.
 
     A new one listens on loopback alone, and has no dashboard and no usage statistics. If this
     process is connected already, it stays so. `options` go to `ray.init`.
@@ -24,6 +25,7 @@ def cluster(address: str | None = None, **options: Any) -> Iterator[None]:
             raise ValueError("[ray] this process is connected already, so it takes no address")
         yield
         return
+    address = address or os.environ.get("RAY_ADDRESS") or None
     try:
         if address in (None, "local"):
             _start_private(options)

@@ -1,6 +1,6 @@
 """Hands files and tiles to Ray, and keeps what comes back."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from ray.exceptions import RayTaskError
 
 from voxlace import _core, load
 from voxlace._files import (
+    FileSummary,
     Progress,
     flags_as_arguments,
     native_options,
@@ -17,11 +18,8 @@ from voxlace._files import (
     warn,
 )
 from voxlace.ray import _tasks
-from voxlace.ray._cluster import LOOPBACK
 from voxlace.ray._tasks import Job, Network
-
-# How often a task is tried again after its worker has died.
-_RETRIES = 10
+from voxlace.ray._workers import CpuWorkers
 
 
 class Outcome(NamedTuple):
@@ -36,72 +34,81 @@ class Outcome(NamedTuple):
     """Whether an earlier run had finished the output."""
     reused_tiles: int = 0
     """Otherwise, how many of the tiles one had."""
+    changed: int = 0
+    """How many points got another ASPRS class."""
+
+
+class _Stopped(BaseException):
+    """Carries what `progress` raised, which ends the run and is no file's failure."""
 
 
 class Driver:
     """A small file is one task. A large one is cut up in this process, and each tile is a task."""
 
-    def __init__(self, network: Network, threads: int, progress: Progress) -> None:
-        self._threads = threads
-        self._gpus = gpus = int(network.device == "cuda")
-        self._count_slots()
-        # `max_calls` keeps a worker that has used a GPU, and so its model.
-        remote = ray.remote(num_cpus=threads, num_gpus=gpus, max_retries=_RETRIES, max_calls=0)
-        self._run_file: Any = remote(_tasks.run_file)
-        self._run_tile: Any = remote(_tasks.run_tile)
+    def __init__(self, network: Network, workers: CpuWorkers, progress: Progress) -> None:
+        self._workers = workers
         self._model = load(network.path, dtype=network.dtype)._native
-        self._progress = progress
+        self._report = progress
 
     def run(self, jobs: list[Job]) -> Generator[tuple[Job, Outcome | Exception], None, None]:
-        """Each job as it ends, with its outcome or what was wrong with its files."""
+        """Each job as it ends, with its outcome or what went wrong with it."""
         pending: dict[Any, Job] = {}
         try:
             large = []
             for job in jobs:
                 if self._is_large(job):
                     large.append(job)
-                else:
-                    pending[self._run_file.remote(job, self._threads)] = job
+                    continue
+                pending[self._workers.submit(_tasks.run_file, job, self._workers.threads)] = job
+                yield from self._collect(pending, timeout=0)
             for job in large:
-                try:
-                    yield job, self._run_in_tiles(job)
-                except (OSError, ValueError) as error:
-                    yield job, _cause_of(error)
+                yield job, _end_of(job, self._run_in_tiles, job)
             while pending:
-                (task,), _ = ray.wait(list(pending))
-                job = pending.pop(task)
-                try:
-                    (points, tiles), reused, messages = ray.get(task)
-                    warn(messages, stacklevel=3)
-                    yield job, Outcome(job.input, job.kept.output, points, tiles, reused)
-                except (OSError, ValueError) as error:
-                    yield job, _cause_of(error)
+                yield from self._collect(pending, timeout=None)
+        except _Stopped as stop:
+            raise stop.args[0] from None
         finally:
             _cancel(pending)
+
+    def _collect(
+        self, pending: dict[Any, Job], timeout: float | None
+    ) -> Iterator[tuple[Job, Outcome | Exception]]:
+        for task in ray.wait(list(pending), timeout=timeout)[0]:
+            job = pending.pop(task)
+            yield job, _end_of(job, _outcome_of_task, job, task)
+
+    def _progress(self, stage: str, done: int, total: int) -> None:
+        try:
+            self._report(stage, done, total)
+        except Exception as error:
+            raise _Stopped(error) from None
 
     def _is_large(self, job: Job) -> bool:
         try:
             return _core.runs_in_tiles(self._model, job.input, native_options(job.options))
-        except (OSError, ValueError):
+        except Exception:
             return False  # Its task will say what is wrong.
 
     def _run_in_tiles(self, job: Job) -> Outcome:
-        output = job.kept.output
         with job.keyed() as key, flags_as_arguments():
             if summary := job.kept.finished(key):
-                return Outcome(job.input, output, *summary, reused=True)
+                return _outcome(job, summary, reused=True)
+            job.check_output()
             options = native_options(job.options, self._progress)
-            file = _core.TiledFile(_core.TiledModel(self._model), job.input, output, options)
+            file = _core.TiledFile(
+                _core.TiledModel(self._model), job.input, job.kept.output, options
+            )
             reused = 0
             for done, was_kept in enumerate(self._keep_tiles(job, file), 1):
                 reused += was_kept
                 self._progress("running tiles", done, file.count())
             summary = summary_of(file.finish())
         job.kept.finish(key, summary)
-        return Outcome(job.input, output, *summary, reused_tiles=reused)
+        return _outcome(job, summary, reused_tiles=reused)
 
     def _keep_tiles(self, job: Job, file: _core.TiledFile) -> Iterator[bool]:
         """Gives `file` each tile's result, and says of each whether an earlier run had kept it."""
+        workers = self._workers
         pending: dict[Any, tuple[int, str]] = {}
         try:
             for index in range(file.count()):
@@ -111,9 +118,10 @@ class Driver:
                     file.keep(index, result)
                     yield True
                 else:
-                    pending[self._run_tile.remote(job.network, self._threads, tile)] = index, key
+                    task = workers.submit(_tasks.run_tile, job.network, workers.threads, tile)
+                    pending[task] = index, key
                 # One tile waits for each that runs, and no more are in memory.
-                while len(pending) > (2 * self._count_slots() if index + 1 < file.count() else 0):
+                while len(pending) > (2 * workers.count_slots() if index + 1 < file.count() else 0):
                     (task,), _ = ray.wait(list(pending))
                     done, key = pending.pop(task)
                     result = ray.get(task)
@@ -123,24 +131,30 @@ class Driver:
         finally:
             _cancel(pending)
 
-    def _count_slots(self) -> int:
-        """How many tasks the cluster can run at once by now, or 1 if it has yet to grow."""
-        nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-        slots = 0
-        for resources in (node["Resources"] for node in nodes):
-            by_cpus = resources.get("CPU", 0) // self._threads
-            slots += int(min(by_cpus, resources.get("GPU", 0)) if self._gpus else by_cpus)
-        # No node can join one on loopback, so a task would wait for ever.
-        if slots == 0 and all(node["NodeManagerAddress"] == LOOPBACK for node in nodes):
-            needs = f"{self._threads} CPUs" + (" and a GPU" if self._gpus else "")
-            raise ValueError(f"[ray] no node has {needs}")
-        return max(slots, 1)
+
+def _outcome(
+    job: Job, summary: FileSummary, reused: bool = False, reused_tiles: int = 0
+) -> Outcome:
+    points, tiles, changed = summary
+    return Outcome(job.input, job.kept.output, points, tiles, reused, reused_tiles, changed)
 
 
-def _cause_of(error: Exception) -> Exception:
-    """A worker's own error, without Ray's wrapping."""
-    cause = error.cause if isinstance(error, RayTaskError) else error
-    return cause if isinstance(cause, Exception) else error
+def _outcome_of_task(job: Job, task: Any) -> Outcome:
+    summary, reused, messages = ray.get(task)
+    warn(messages, stacklevel=6)
+    return _outcome(job, summary, reused)
+
+
+def _end_of(job: Job, work: Callable[..., Outcome], *arguments: object) -> Outcome | Exception:
+    """The outcome, or the error without Ray's wrapping and with a note that names the input."""
+    try:
+        return work(*arguments)
+    except Exception as error:
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        own = cause if isinstance(cause, Exception) else error
+        if str(job.input) not in str(own):
+            own.add_note(f"[{job.input}]")
+        return own
 
 
 def _cancel(tasks: dict[Any, Any]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from voxlace import Model, __version__, _core, load, set_num_threads
-from voxlace._files import FileOptions, FileSummary, numpy_place
+from voxlace._files import FileOptions, FileSummary, flags_as_arguments, numpy_place
 from voxlace._types import Array
 from voxlace.ray._kept import KeptWork, digest_of, digest_of_arrays, digest_of_file
 
@@ -34,6 +34,13 @@ class Job:
     input: Path
     kept: KeptWork
     options: FileOptions
+    may_replace: bool
+    """Settled before the run, since a task that is tried again may find its own output."""
+
+    def check_output(self) -> None:
+        if not self.may_replace:
+            with flags_as_arguments():
+                _core.check_nothing_is_at(self.kept.output)
 
     @contextmanager
     def keyed(self) -> Iterator[str]:
@@ -66,6 +73,10 @@ def _tiled_model(network: Network, threads: int) -> _core.TiledModel:
     return _core.TiledModel(_model(network, threads)._native)
 
 
+def why_cuda_is_unusable() -> str:
+    return _core.why_cuda_is_unusable()
+
+
 def run_tile(network: Network, threads: int, tile: Sequence[Array]) -> Array:
     return _tiled_model(network, threads).run(numpy_place(), tile)
 
@@ -75,6 +86,7 @@ def run_file(job: Job, threads: int) -> tuple[FileSummary, bool, list[str]]:
     with job.keyed() as key, warnings.catch_warnings(record=True, action="always") as caught:
         if summary := job.kept.finished(key):
             return summary, True, []
+        job.check_output()
         model = _model(job.network, threads)
         summary = model.run_file(job.input, job.kept.output, **job.options)
     job.kept.finish(key, summary)
