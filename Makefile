@@ -9,10 +9,9 @@
 #   make format    rewrite the sources in the project's style
 #   make bench     time voxlace and its peers; ARGS='--help' lists the options
 
-# GPU architectures to compile for, as in CUDA=90a, or nothing for none. Those of this machine's
-# GPUs by default; CMake's "native" would leave out Hopper's own instructions.
-CUDA ?= $(shell command -v nvcc >/dev/null && nvidia-smi --query-gpu=compute_cap --format=csv,noheader \
-  2>/dev/null | tr -d . | grep -x '[0-9]*' | sed 's/^90$$/90a/' | sort -u | paste -sd';')
+# GPU architectures to compile for, as in CUDA=90a, or nothing for none. By default, those of this
+# machine's GPUs that can be used, found once and only by the targets that compile.
+CUDA ?= $(eval CUDA := $$(shell scripts/gpu-architectures.sh))$(CUDA)
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 600
 CLANG ?= clang-19
