@@ -128,8 +128,9 @@ def test_run_classifies_ground_and_loses_nothing(voxlace, path):
     las.write(path)
     voxlace("run", "ground", path, "-o", f"out{path.suffix}")
     out, older = laspy.read(f"out{path.suffix}"), np.array(las.classification)
-    assert set(out["label"]) == {0, 1}
-    expected = np.where(out["label"] == 1, 2, np.where(older > 2, older, 1))
+    left_out = np.isin(older, [7, 18]) | (np.array(las.withheld) == 1)
+    assert set(out["label"][~left_out]) == {0, 1} and set(out["label"][left_out]) == {-1}
+    expected = np.where(left_out | (older > 2), older, out["label"] + 1)
     np.testing.assert_array_equal(out.classification, expected)
     np.testing.assert_array_equal(out["input_classification"], older)
     for name in set(las.point_format.dimension_names) - {"classification"}:

@@ -67,24 +67,6 @@ PointCloud with_result(PointCloud cloud, const Array& result, std::string_view n
   return cloud;
 }
 
-void classify_ground(PointCloud& cloud, const Array& labels, std::int32_t ground) {
-  constexpr std::uint8_t kUnclassified = 1;
-  constexpr std::uint8_t kGround = 2;
-  const std::string name = "classification";
-  std::vector<double> older(labels.rows());
-  if (const PointField* const field = cloud.find(name)) load_values(strided(field->values), older);
-
-  const std::vector<std::int32_t> found = to_vector<std::int32_t>(Context(), labels);
-  const Array classes = Context().empty({labels.rows()}, DType::uint8);
-  for (std::size_t i = 0; i < found.size(); ++i) {
-    const bool stays = older[i] > kGround && older[i] <= 255;
-    classes.data<std::uint8_t>()[i] = found[i] == ground ? kGround
-                                      : stays            ? static_cast<std::uint8_t>(older[i])
-                                                         : kUnclassified;
-  }
-  add_field(cloud, name, classes);
-}
-
 PointSummary summarize(const PointCloud& cloud, PointSummary before) {
   check_cloud(cloud, "summarize");
   const Array positions = packed(Context(), cloud.positions);

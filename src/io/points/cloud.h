@@ -10,7 +10,4 @@ void check_cloud(const PointCloud& cloud, std::string_view where);
 /// The cloud with a result of shape (N,) as the field `name`, or (N, C) as `name`_0, `name`_1, ...
 [[nodiscard]] PointCloud with_result(PointCloud cloud, const Array& result, std::string_view name);
 
-/// Gives class 2 to the points labelled `ground`, and takes it from the others.
-void classify_ground(PointCloud& cloud, const Array& labels, std::int32_t ground);
-
 }  // namespace voxlace::io

@@ -1,4 +1,5 @@
 #include "io/npy.h"
+#include "io/points/asprs.h"
 #include "io/points/cloud.h"
 #include "io/points/formats.h"
 #include "voxlace/context.h"
@@ -106,7 +107,7 @@ void PointWriter::write_result(const PointCloud& piece, const Array& result, std
   if (state.format.result != ResultForm::alone) {
     PointCloud extended = with_result(piece, result, name);
     if (state.format.result == ResultForm::field_and_class && ground && result.rank() == 1) {
-      classify_ground(extended, result, *ground);
+      assign_ground_class(extended, result, *ground);
     }
     return write(extended);
   }
