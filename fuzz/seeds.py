@@ -41,6 +41,13 @@ def point_files(folder: Path) -> Seeds:
     yield "text", 'Title\n"Y (m)";X;Z;note\n1.000,5;2;3;"a\nb"\n4;5;6;NA\n'.encode("utf-16")
 
 
+def coordinate_systems() -> Seeds:
+    heights = b'VERTCRS["H",AXIS["h",up,LENGTHUNIT["metre",1]]]'
+    yield "units", b'COMPD_CS["C",PROJCS["P",GEOGCS["G"],UNIT["foot",0.3048]],' + heights + b"]"
+    keys = [(1, 1, 0, 4), (1026, 34737, 9, 0), (3076, 0, 1, 32767), (3077, 34736, 1, 5)]
+    yield "units", np.array([*keys, (4096, 0, 1, 6360)], "<u2").tobytes() + np.float64(2).tobytes()
+
+
 def matrix_files(folder: Path) -> Seeds:
     matrix = scipy.sparse.coo_array(np.eye(4, k=1) + np.eye(4, k=-1))
     for layout in ("csr", "csc", "coo", "bsr", "dia"):
@@ -85,7 +92,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         seeds = [*point_files(folder), *matrix_files(folder), *model_files()]
-        seeds += public_files(data)
+        seeds += [*coordinate_systems(), *public_files(data)]
     for number, (target, contents) in enumerate(seeds):
         corpus = Path(sys.argv[1], target)
         corpus.mkdir(parents=True, exist_ok=True)

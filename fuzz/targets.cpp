@@ -10,6 +10,7 @@
 #include "io/input.h"
 #include "voxlace/matrix_io.h"
 #include "voxlace/model.h"
+#include "voxlace/units.h"
 
 namespace voxlace {
 namespace {
@@ -39,6 +40,15 @@ void points(const std::string& name, std::string_view bytes) {
   // LAZ may rightly hold millions of points in a few bytes.
   std::ignore = reader.read(2000);
   io::PointWriter(scratch() / name, io::summarize(piece)).write(piece);
+}
+
+/// The bytes stand for every record at once, so that GeoTIFF keys have something to point into.
+void units(const std::string& /*name*/, std::string_view bytes) {
+  io::LasHeader header;
+  for (const std::uint16_t id : {2112, 34735, 34736, 34737}) {
+    header.records.push_back({"LASF_Projection", id, "", std::string(bytes)});
+  }
+  std::ignore = units_of(header);
 }
 
 void matrix(const std::string& name, std::string_view bytes) {
@@ -72,19 +82,13 @@ struct Target {
 };
 
 constexpr Target kTargets[] = {
-    {"las", points, "a.las"},
-    {"laz", points, "a.laz"},
-    {"pcd", points, "a.pcd"},
-    {"ply", points, "a.ply"},
-    {"text", points, "a.pts"},
-    {"npy", points, "a.npy"},
-    {"npz", points, "a.npz"},
-    {"bin", points, "a.bin"},
-    {"market", matrix, "a.mtx"},
-    {"scipy", matrix, "a.npz"},
-    {"model", model_file, "a.safetensors"},
-    {"graph", model_graph, ""},
-    {"lattice", lattice_export, "graph.mlir"},
+    {"las", points, "a.las"},   {"laz", points, "a.laz"},
+    {"pcd", points, "a.pcd"},   {"ply", points, "a.ply"},
+    {"text", points, "a.pts"},  {"npy", points, "a.npy"},
+    {"npz", points, "a.npz"},   {"bin", points, "a.bin"},
+    {"units", units, ""},       {"market", matrix, "a.mtx"},
+    {"scipy", matrix, "a.npz"}, {"model", model_file, "a.safetensors"},
+    {"graph", model_graph, ""}, {"lattice", lattice_export, "graph.mlir"},
 };
 
 const Target* chosen = nullptr;
