@@ -21,6 +21,9 @@ std::size_t bytes_for(const Shape& shape, DType dtype) {
   return static_cast<std::size_t>(bytes);
 }
 
+// Made while the library loads: a child that was forked meanwhile would wait for them for ever.
+[[maybe_unused]] const Backend* const kHostBackends[] = {&cpu::backend(), &reference::backend()};
+
 const Backend& backend_of(Device device) {
   if (!device.is_cuda()) return cpu::backend();
   if (device.index < 0 || device.index >= cuda_device_count()) {

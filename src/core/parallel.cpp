@@ -12,6 +12,7 @@
 #include <system_error>
 #include <thread>
 
+#include "core/fork.h"
 #include "core/openmp_team.h"
 #include "voxlace/error.h"
 
@@ -39,6 +40,7 @@ int usable_cores() {
 }
 
 std::atomic<int>& thread_count() {
+  const ForkGuard guard;
   static std::atomic<int> count = usable_cores();
   return count;
 }
@@ -138,6 +140,9 @@ Pool& pool() {
   }();
   return *current;
 }
+
+// Made while the library loads, when no fork can interrupt it.
+[[maybe_unused]] const Pool& kFirstPool = pool();
 
 }  // namespace
 

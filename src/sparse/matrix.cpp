@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/arithmetic.h"
+#include "core/fork.h"
 #include "sparse/indices.h"
 #include "voxlace/sparse.h"
 
@@ -22,12 +23,16 @@ class Lazy {
   template <class Make>
   const T& get(const Make& make) {
     const std::scoped_lock lock(mutex_);
-    if (!value_) value_ = make();
+    if (!value_) {
+      T made = make();
+      const ForkGuard guard;
+      value_ = std::move(made);
+    }
     return *value_;
   }
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::optional<T> value_;
 };
 

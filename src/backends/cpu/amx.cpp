@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "core/arithmetic.h"
+#include "core/fork.h"
 
 // The unit has eight registers of 16 by 16 words, which it loads only from evenly spaced rows. So
 // 32 rows at a time are copied together: registers 0 to 3 hold their sums for 32 columns, 4 and 5
@@ -151,6 +152,7 @@ bool has_amx() {
   constexpr unsigned kBfloat16AndTiles = 1U << 22 | 1U << 24;
   constexpr int kRequestPermission = 0x1023;
   constexpr int kTileData = 18;
+  const ForkGuard guard;
   static const bool has = (Features(0).edx & kBfloat16AndTiles) == kBfloat16AndTiles &&
                           syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
   return has;
@@ -159,6 +161,7 @@ bool has_amx() {
 }  // namespace
 
 bool has_avx512_bf16() {
+  const ForkGuard guard;
   static const bool has = (Features(1).eax >> 5 & 1) != 0;
   return has;
 }
