@@ -17,9 +17,16 @@ using io::kFoot;
 using io::kSurveyFoot;
 using Kind = CoordinateSystem::Kind;
 
-enum class Record : std::uint16_t { wkt = 2112, keys = 34735, doubles = 34736, texts = 34737 };
+enum class Record : std::uint16_t {
+  none = 0,
+  wkt = 2112,
+  keys = 34735,
+  doubles = 34736,
+  texts = 34737
+};
 
 enum class Key : std::uint16_t {
+  none = 0,
   model_type = 1024,
   citation = 1026,
   geodetic_system = 2048,
@@ -98,7 +105,7 @@ class GeoKeys {
   }
 
   /// 0, which is GeoTIFF's "undefined", if there is none.
-  [[nodiscard]] int code(Key key) const { return find(key, Record{0}).value; }
+  [[nodiscard]] int code(Key key) const { return find(key, Record::none).value; }
 
   [[nodiscard]] double real(Key key) const {
     const Entry entry = find(key, Record::doubles);
@@ -111,7 +118,7 @@ class GeoKeys {
   }
 
  private:
-  /// `value` is an index into the record `place`, if that is not 0.
+  /// `value` is an index into the record `place`, if there is one.
   struct Entry {
     Key key;
     Record place;
