@@ -19,7 +19,7 @@ from voxlace._files import (
 )
 from voxlace.ray import _tasks
 from voxlace.ray._tasks import Job, Network
-from voxlace.ray._workers import CpuWorkers
+from voxlace.ray._workers import Workers
 
 
 class Outcome(NamedTuple):
@@ -45,7 +45,7 @@ class _Stopped(BaseException):
 class Driver:
     """A small file is one task. A large one is cut up in this process, and each tile is a task."""
 
-    def __init__(self, network: Network, workers: CpuWorkers, progress: Progress) -> None:
+    def __init__(self, network: Network, workers: Workers, progress: Progress) -> None:
         self._workers = workers
         self._model = load(network.path, dtype=network.dtype)._native
         self._report = progress

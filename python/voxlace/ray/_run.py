@@ -19,7 +19,7 @@ from voxlace.ray._cluster import cluster
 from voxlace.ray._driver import Driver, Outcome
 from voxlace.ray._kept import KeptWork, digest_of_file
 from voxlace.ray._tasks import Job, Network
-from voxlace.ray._workers import CpuWorkers, GpuWorkers
+from voxlace.ray._workers import GpuWorkers, Workers
 
 PathName: TypeAlias = str | os.PathLike[str]
 
@@ -99,7 +99,7 @@ def _stem(path: Path) -> str:
     return stem.stem if stem.suffix.lower() == ".copc" else stem.name
 
 
-def _workers_for(device: str, threads: int) -> CpuWorkers:
+def _workers_for(device: str, threads: int) -> Workers:
     if device == "cuda":
         return GpuWorkers(threads)
     if device == "auto" and ray.cluster_resources().get("GPU"):
@@ -108,7 +108,7 @@ def _workers_for(device: str, threads: int) -> CpuWorkers:
         if not why:
             return GpuWorkers(threads)
         warnings.warn(f"[device] using the CPU: {why}", stacklevel=3)
-    return CpuWorkers(threads)
+    return Workers(threads)
 
 
 def _check_nothing_is_lost(model: Path, pairs: list[tuple[Path, Path]]) -> None:

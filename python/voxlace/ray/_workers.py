@@ -11,7 +11,7 @@ from voxlace.ray._cluster import LOOPBACK
 _RETRIES = 10
 
 
-class CpuWorkers:
+class Workers:
     """Each call is a task that takes `threads` CPUs."""
 
     _GPUS = 0
@@ -42,7 +42,7 @@ class CpuWorkers:
         return max(slots, 1)
 
 
-class GpuWorkers(CpuWorkers):
+class GpuWorkers(Workers):
     """A process keeps the GPU that it first used, whichever Ray assigns to its next task. A new
     process for each tile would spend its time starting CUDA, so each GPU gets an actor."""
 
