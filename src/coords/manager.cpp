@@ -26,12 +26,12 @@ bool same_cells(const Context& ctx, const CoordinateSet& a, const CoordinateSet&
 
 /// A relation is cached by its two sets and its kernel, whichever builder asked for it.
 struct CoordinateManager::State {
-  using Lock = std::scoped_lock<std::mutex>;
+  using Lock = std::scoped_lock<ForkSafeMutex>;
 
   const std::int64_t id = next_manager_id();
   const std::shared_ptr<RelationCache> cache = std::make_shared<RelationCache>();
   /// Held from a look into the cache until what was missing is there, so that it is built once.
-  std::mutex building;
+  ForkSafeMutex building;
 
   [[nodiscard]] std::optional<CoordinateSet> find(const CoordinateMapKey& key) const {
     std::optional<CoordinateSet> set = key.manager_id == id ? cache->find(key.id) : std::nullopt;

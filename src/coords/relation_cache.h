@@ -76,7 +76,7 @@ class RelationCache final : public SetRegistry, public std::enable_shared_from_t
 
   /// Nothing is freed under it: a set that goes calls `forget`, and an array may need the lock of a
   /// framework. So what a call drops is declared before its lock.
-  mutable std::mutex mutex_;
+  mutable ForkBlockingMutex mutex_;
   std::int64_t next_id_ = 0;
   std::map<std::int64_t, Named> sets_;
   std::map<Source, std::int64_t> sources_;

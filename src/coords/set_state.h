@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/topology.h"
+#include "core/fork.h"
 
 namespace voxlace {
 
@@ -26,7 +27,7 @@ struct SetState {
     std::int64_t id;
   };
 
-  std::mutex mutex;
+  ForkBlockingMutex mutex;
   std::vector<Name> names;
   /// Of calls that read the set and did not wait. Its next wait takes them away.
   FaultLogs pending;

@@ -13,7 +13,13 @@ import voxlace as vl
 warnings.simplefilter("ignore", DeprecationWarning)
 points = np.random.default_rng(0).uniform(0, [6, 6, 0.3], (1500, 3)).astype("f4")
 for delay in [0, 1e-4, 3e-4, 1e-3, 2e-3, 4e-3, 8e-3, 16e-3]:
-    model = vl.load("ground", replay=sys.argv[1] == "replay")
+    if sys.argv[1] == "tensor":
+        x = vl.ops.voxelize(points, points, 0.05)
+
+        def model(_):
+            return vl.ops.subm_conv3d(x, np.ones((125, 3, 1), "f4"), kernel_size=5).feats
+    else:
+        model = vl.load("ground", replay=sys.argv[1] == "replay")
     results = []
     thread = threading.Thread(target=lambda: results.extend(model(points) for _ in range(2)))
     thread.start()
@@ -29,7 +35,7 @@ for delay in [0, 1e-4, 3e-4, 1e-3, 2e-3, 4e-3, 8e-3, 16e-3]:
 """
 
 
-@pytest.mark.parametrize("mode", ["plain", "replay"])
-def test_a_fork_during_a_models_first_calls(mode):
+@pytest.mark.parametrize("mode", ["plain", "replay", "tensor"])
+def test_a_fork_during_the_first_calls(mode):
     done = subprocess.run([sys.executable, "-c", PROGRAM, mode], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
