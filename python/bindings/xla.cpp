@@ -54,6 +54,15 @@ class Scratch final : public Allocator {
   ffi::ScratchAllocator& source_;
 };
 
+/// XLA reports every failure as its own error, so Python raises this one again when it next runs.
+void raise_later(const nb::python_error& error) {
+  const auto raise = [](void* kept) {
+    std::unique_ptr<nb::python_error>(static_cast<nb::python_error*>(kept))->restore();
+    return -1;
+  };
+  Py_AddPendingCall(raise, new nb::python_error(error));
+}
+
 ffi::Error run_on(const Context& ctx, ffi::RemainingArgs inputs, ffi::RemainingRets outputs,
                   std::string_view name, std::string_view arguments) {
   try {
@@ -71,6 +80,9 @@ ffi::Error run_on(const Context& ctx, ffi::RemainingArgs inputs, ffi::RemainingR
     return ffi::Error::InvalidArgument(error.what());
   } catch (const OutOfMemoryError& error) {
     return {ffi::ErrorCode::kResourceExhausted, error.what()};
+  } catch (const nb::python_error& error) {
+    raise_later(error);
+    return {ffi::ErrorCode::kCancelled, "interrupted"};
   } catch (const std::exception& error) {
     return ffi::Error::Internal(error.what());
   }

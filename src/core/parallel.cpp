@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "core/fork.h"
+#include "core/interrupt.h"
 #include "core/openmp_team.h"
 #include "voxlace/error.h"
 
@@ -25,6 +26,8 @@ constexpr int kMaxThreads = 1024;
 
 /// Operators follow one another closely, and waking a sleeping thread costs more than a small one.
 constexpr std::chrono::microseconds kSpinTime{100};
+/// How long the caller waits for other threads before it looks for an interrupt.
+constexpr std::chrono::milliseconds kWaitTime{20};
 
 int usable_cores() {
   auto cores = static_cast<std::int64_t>(std::thread::hardware_concurrency());
@@ -55,8 +58,19 @@ struct Job {
   std::exception_ptr error{};
 
   void work(int thread) noexcept {
+    const CancellationScope scope(failed);
+    attempt([&] {
+      for (std::int64_t task = next++; task < tasks; task = next++) {
+        check_interrupt();
+        function(closure, task, thread);
+      }
+    });
+  }
+
+  template <class Step>
+  void attempt(const Step& step) noexcept {
     try {
-      for (std::int64_t task = next++; task < tasks; task = next++) function(closure, task, thread);
+      step();
     } catch (...) {
       next = tasks;
       if (!failed.exchange(true)) error = std::current_exception();
@@ -65,8 +79,8 @@ struct Job {
 };
 
 template <class Condition>
-void spin_until(const Condition& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+void spin_until(const Condition& condition, std::chrono::microseconds time = kSpinTime) {
+  const auto deadline = std::chrono::steady_clock::now() + time;
   while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
 }
 
@@ -75,14 +89,28 @@ class Pool {
  public:
   void run(Job& job) {
     if (busy_.exchange(true)) return job.work(0);
-    const auto join = [&](int thread) {
-      if (thread < job.threads) job.work(thread);
-    };
-    if (!run_on_openmp_team(join)) run_on_workers(job);
+    if (!run_on_team(job)) run_on_workers(job);
     busy_ = false;
   }
 
  private:
+  /// The caller, thread 0, goes to OpenMP's barrier last, since no interrupt would reach it there.
+  static bool run_on_team(Job& job) {
+    std::atomic<int> working = 0;
+    return run_on_openmp_team([&](int thread) {
+      if (thread >= job.threads) return;
+      ++working;
+      job.work(thread);
+      --working;
+      if (thread != 0) return;
+      spin_until([&] { return working == 0; }, kWaitTime);
+      while (working != 0) {
+        job.attempt(check_interrupt);
+        std::this_thread::sleep_for(kSpinTime);
+      }
+    });
+  }
+
   void run_on_workers(Job& job) {
     grow(job.threads - 1);
     {
@@ -95,7 +123,11 @@ class Pool {
     spin_until([&] { return working_ == 0; });
     std::unique_lock lock(mutex_);
     job_ = nullptr;
-    workers_left_.wait(lock, [&] { return working_ == 0; });
+    while (!workers_left_.wait_for(lock, kWaitTime, [&] { return working_ == 0; })) {
+      lock.unlock();
+      job.attempt(check_interrupt);
+      lock.lock();
+    }
   }
 
   void grow(int workers) noexcept {

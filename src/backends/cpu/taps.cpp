@@ -4,6 +4,7 @@
 
 #include "backends/cpu/tap_microkernels.h"
 #include "core/arithmetic.h"
+#include "core/interrupt.h"
 #include "core/parallel.h"
 
 // Half types are widened on the way in and rounded once on the way out.
@@ -36,6 +37,7 @@ void for_each_tile(const host::Edges& edges, std::int64_t tiles_per_piece, const
     RowEdges& rows = lists[static_cast<std::size_t>(thread)];
     const std::int64_t end = std::min(edges.out_present, (piece + 1) * piece_rows);
     for (std::int64_t begin = piece * piece_rows; begin < end; begin += tile_rows) {
+      check_interrupt();
       rows.list(edges, begin, std::min(end, begin + tile_rows));
       visit(piece, rows);
     }
