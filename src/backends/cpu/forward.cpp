@@ -8,6 +8,7 @@
 #include "backends/cpu/scratch.h"
 #include "backends/cpu/zero_skipping.h"
 #include "backends/host/pair_lists.h"
+#include "core/interrupt.h"
 #include "core/parallel.h"
 
 // A thread takes a tile of output positions, whose sums stay in its cache. Tap by tap, it
@@ -59,6 +60,7 @@ class alignas(64) Tile {
 
  private:
   void run_tile(std::int64_t begin, std::int64_t end) {
+    check_interrupt();
     const std::int64_t present = std::clamp(layer_.edges.out_present, begin, end);
     if (present > begin) {
       list_products(begin, present);

@@ -5,6 +5,7 @@
 #include "backends/cpu/microkernels.h"
 #include "backends/cpu/scratch.h"
 #include "backends/cpu/weight_grad_tasks.h"
+#include "core/interrupt.h"
 #include "core/parallel.h"
 
 namespace voxlace::cpu {
@@ -99,6 +100,7 @@ struct Gradient {
     std::int64_t listed = 0;
     auto unlisted = batches.begin();
     for (const Batch& batch : batches) {
+      check_interrupt();
       const std::int64_t depth = std::ssize(batch.pairs.in);
       for (; unlisted != batches.end() && listed < depth + kDepth; ++unlisted) {
         for (std::size_t i = 0; i < unlisted->pairs.in.size(); ++i, ++listed) {
@@ -134,6 +136,7 @@ struct Gradient {
     };
     list(batches.front());
     for (const Batch& batch : batches) {
+      check_interrupt();
       const std::int64_t depth = depth_of(batch);
       kernels.gather_rows({input_rows.rows(), feats.cols(), depth, inputs, step, step});
       kernels.gather_rows(
