@@ -144,6 +144,7 @@ def write_matrix(
     own = matrix if isinstance(matrix, SparseMatrix) else from_scipy(matrix)
     if format is None and Path(path).suffix.lower() == ".npz":
         format = "coo" if isinstance(own, COO) else "csr"
+    own.check()
     coo = own.tocoo()
     arrays = (coo.rows, coo.cols, coo.values, coo.shape, coo.active_nnz)
     _core.write_matrix(fspath(path), *arrays, format or "", field or "", symmetry or "")

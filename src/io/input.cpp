@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <utility>
+#include "core/interrupt.h"
 #include "io/descriptor.h"
 
 namespace voxlace::io {
@@ -17,6 +18,7 @@ std::string read_pipe(int descriptor, std::string_view name) {
   while (const ssize_t count = ::read(descriptor, block.data(), block.size())) {
     if (count < 0 && errno != EINTR) fail_to_be("read", name);
     if (count > 0) bytes.append(block, 0, count);
+    check_interrupt();
   }
   return bytes;
 }
@@ -102,6 +104,7 @@ void Input::refill(std::size_t count) {
   const std::size_t capacity = std::min<std::uint64_t>(std::max(count, kBlockBytes), left() + 1);
   if (buffer_.size() < capacity) buffer_.resize(capacity);
   while (pull_ && end_ < std::min(count, buffer_.size())) {
+    check_interrupt();
     const std::size_t pulled = pull_(std::span(buffer_).subspan(end_));
     end_ += pulled;
     if (pulled == 0) pull_ = nullptr;

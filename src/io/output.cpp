@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "core/interrupt.h"
+
 namespace voxlace::io {
 namespace {
 
@@ -67,8 +69,11 @@ bool Output::name_temporary(const std::function<bool(const char*)>& create) {
 }
 
 void Output::write_at(std::uint64_t offset, std::string_view bytes) {
+  constexpr std::size_t kMostAtOnce = std::size_t{1} << 24;
   while (!bytes.empty()) {
-    const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    check_interrupt();
+    const ssize_t count =
+        pwrite(descriptor_, bytes.data(), std::min(bytes.size(), kMostAtOnce), offset);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_to_be("written", name);
     bytes.remove_prefix(count);
