@@ -79,7 +79,7 @@ PackedWeight pack(nb::handle weight, nb::handle bias, nb::handle dtype) {
 }
 
 void bind(nb::module_& module) {
-  nb::class_<PackedWeight>(module, "PackedWeight",
+  nb::class_<PackedWeight>(module, "PackedWeight", nb::dynamic_attr(),
                            "A weight and bias as `pack_weight` laid them out.")
       .def_ro("taps", &PackedWeight::taps)
       .def_ro("in_channels", &PackedWeight::in_channels)

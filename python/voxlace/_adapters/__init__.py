@@ -5,7 +5,7 @@ from importlib import import_module
 from voxlace._adapters.base import Adapter
 from voxlace._types import Array
 
-__all__ = ["Adapter", "adapter_of"]
+__all__ = ["Adapter", "NoGradient", "adapter_of"]
 
 # The package that defines an array type, and the module whose `ADAPTER` serves it.
 _MODULES = {
@@ -26,6 +26,24 @@ def adapter_of(array: Array, name: str = "feats") -> Adapter:
     except KeyError:
         pass
     return _by_type.setdefault(type(array), _find(array, name))
+
+
+class NoGradient:
+    """Keeps a step that has no derivative in `sources` from passing for a constant.
+
+    Make it before the step, and pass each result through it: frameworks raise at one or the other.
+    """
+
+    __slots__ = ("_message", "_sources")
+
+    def __init__(self, message: str, /, **sources: Array | None) -> None:
+        for name, array in sources.items():
+            if array is not None:
+                adapter_of(array, name).refuse_gradient(array, message)
+        self._message, self._sources = message, list(sources.values())
+
+    def __call__(self, result: Array) -> Array:
+        return adapter_of(result).barring_gradient(result, self._sources, self._message)
 
 
 def _find(array: Array, name: str) -> Adapter:

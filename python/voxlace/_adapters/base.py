@@ -93,6 +93,10 @@ class Adapter(ABC):
         """A hint that a gradient for `array` will be asked for."""
         return False
 
+    def may_carry_derivative(self, array: Array) -> bool:
+        """False only if no derivative can be taken through `array`."""
+        return self.is_traced(array)
+
     def constant(self, array: Array) -> Array:
         """The same values, with no derivative."""
         return array
@@ -155,9 +159,28 @@ class Adapter(ABC):
         """`array` itself if it is there already."""
         return array.to_device(device)
 
+    def copy(self, array: Array) -> Array:
+        """On memory of its own, with the derivative of `array`."""
+        return array.copy()
+
+    def protected(self, array: Array) -> Array:
+        """The same values, in an array through which `array` cannot be written."""
+        return self.copy(array)
+
+    def version(self, array: Array) -> int | None:
+        """A count of the writes to an array from `protected`, or None if nothing tells of them."""
+        return 0
+
     def claim_for_writing(self, array: Array, operands: Sequence[Array]) -> bool:
         """Whether a call that also reads `operands` may write to `array`, as it then will."""
         return False
 
     def refuse_gradient(self, array: Array, message: str) -> None:  # noqa: B027
         """Raises if a derivative is being taken through `array`, for which there is no rule."""
+
+    def barring_gradient(self, result: Array, sources: Sequence[Array], message: str) -> Array:
+        """`result`, which came from `sources` after `refuse_gradient` had passed them.
+
+        A framework that could not tell then raises when a derivative reaches what this returns.
+        """
+        return result

@@ -28,6 +28,12 @@ class DLPackAdapter(Adapter):
             return self._from_dlpack(array)
         return array if _is_on_gpu(array) else NUMPY.adopt(array)
 
+    def copy(self, array: Array) -> Array:
+        return _core.Place.of(array, "array").copy(array)
+
+    def version(self, array: Array) -> None:
+        return None
+
 
 def _is_on_gpu(array: Array) -> bool:
     return array.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES

@@ -41,6 +41,9 @@ class NumPyAdapter(Adapter):
     def adopt_read_only(self, array: _core.Array) -> Array:
         return _view(array, read_only=True)
 
+    def protected(self, array: Array) -> Array:
+        return np.broadcast_to(array, array.shape)
+
     def claim_for_writing(self, array: Array, operands: Sequence[Array]) -> bool:
         return bool(array.flags.writeable)
 

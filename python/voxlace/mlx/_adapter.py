@@ -41,10 +41,21 @@ class MlxAdapter(FunctionalAdapter):
         return mx.array(values, dtype=_as_dtype(array.dtype))
 
     bind = staticmethod(_binder.bind)
+    barring_gradient = staticmethod(_binder.barring_gradient)
     namespace = mx
     sigmoid = staticmethod(mx.sigmoid)
     erf = staticmethod(mx.erf)
     constant = staticmethod(mx.stop_gradient)
+
+    def may_carry_derivative(self, array: Array) -> bool:
+        """MLX does not tell."""
+        return True
+
+    def copy(self, array: Array) -> Array:
+        return mx.array(array)
+
+    def version(self, array: Array) -> None:
+        return None
 
     def astype(self, array: Array, dtype: object) -> Array:
         return array.astype(_as_dtype(dtype))

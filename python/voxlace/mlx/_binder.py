@@ -1,5 +1,6 @@
 """Every primitive of the table as one of MLX's custom functions."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,6 +56,24 @@ def bind(primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
         return results
     out = attach([x for x, need in zip(operands, needs, strict=True) if need])
     return (out, *others) if others else out
+
+
+def barring_gradient(result: Array, sources: Sequence[Array], message: str) -> Array:
+    """MLX runs the rules only if something that it differentiates is among the inputs."""
+    inputs = [x for x in sources if isinstance(x, mx.array) and mx.issubdtype(x.dtype, mx.inexact)]
+    if not inputs or not mx.issubdtype(result.dtype, mx.inexact):
+        return result
+
+    def refuse(*_: Any) -> Any:
+        raise RuntimeError(re.sub("detach (them|it)\\b", "use mx.stop_gradient", message))
+
+    # A factor of its own leaves `result` its derivatives in other arrays.
+    function: Any = mx.custom_function(lambda _: mx.ones((), result.dtype))
+    function.vjp(refuse)
+    function.jvp(refuse)
+    one = function(inputs)
+    mx.eval(one)  # Outside a transformation, this lets go of the inputs.
+    return result * one
 
 
 def _conjugate(array: Array) -> Array:
