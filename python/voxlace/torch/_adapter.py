@@ -79,6 +79,15 @@ class TorchAdapter(Adapter):
     def takes_gradient(self, array: Tensor) -> bool:
         return array.requires_grad and torch.is_grad_enabled()
 
+    def may_carry_derivative(self, array: Tensor) -> bool:
+        return _modes.is_differentiated(array)
+
+    def copy(self, array: Tensor) -> Tensor:
+        return array.clone()
+
+    def version(self, array: Tensor) -> int:
+        return int(array._version)
+
     def constant(self, array: Tensor) -> Tensor:
         return array.detach()
 
