@@ -13,8 +13,8 @@
 
 namespace voxlace {
 
-/// When a matrix's indices are checked: `now` waits for the device and throws, `later` leaves that
-/// to `check`, and until then a matrix with a bad index has no entries.
+/// When a GPU's matrix is checked: `now` waits and throws. `later` leaves that to the next call
+/// that waits, and until then a matrix with a fault gives NaN. The CPU always throws at once.
 enum class Validate : std::uint8_t { now, later };
 
 struct TransposeInfo {

@@ -24,8 +24,8 @@ struct Indices {
   Shape shape;
   /// COO only, optional: how many entries of each item are not padding, (1,) or (B,).
   Array active_nnz{};
-  /// From `find_faults`; without it the indices are trusted. A matrix with a bad index then has no
-  /// entries, so no kernel reads out of bounds.
+  /// From `find_faults`; without it the indices are trusted. Kernels then read no entry of a matrix
+  /// with a bad index.
   Array faults{};
   /// A promise that a COO's rows ascend, which saves products a gather.
   bool rows_ascend = false;
@@ -46,6 +46,11 @@ inline constexpr std::int64_t kFaultWords = 10;
 /// Waits for the device and throws what `faults` holds. Returns whether a COO's rows ascend.
 bool check_faults(const Context& ctx, const Array& faults);
 
+/// Fills packed `values` with NaN if the optional `faults` hold one.
+void spoil(const Context& ctx, const Array& faults, const Array& values);
+/// The same on a copy. This map is its own transpose.
+[[nodiscard]] Array spoiled(const Context& ctx, const Array& faults, const Array& values);
+
 /// Throws unless `values` are floats or complex numbers, (nnz,) or (B, nnz), that fit `indices`.
 void check_values(const Indices& indices, const Array& values);
 
@@ -60,6 +65,8 @@ struct Compressed {
   Array perm{};
   /// From `plan`. Without it, each product makes its own.
   Array plan{};
+  /// Those of the indices. If they hold a fault, every result on this pattern is NaN.
+  Array faults{};
   /// Of one item.
   Shape shape{};
 };

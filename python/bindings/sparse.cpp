@@ -35,7 +35,8 @@ Compressed to_compressed(const nb::tuple& given) {
           to_array(given[1], "indices"),
           to_optional_array(given[2], "perm"),
           to_optional_array(given[3], "plan"),
-          {to_int64(given[4], "shape"), to_int64(given[5], "shape")}};
+          to_optional_array(given[4], "faults"),
+          {to_int64(given[5], "shape"), to_int64(given[6], "shape")}};
 }
 
 using Arrays = nb::typed<nb::tuple, nb::any, nb::ellipsis>;
@@ -160,6 +161,12 @@ void bind_values(nb::module_& module) {
                  return sparse::sum_values(ctx, positions, given.array, size, is_distinct);
                });
              });
+  module.def("sparse_spoil", [](nb::handle values, nb::handle faults) {
+    const Operand given = to_operand(values, "values");
+    const Array found = to_array(faults, "faults");
+    return given.place.run(
+        [&](const Context& ctx) { return sparse::spoiled(ctx, found, given.array); });
+  });
   module.def("sparse_resize_entries", [](nb::handle array, nb::handle size) {
     const Operand given = to_operand(array, "array");
     const std::int64_t count = to_int64(size, "nnz");

@@ -71,6 +71,8 @@ struct PatternKernels : Kernels {
 struct EntryKernels : Kernels {
   /// `out` has any shape, and may hold indices too.
   virtual void fill(const Context& ctx, std::int64_t value, const Array& out) const = 0;
+  /// Fills `out`, of any shape, with NaN unless the first word of `faults` is zero.
+  virtual void spoil(const Context& ctx, const Array& faults, const Array& out) const = 0;
   virtual void take(const Context& ctx, const Array& index, const Array& values,
                     const Array& out) const = 0;
   /// `out` starts as zeros if `is_distinct`.

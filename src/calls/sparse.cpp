@@ -26,7 +26,7 @@ Indices indices(Call& call) {
 }
 
 Compressed compressed(Call& call) {
-  return {call.array(), call.array(), call.array(), call.array(), matrix_shape(call)};
+  return {call.array(), call.array(), call.array(), call.array(), call.array(), matrix_shape(call)};
 }
 
 void call_compress(Call& call) {
@@ -87,6 +87,11 @@ void call_sum_values(Call& call) {
   call.give({sparse::sum_values(call.ctx, index, values, size, call.flag("is_distinct"))});
 }
 
+void call_spoil(Call& call) {
+  const Array values = call.array();
+  call.give({sparse::spoiled(call.ctx, call.array(), values)});
+}
+
 void call_resize_entries(Call& call) {
   const Array array = call.array();
   call.give({sparse::resize_entries(call.ctx, array, call.integer("nnz"))});
@@ -120,6 +125,7 @@ constexpr Entry kCalls[] = {
     {"sparse_values_at", call_on_pattern<sparse::values_at>},
     {"sparse_take_values", call_take_values},
     {"sparse_sum_values", call_sum_values},
+    {"sparse_spoil", call_spoil},
     {"sparse_resize_entries", call_resize_entries},
     {"tridiagonal_solve", call_tridiagonal_solve},
 };

@@ -54,6 +54,12 @@ void check_index_dtype(const Checks& check, std::string_view name, DType dtype) 
     fail<TypeError>(check.where(), name, " must be int32 or int64, not ", dtype);
 }
 
+void check_fault_array(const Checks& check, const Array& faults) {
+  if (!faults.defined()) return;
+  check.dtype("faults", faults, DType::int32);
+  check.shape("faults", faults, {kFaultWords});
+}
+
 void check_index_range(const Checks& check, DType dtype, const Shape& sizes) {
   const std::int64_t largest = std::ranges::max(sizes);
   check.that(dtype == DType::int64 || fits_int32(largest), "a size of ", largest,
@@ -78,10 +84,7 @@ Indices checked(const Context& ctx, const Checks& check, const Indices& indices)
   indices.format == Format::csr ? check_csr(check, indices) : check_coo(check, indices);
   check_index_range(check, indices.rows.dtype(), shape);
   check_index_range(check, indices.cols.dtype(), shape);
-  if (indices.faults.defined()) {
-    check.dtype("faults", indices.faults, DType::int32);
-    check.shape("faults", indices.faults, {kFaultWords});
-  }
+  check_fault_array(check, indices.faults);
   Indices out = indices;
   for (Array* array : {&out.rows, &out.cols, &out.active_nnz, &out.faults})
     *array = packed(ctx, *array);
@@ -135,6 +138,20 @@ bool check_faults(const Context& ctx, const Array& faults) {
                        " entries, but nnz is ", fault.limit);
   }
   fail<ValueError>("check", "faults holds no record of faults");
+}
+
+void spoil(const Context& ctx, const Array& faults, const Array& values) {
+  if (!faults.defined() || values.size() == 0) return;
+  check_fault_array(Checks(ctx, "spoil"), faults);
+  kernels_of(ctx).entries.spoil(ctx, faults, values);
+}
+
+Array spoiled(const Context& ctx, const Array& faults, const Array& values) {
+  check_numbers(Checks(ctx, "spoil"), "values", values);
+  Array copy = ctx.result(values.shape(), values.dtype());
+  copy_into(ctx, values, copy);
+  spoil(ctx, faults, copy);
+  return copy;
 }
 
 Array zeroed_result(const Context& ctx, const Shape& shape, DType dtype) {

@@ -13,6 +13,8 @@ namespace voxlace::sparse {
 [[nodiscard]] Indices checked(const Context& ctx, const Checks& check, const Indices& indices);
 
 void check_index_dtype(const Checks& check, std::string_view name, DType dtype);
+/// Left out, or int32 (kFaultWords,).
+void check_fault_array(const Checks& check, const Array& faults);
 /// `dtype` must hold every index below each of `sizes`.
 void check_index_range(const Checks& check, DType dtype, const Shape& sizes);
 void check_numbers(const Checks& check, std::string_view name, const Array& array);

@@ -45,6 +45,18 @@ Indices as_csr(const Context& ctx, const Compressed& rows, const Indices& origin
           .faults = origin.faults};
 }
 
+/// `values` in the order of `rows`.
+Array in_order_of(const Context& ctx, const Compressed& rows, const Array& values) {
+  if (!rows.perm.defined()) return values;
+  Array ordered = sparse::take_values(ctx, rows.perm, values);
+  sparse::spoil(ctx, rows.faults, ordered);
+  return ordered;
+}
+
+bool checks_now(const Context& ctx, Validate validate) {
+  return validate == Validate::now || !ctx.device().is_cuda();
+}
+
 void check_one_pattern(const Indices& indices, std::string_view where) {
   if (indices.items())
     fail<ValueError>(where, "needs one pattern, but each item of this COO has its own");
@@ -81,7 +93,7 @@ SparseMatrix::SparseMatrix(const Context& ctx, Indices indices, Array values, Va
     : values_(std::move(values)) {
   const Array faults = sparse::find_faults(ctx, indices);
   sparse::check_values(indices, values_);
-  if (validate == Validate::now) {
+  if (checks_now(ctx, validate)) {
     indices.rows_ascend = sparse::check_faults(ctx, faults);
   } else {
     indices.faults = faults;
@@ -115,8 +127,7 @@ CSR SparseMatrix::tocsr(const Context& ctx) const {
   check_one_pattern(pattern(), "tocsr");
   const Compressed& rows = compressed(ctx, false);
   const auto make = [&] { return std::make_shared<Pattern>(as_csr(ctx, rows, pattern())); };
-  return CSR({pattern_->other_format.get(make),
-              rows.perm.defined() ? sparse::take_values(ctx, rows.perm, values_) : values_});
+  return CSR({pattern_->other_format.get(make), in_order_of(ctx, rows, values_)});
 }
 
 COO SparseMatrix::tocoo(const Context& ctx) const {
@@ -154,7 +165,7 @@ SparseMatrix SparseMatrix::from_dense(const Context& ctx, const Array& dense, Fo
 SparseMatrix SparseMatrix::from_mask(const Context& ctx, const Array& mask, Format format,
                                      const FromDenseOptions& options) {
   Indices indices = sparse::find_nonzeros(ctx, mask, format, options.nnz, options.index_dtype);
-  if (options.validate == Validate::now)
+  if (checks_now(ctx, options.validate) || !options.nnz)
     sparse::check_faults(ctx, std::exchange(indices.faults, {}));
   return {std::make_shared<Pattern>(std::move(indices)), {}};
 }
@@ -168,7 +179,7 @@ SparseMatrix SparseMatrix::transposed(const Context& ctx) const {
   if (pattern().format == Format::csr) {
     const Compressed& columns = compressed(ctx, true);
     const auto make = [&] { return std::make_shared<Pattern>(as_csr(ctx, columns, pattern())); };
-    return {pattern_->transposed.get(make), sparse::take_values(ctx, columns.perm, values_)};
+    return {pattern_->transposed.get(make), in_order_of(ctx, columns, values_)};
   }
   const auto swap_axes = [&] {
     Indices swapped = pattern();
@@ -181,6 +192,7 @@ SparseMatrix SparseMatrix::transposed(const Context& ctx) const {
 }
 
 SparseMatrix SparseMatrix::merged(const Context& ctx) const {
+  check(ctx);
   const auto [padded, slots] = sparse::merge_duplicates(ctx, pattern());
   const std::int64_t count = slots.size();
   const Array flat = padded.items() ? packed(ctx, values_).reshaped({count}) : values_;
@@ -215,7 +227,9 @@ CSR CSR::frommask(const Context& ctx, const Array& mask, DType dtype,
                   const FromDenseOptions& options) {
   const CSR matrix(from_mask(ctx, mask, Format::csr, options));
   Shape shape = mask.rank() == 3 ? Shape{mask.rows(), matrix.nnz()} : Shape{matrix.nnz()};
-  return matrix.with_values(sparse::full(ctx, shape, 1, dtype));
+  CSR ones = matrix.with_values(sparse::full(ctx, shape, 1, dtype));
+  sparse::spoil(ctx, ones.pattern().faults, ones.values());
+  return ones;
 }
 
 COO::COO(const Context& ctx, Array rows, Array cols, Array values, const Shape& shape,

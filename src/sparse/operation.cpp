@@ -18,7 +18,10 @@ bool is_shared(const Array& batch) { return batch.rows() > 1 && batch.strides()[
 }  // namespace
 
 Operation::Operation(const Context& ctx, std::string_view where, const Compressed& pattern)
-    : ctx_(ctx), check_(ctx, where), has_blocks_(pattern.perm.rank() == 2) {
+    : ctx_(ctx),
+      check_(ctx, where),
+      faults_(pattern.faults),
+      has_blocks_(pattern.perm.rank() == 2) {
   check_.array("the matrix", pattern.indices);
   check_index_dtype(check_, "indices", pattern.indices.dtype());
   check_.dtype("indptr", pattern.indptr, pattern.indices.dtype());
@@ -89,6 +92,11 @@ Shape Operation::result_shape(const Shape& item) const {
 Array Operation::for_kernels(const Array& result, Shape item) const {
   if (has_blocks_) item[0] *= *batch_;
   return result.reshaped(prefixed(has_blocks_ ? 1 : batch_.value_or(1), item));
+}
+
+Array Operation::finished(Array result) const {
+  spoil(ctx_, faults_, result);
+  return result;
 }
 
 void Operation::restore_order(const Array& filled, const Array& target) const {

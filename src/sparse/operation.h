@@ -35,6 +35,9 @@ class Operation {
   /// A packed result, as kernels write it.
   [[nodiscard]] Array for_kernels(const Array& result, Shape item) const;
 
+  /// Every result leaves through here, and becomes NaN if the pattern has a fault.
+  [[nodiscard]] Array finished(Array result) const;
+
   /// The values of type `dtype` that `fill(out)` writes in the pattern's order as `fill_dtype`.
   template <class Fill>
   [[nodiscard]] Array new_values(DType dtype, DType fill_dtype, const Fill& fill) const {
@@ -48,7 +51,7 @@ class Operation {
       fill(filled);
       restore_order(filled, target);
     }
-    return result;
+    return finished(result);
   }
 
  private:
@@ -58,6 +61,7 @@ class Operation {
   Checks check_;
   CompressedRows rows_;
   Array perm_;
+  Array faults_;
   std::int64_t nnz_ = 0;
   bool has_blocks_ = false;
   std::optional<std::int64_t> batch_;

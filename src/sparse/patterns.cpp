@@ -36,10 +36,7 @@ Array guard_indptr(const Context& ctx, const Array& indptr, const Array& faults,
   const Checks check(ctx, "compress");
   check_indptr(check, indptr);
   check_index_dtype(check, "dtype", dtype);
-  if (faults.defined()) {
-    check.dtype("faults", faults, DType::int32);
-    check.shape("faults", faults, {kFaultWords});
-  }
+  check_fault_array(check, faults);
   Array out = ctx.result(indptr.shape(), dtype);
   kernels_of(ctx).patterns.copy_indices(ctx, packed(ctx, indptr), packed(ctx, faults), out);
   return out;
@@ -56,6 +53,7 @@ Compressed compress(const Context& ctx, const Indices& indices, bool transposed)
     return {.indptr = given.faults.defined() ? guard_indptr(ctx, given.rows, given.faults, dtype)
                                              : as_indices(ctx, given.rows, dtype),
             .indices = as_indices(ctx, given.cols, dtype),
+            .faults = given.faults,
             .shape = shape};
   }
   check.row_count("the number of rows to sort by", items * shape[0]);
@@ -63,6 +61,7 @@ Compressed compress(const Context& ctx, const Indices& indices, bool transposed)
   Compressed out{.indptr = ctx.result({items * shape[0] + 1}, dtype),
                  .indices = ctx.result({count}, dtype),
                  .perm = ctx.result(given.cols.shape(), DType::int32),
+                 .faults = given.faults,
                  .shape = shape};
   kernels_of(ctx).patterns.compress(ctx, given, transposed, out);
   if (given.rows_ascend && !transposed && !given.items()) out.perm = {};

@@ -57,13 +57,14 @@ Array multiply(const Context& ctx, const Compressed& pattern, const Array& value
   const ProductTypes types(call.check(), values.dtype(), x.dtype(), dtype);
 
   const Shape shape = call.result_shape(is_vector ? Shape{height} : Shape{height, depth});
-  if (call.nnz() == 0 || x.size() == 0) return zeroed_result(ctx, shape, types.result);
+  if (call.nnz() == 0 || x.size() == 0)
+    return call.finished(zeroed_result(ctx, shape, types.result));
   Array out = ctx.result(shape, types.result);
   if (out.size() == 0) return out;
   kernels_of(ctx).products.multiply(ctx, call.planned_rows(), call.values(values, types.operands),
                                     call.operand(matrix, 2, types.operands),
                                     call.for_kernels(out, {height, depth}));
-  return out;
+  return call.finished(out);
 }
 
 Array sample(const Context& ctx, const Compressed& pattern, const Array& x, const Array& y,
@@ -76,7 +77,7 @@ Array sample(const Context& ctx, const Compressed& pattern, const Array& x, cons
   call.admit("Y", y, {pattern.shape[1], x.shape().back()});
   const ProductTypes types(call.check(), x.dtype(), y.dtype(), dtype);
   if (x.size() == 0 || y.size() == 0)
-    return zeroed_result(ctx, call.result_shape({call.nnz()}), types.result);
+    return call.finished(zeroed_result(ctx, call.result_shape({call.nnz()}), types.result));
   return call.new_values(types.result, types.result, [&](const Array& out) {
     kernels_of(ctx).products.sample(ctx, call.planned_rows(), call.operand(x, 2, types.operands),
                                     call.operand(y, 2, types.operands), out);

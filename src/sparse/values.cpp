@@ -53,7 +53,7 @@ Array densify(const Context& ctx, const Compressed& pattern, const Array& values
   kernels_of(ctx).entries.densify(ctx, call.rows(), packed(ctx, call.values(values, wide)),
                                   call.batched(sums, 2));
   if (wide != out.dtype()) copy_into(ctx, sums, out);
-  return out;
+  return call.finished(out);
 }
 
 Array values_at(const Context& ctx, const Compressed& pattern, const Array& dense) {

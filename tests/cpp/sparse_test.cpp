@@ -80,8 +80,15 @@ TEST_P(EveryBackend, SparseBadIndexIsNamedNowOrLater) {
   EXPECT_THAT([&] { make({0, 2, 3}, {0, 1, -1}); }, Fails("indices[2] is -1"));
   EXPECT_THAT([&] { make({0, 4, 3}, {0, 1, 2}); }, Fails("indptr[1] is 4"));
   EXPECT_THAT([&] { make({0, 1, 4}, {0, 1, 2}); }, Fails("indptr[2] is 4"));
-  const CSR unchecked = make({0, 2, 3}, {0, 1 << 30, 1}, Validate::later);
-  EXPECT_THAT(floats(matmul(ctx(), unchecked, array(Floats{1, 1, 1}))), ElementsAre(0, 0));
+  const auto make_unchecked = [&] { return make({0, 2, 3}, {0, 1 << 30, 1}, Validate::later); };
+  if (!ctx().device().is_cuda()) {
+    EXPECT_THAT(make_unchecked, Fails("indices[1] is 1073741824"));
+    return;
+  }
+  const CSR unchecked = make_unchecked();
+  EXPECT_THAT(floats(unchecked.T(ctx()).values()), ElementsAre(IsNan(), IsNan(), IsNan()));
+  EXPECT_THAT(floats(matmul(ctx(), unchecked, array(Floats{1, 1, 1}))),
+              ElementsAre(IsNan(), IsNan()));
   EXPECT_THAT([&] { unchecked.T(ctx()).check(ctx()); }, Fails("indices[1] is 1073741824"));
 }
 

@@ -37,17 +37,21 @@ def winners(on):
 def coo(on):
     """Three rows and four columns, with five entries and one of padding."""
     rows, cols = on.ints([2, 0, 2, 0, 2, 9]), on.ints([1, 3, 0, 3, 2, 9])
-    return vl.sparse.COO(rows, cols, on.array([1] * 6), (3, 4), active_nnz=5, check=False)
+    return vl.sparse.COO(rows, cols, on.array([1] * 6), (3, 4), active_nnz=5)
+
+
+def no_faults(on):
+    return on.ints([0] * _core.FAULT_WORDS)
 
 
 def each_array(arrays, count=4):
     return [lambda on, place=place: arrays(on)[place] for place in range(count)]
 
 
-COO = each_array(lambda on: coo(on)._pattern.indices)
+COO = [*each_array(lambda on: coo(on)._pattern.indices, 3), no_faults]
 CSR = [*each_array(lambda on: coo(on).tocsr()._pattern.indices, 2), None, None]
-BY_ROW = [*each_array(lambda on: coo(on)._pattern.compressed(), 3), None]
-BY_COLUMN = [*each_array(lambda on: coo(on)._pattern.compressed(True), 3), None]
+BY_ROW = [*each_array(lambda on: coo(on)._pattern.compressed(), 3), None, COO[3]]
+BY_COLUMN = [*each_array(lambda on: coo(on)._pattern.compressed(True), 3), None, COO[3]]
 
 
 # A name in the table, what makes the topology, the operands and the options. An operand is a shape
@@ -75,7 +79,7 @@ CASES = [
     ("tridiagonal_solve", None, [(3, 2), (3,), (3,), (3,)], [True, False]),
     ("zero_padding", padded_cells, [(ROWS, 2)], []),
     ("sparse_multiply", None, [(6,), (4,), *BY_COLUMN, *BY_ROW], [3, 4, None]),
-    ("sparse_multiply", None, [(6,), (4, 2), *[None] * 4, *BY_ROW], [3, 4, None]),
+    ("sparse_multiply", None, [(6,), (4, 2), *[None] * 5, *BY_ROW], [3, 4, None]),
     ("sparse_sample", None, [(3, 2), (4, 2), *BY_COLUMN, *BY_ROW], [3, 4, None]),
     ("sparse_row_softmax", None, [(6,), *BY_ROW], [3, 4]),
     ("sparse_row_totals", None, [(2, 6), *BY_ROW], [3, 4]),
@@ -83,6 +87,7 @@ CASES = [
     ("sparse_values_at", None, [(3, 4), *BY_ROW], [3, 4]),
     ("sparse_take_values", None, [(3,), lambda on: on.ints([2, -1, 0, 2])], [False]),
     ("sparse_sum_values", None, [(2, 3), lambda on: on.ints([3, -1, 0])], [4, True]),
+    ("sparse_spoil", None, [(2, 3), COO[3]], []),
     ("sparse_resize_entries", None, [(3,)], [5]),
 ]
 

@@ -51,6 +51,23 @@ def test_the_transposition_is_kept_with_the_pattern(on, index_dtype):
     assert host(B.T.values).tolist() == [[7, 5, 8, 6], [3, 1, 4, 2]]
 
 
+def assert_faulty(on, make, message):
+    """The CPU raises at once. A GPU gives NaN, and raises at each wait."""
+    if on.device == "cpu":
+        with pytest.raises(ValueError, match=message):
+            make()
+        return
+    A = make()
+    x, y = (on.array(np.ones((size, 2))) for size in A.shape)
+    results = [B @ y for B in (A, A.T.T, A.tocoo(), A.pad_nnz(7))]
+    results += [A.T @ x, A.todense(), sparse.softmax(A).values, sparse.sddmm(A, x, y).values]
+    (A @ y.requires_grad_()).sum().backward()
+    assert A.has_fault and all(np.isnan(host(result)).all() for result in [*results, y.grad])
+    for wait in A.check, A.T.check, A.sum_duplicates, A.to_scipy, lambda: A.to("cpu"):
+        with pytest.raises(ValueError, match=message):
+            wait()
+
+
 BAD_CSR = [
     ([0, 2, 3], [0, 3, 7], "indices[1] is 3, but the matrix has 3 columns"),
     ([0, 2, 3], [0, 1, -1], "indices[2] is -1"),
@@ -67,11 +84,7 @@ def test_the_first_bad_index_is_named(on, indptr, indices, message):
     given = on.array(indptr, "int64"), on.array(indices, "int64"), on.array([1, 2, 3]), (2, 3)
     with pytest.raises(ValueError, match=re.escape(message)):
         CSR(*given)
-    unchecked = CSR(*given, check=False)
-    for A in unchecked, unchecked.T.T, unchecked.tocoo(), unchecked.sum_duplicates():
-        assert A.has_fault and flat(A @ on.array([1, 1, 1])) == [0, 0]
-        with pytest.raises(ValueError, match=re.escape(message)):
-            A.check()
+    assert_faulty(on, lambda: CSR(*given, check=False), re.escape(message))
 
 
 @pytest.mark.parametrize(
@@ -87,7 +100,7 @@ def test_the_first_bad_coordinate_is_named(on, rows, cols, active_nnz, message):
     given = on.ints(rows), on.ints(cols), on.array(np.ones_like(rows)), (2, 3)
     with pytest.raises(ValueError, match=re.escape(message)):
         COO(*given, active_nnz=active_nnz)
-    assert not host(COO(*given, active_nnz=active_nnz, check=False).todense()).any()
+    assert_faulty(on, lambda: COO(*given, active_nnz=active_nnz, check=False), re.escape(message))
 
 
 @pytest.mark.parametrize(
@@ -169,10 +182,8 @@ def test_fromdense_pads_or_overflows(on, kind):
     assert flat(padded.todense()) == flat(dense) and padded.to_scipy().nnz == 3
     with pytest.raises(ValueError, match="has 3 entries, but nnz is 2"):
         kind.fromdense(dense, 2)
-    cut = kind.fromdense(dense, 2, check=False)
-    assert cut.has_fault and flat(cut.todense()) == [5, 0, 2, 0, 0, 0]
-    with pytest.raises(ValueError, match="overflow"):
-        cut.check()
+    assert_faulty(on, lambda: kind.fromdense(dense, 2, check=False), "overflow")
+    assert_faulty(on, lambda: kind.frommask(dense, 2, check=False), "overflow")
 
 
 def test_only_a_coo_holds_items_of_different_patterns(on):
@@ -214,14 +225,13 @@ def test_a_vast_shape_is_merged_without_an_array_for_its_rows(on):
         A.tocsr()
 
 
-def test_scipy_shares_memory_both_ways():
+def test_scipy_converts_both_ways():
     dense = np.array([[5, 0, 2], [4, 0, 0]], np.complex64)
     for format in "csr", "coo":
         original = scipy.sparse.csr_array(dense).asformat(format)
         A = sparse.from_scipy(original)
         back = sparse.to_scipy(A)
         assert A.format == back.format == format and (back.toarray() == dense).all()
-        assert A.values is original.data and np.shares_memory(back.data, original.data)
     for make in scipy.sparse.csc_matrix, scipy.sparse.dok_array, scipy.sparse.dia_array:
         assert (sparse.from_scipy(make(dense.real.astype(int))).todense() == dense).all()
 
@@ -234,7 +244,7 @@ def test_torch_sparse_converts_both_ways(on_torch, form):
     tensor = vt.to_torch_sparse(case.matrix)
     assert_near(tensor.to_dense(), case.dense)
     A = vt.from_torch_sparse(tensor)
-    assert A.format == form and vt.to_torch_sparse(A).values().data_ptr() == A.values.data_ptr()
+    assert A.format == form
     for other in tensor, tensor.t(), tensor.to_dense().expand(2, 6, 5).to_sparse_csr():
         assert_near(vt.from_torch_sparse(other).todense(), exact(other.to_dense()))
     values = A.values.clone().requires_grad_()

@@ -151,7 +151,7 @@ def test_kernels_take_the_int64_indices_of_a_vast_matrix(on):
     expected = skewed("float64")
     A = placed(on, expected)
     wide = [on.array(indices, "int64") for indices in (expected.indptr, expected.indices)]
-    pattern = (*wide, None, None, *A.shape)
+    pattern = (*wide, None, None, None, *A.shape)
     for k in 1, 4:
         X, Y = (normal(on, np.random.default_rng(1), (size, k)) for size in A.shape)
         assert_near(vl._core.sparse_multiply(A.values, Y, pattern, None), expected @ exact(Y))

@@ -34,13 +34,15 @@ class Indices(NamedTuple):
 
 
 class Compressed(NamedTuple):
-    """A pattern, or its transpose, as kernels read it: four operands, then two options."""
+    """A pattern, or its transpose, as kernels read it: five operands, then two options."""
 
     indptr: Array
     indices: Array
     perm: Array | None
     """Each entry's position among the caller's values; (B, nnz) for B patterns, held as blocks."""
     plan: Array | None
+    faults: Array | None
+    """Those of the indices. If they hold one, every result is NaN."""
     height: int
     width: int
 

@@ -20,16 +20,16 @@ class Directions(NamedTuple):
 
     @staticmethod
     def of(arguments: tuple[Any, ...]) -> "Directions":
-        forward = Compressed(*arguments[4:10])
+        forward = Compressed(*arguments[5:12])
         if arguments[0] is None:
             return Directions(forward, None)
         return Directions(
-            forward, Compressed._make((*arguments[:4], forward.width, forward.height))
+            forward, Compressed._make((*arguments[:5], forward.width, forward.height))
         )
 
     def arguments(self, dtype: str | None = None) -> tuple[Any, ...]:
         """All that a product takes after its first two operands."""
-        return *((None,) * 4 if self.back is None else self.back[:4]), *self.forward, dtype
+        return *((None,) * 5 if self.back is None else self.back[:5]), *self.forward, dtype
 
     def reversed(self) -> "Directions":
         return Directions(self.back or _transposed(self.forward), self.forward)
@@ -43,19 +43,23 @@ def _transposed(rows: Compressed) -> Compressed:
     indptr, indices, perm = compress(None, *csr, True)
     if rows.perm is not None:
         perm = rows.perm.reshape(-1)[perm].reshape(rows.perm.shape)
-    return Compressed(indptr, indices, perm, None, rows.width, rows.height)
+    return Compressed(indptr, indices, perm, None, rows.faults, rows.width, rows.height)
 
 
-def _result_dtype(left: Array, right: Array, asked: str | None) -> Any:
-    if asked is not None or left.dtype == right.dtype:
-        return asked or left.dtype
-    names = {dtype_name(left.dtype), dtype_name(right.dtype)}
-    if len(names) == 1:
-        return left.dtype
+def promoted(left: object, right: object) -> Any:
+    """The narrowest type that holds both. An integer type takes the other's."""
+    names = {str(dtype_name(left)), str(dtype_name(right))}
+    names = {name for name in names if not name.startswith(("int", "uint", "bool"))}
+    if len(names) < 2:
+        return names.pop() if names else dtype_name(left)
     is_double = bool(names & {"float64", "complex128"})
     if names & {"complex64", "complex128"}:
         return "complex128" if is_double else "complex64"
     return "float64" if is_double else "float32"
+
+
+def _result_dtype(left: Array, right: Array, asked: str | None) -> Any:
+    return asked or (left.dtype if left.dtype == right.dtype else promoted(left.dtype, right.dtype))
 
 
 class Product(Primitive):
@@ -72,7 +76,7 @@ class Multiply(Product):
     linear = ("values", "x")
 
     def compute(self, _: None, values: Array, x: Array, *rest: Any) -> Array:
-        return _core.sparse_multiply(values, x, rest[4:10], rest[10])
+        return _core.sparse_multiply(values, x, rest[5:12], rest[12])
 
     def result(self, _: None, values: Array, x: Array, *rest: Any) -> Spec:
         rows = Directions.of(rest).forward
@@ -110,7 +114,7 @@ class Sample(Product):
     linear = ("x", "y")
 
     def compute(self, _: None, x: Array, y: Array, *rest: Any) -> Array:
-        return _core.sparse_sample(x, y, rest[4:10], rest[10])
+        return _core.sparse_sample(x, y, rest[5:12], rest[12])
 
     def result(self, _: None, x: Array, y: Array, *rest: Any) -> Spec:
         rows = Directions.of(rest).forward

@@ -9,7 +9,7 @@ from voxlace._primitives.base import Flags, PerOperand, Primitive, Spec
 from voxlace._primitives.sparse_patterns import Compressed
 from voxlace._types import Array, dtype_name
 
-PATTERN: tuple[str, ...] = Compressed._fields[:4]
+PATTERN: tuple[str, ...] = Compressed._fields[:5]
 
 
 def batch_of(pattern: Compressed, *operands: tuple[Array, int]) -> tuple[int, ...]:
@@ -136,6 +136,22 @@ class SumValues(Moving):
         return take_values(None, grad, index, is_distinct), None
 
 
+class Spoil(Moving):
+    """The values, or NaN if there is a fault."""
+
+    operands = ("values", "faults")
+    reads = ("faults",)
+
+    def compute(self, _: None, values: Array, faults: Array) -> Array:
+        return _core.sparse_spoil(values, faults)
+
+    def result(self, _: None, values: Array, faults: Array) -> Spec:
+        return Spec(tuple(values.shape), values.dtype)
+
+    def vjp(self, _: Flags, grad: Array, __: None, *arguments: Any) -> PerOperand:
+        return self(None, grad, arguments[2]), None
+
+
 class ResizeEntries(Moving):
     """It serves index arrays too."""
 
@@ -162,4 +178,5 @@ row_totals.transpose, densify.transpose, values_at.transpose = row_totals, value
 
 take_values = TakeValues("sparse_take_values")
 sum_values = SumValues("sparse_sum_values")
+spoil = Spoil("sparse_spoil")
 resize_entries = ResizeEntries("sparse_resize_entries")

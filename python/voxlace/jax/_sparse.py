@@ -31,7 +31,7 @@ def _unflatten(static: tuple[Any, ...], children: Any) -> SparseMatrix:
     format, height, width, rows_ascend = static
     pattern = Pattern(Indices._make((*arrays, format, height, width)), rows_ascend)
     if rows is not None:
-        pattern.cache["rows"] = Compressed._make((*rows, None, height, width))
+        pattern.cache["rows"] = Compressed._make((*rows, None, arrays[3], height, width))
     return (CSR if format == "csr" else COO)._of(pattern, values)
 
 
@@ -58,7 +58,7 @@ def from_bcoo(matrix: BCOO) -> COO:
 
 
 def from_bcsr(matrix: BCSR) -> CSR:
-    """A BCSR, on the same arrays. If it is a batch, its items must share their index arrays."""
+    """A copy of a BCSR. If it is a batch, its items must share their index arrays."""
     values, indptr, indices = _batch_of(matrix, "BCSR"), matrix.indptr, matrix.indices
     if matrix.n_batch:
         if len(indptr) != 1 or len(indices) != 1:
@@ -75,7 +75,7 @@ def to_bcoo(matrix: SparseMatrix) -> BCOO:
     from jax.experimental.sparse import BCOO
 
     coo = _checked(matrix, "to_bcoo").tocoo()
-    values, indices = jnp.asarray(coo.values), jnp.stack([coo.rows, coo.cols], -1)
+    values, indices = jnp.array(coo.values), jnp.stack([coo.rows, coo.cols], -1)
     if coo.active_nnz is not None:
         is_real = (jnp.arange(coo.nnz) < coo.active_nnz[:, None]).reshape(coo.rows.shape)
         values = jnp.where(is_real, values, 0)
@@ -92,14 +92,14 @@ def to_bcsr(matrix: SparseMatrix) -> BCSR:
     csr = _checked(matrix, "to_bcsr").tocsr()
     is_real = jnp.arange(csr.nnz) < csr.indptr[-1]
     values = jnp.where(is_real, csr.values, 0)
-    indices, indptr = jnp.where(is_real, csr.indices, csr.shape[1]), jnp.asarray(csr.indptr)
+    indices, indptr = jnp.where(is_real, csr.indices, csr.shape[1]), jnp.array(csr.indptr)
     if values.ndim == 2:
         indices, indptr = indices[None], indptr[None]
     return BCSR((values, indices, indptr), shape=(*values.shape[:-1], *csr.shape))
 
 
 def _batch_of(matrix: Any, kind: str) -> Array:
-    """The values, with a row for each item if there is a batch axis."""
+    """The values, with a row for each item of a batch. A copy survives the matrix's donation."""
     where = f"from_{kind.lower()}"
     if type(matrix).__name__ != kind:
         raise TypeError(f"[{where}] needs a {kind}, but got {type(matrix).__name__}")
@@ -108,7 +108,7 @@ def _batch_of(matrix: Any, kind: str) -> Array:
             f"[{where}] needs two sparse axes, at most one batch axis and no dense one, but has "
             f"n_batch={matrix.n_batch}, n_sparse={matrix.n_sparse} and n_dense={matrix.n_dense}"
         )
-    return jnp.broadcast_to(matrix.data, (*matrix.shape[:-2], matrix.nse))
+    return jnp.broadcast_to(matrix.data, (*matrix.shape[:-2], matrix.nse)).copy()
 
 
 def _checked(matrix: SparseMatrix, where: str) -> SparseMatrix:

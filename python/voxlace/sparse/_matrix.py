@@ -14,10 +14,10 @@ from voxlace._adapters import adapter_of
 from voxlace._arguments import as_positive
 from voxlace._primitives import sparse_values as primitives
 from voxlace._primitives.sparse_patterns import Format, Indices, extent
-from voxlace._tracing import call
 from voxlace._types import Array, dtype_name
 from voxlace.sparse import _products, _scipy
 from voxlace.sparse._arrays import alike, is_exact, listed_indices, listed_numbers, with_dtype
+from voxlace.sparse._loans import scipy_would_reorder
 from voxlace.sparse._pattern import Pattern, TransposeInfo
 
 
@@ -25,7 +25,9 @@ class SparseMatrix:
     """What CSR and COO have in common.
 
     Entries need not be sorted, duplicates add up, and stored zeros stay. No operation sees the
-    padding at the arrays' tail. Arrays are shared, not copied: do not write to the indices.
+    padding at the arrays' tail. A matrix has its own copy of the indices, which cannot be written.
+    It shares the values, so that they can be updated in place, but for the NumPy values of a CSR
+    whose rows are unsorted or hold duplicates.
     """
 
     __slots__ = ("__weakref__", "_pattern", "_values")
@@ -39,8 +41,14 @@ class SparseMatrix:
         given = {name: listed_indices(array) for name, array in indices.items()}
         values, rows, cols, active_nnz = [*alike(values=listed_numbers(values), **given), None][:4]
         arrays = Indices(rows, cols, active_nnz, None, self.format, *_as_shape(shape))
-        self._pattern = Pattern.validated(arrays, check)
+        self._pattern = Pattern.validated(Pattern(arrays).copied(), check)
         self._values = self._fitting(values)
+        if (
+            self.format == "csr"
+            and isinstance(values, np.ndarray)
+            and scipy_would_reorder(rows, cols)
+        ):
+            self._values = values.copy()
 
     @classmethod
     def _of(cls, pattern: Pattern, values: Array) -> Self:
@@ -54,7 +62,7 @@ class SparseMatrix:
     ) -> Self:
         """The entries of `M`, (m, n) or (B, m, n), that are not zero, in row-major order.
 
-        NaN counts. `nnz` pads them, and with `check=False` nothing then waits for the device.
+        NaN counts. `nnz` pads them, and with `check=False` nothing then waits for a GPU.
         A CSR's items must have one pattern; a COO's get their own.
         """
         (dense,) = alike(M=listed_numbers(M))
@@ -78,15 +86,16 @@ class SparseMatrix:
         pattern = Pattern.of_nonzeros(mask, cls.format, nnz, str(dtype_name(index_dtype)), check)
         shape = (*mask.shape[:-2], pattern.indices.cols.shape[-1])
         ones = adapter_of(mask).full(mask, shape, 1, dtype)
-        return cls._of(pattern, ones).with_values(ones)
+        matrix = cls._of(pattern, ones).with_values(ones)
+        return cls._of(pattern, pattern.spoiled(matrix._values))
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> Self:
-        """Shares the arrays if `matrix` has this format. Integer values become float64."""
+        """A copy. Integer values become float64."""
         return cls(*_scipy.arrays_of(matrix, cls.format))
 
     def to_scipy(self) -> Any:
-        """A `csr_array` or `coo_array` without the padding, sharing what is on the host."""
+        """A `csr_array` or `coo_array` on copies of the arrays, without the padding."""
         self.check()
         return _scipy.matrix_of(self._pattern.indices, self._values)
 
@@ -124,8 +133,7 @@ class SparseMatrix:
 
     def check(self) -> None:
         """Raises what was found without waiting: a bad index, or too small an `nnz`."""
-        if self._pattern.indices.faults is not None:
-            call(_core.sparse_check_faults, self._pattern.indices.faults)
+        self._pattern.check()
 
     def with_values(self, values: Array) -> Self:
         """Keeps the pattern and all that is cached on it."""
@@ -138,7 +146,8 @@ class SparseMatrix:
         return self.with_values(with_dtype(self._values, dtype))
 
     def conj(self) -> Self:
-        return self._of(self._pattern, self._values.conj())
+        # PyTorch conjugates by a view, and can make none of a sparse tensor's values.
+        return self._of(self._pattern, adapter_of(self._values).copy(self._values).conj())
 
     def to(self, device: Any) -> Self:
         values = adapter_of(self._values).to_device(self._values, device)
@@ -158,14 +167,14 @@ class SparseMatrix:
     def sum_duplicates(self) -> Self:
         """Distinct entries in row-major order. Waits to drop the padding, unless it is traced."""
         pattern, slots = self._pattern.merged()
-        values = self._values
+        values, nnz = pattern.spoiled(self._values), pattern.indices.cols.shape[-1]
         if pattern.indices.cols.ndim == 1:
-            nnz = pattern.indices.entries
-            return self._of(pattern, primitives.sum_values(None, values, slots, nnz, False))
-        count = slots.shape[0]
-        sums = primitives.sum_values(None, values.reshape(count), slots, count, False)
-        nnz = pattern.indices.cols.shape[1]
-        return self._of(pattern, primitives.resize_entries(None, sums.reshape(values.shape), nnz))
+            sums = primitives.sum_values(None, values, slots, nnz, False)
+        else:
+            count = slots.shape[0]
+            sums = primitives.sum_values(None, values.reshape(count), slots, count, False)
+            sums = primitives.resize_entries(None, sums.reshape(values.shape), nnz)
+        return self._of(pattern, pattern.spoiled(sums))
 
     def pad_nnz(self, multiple: int) -> Self:
         """Adds padding until `nnz` is a multiple of `multiple`."""
@@ -183,7 +192,7 @@ class SparseMatrix:
     @property
     def row_order(self) -> Array:
         """The rows by falling length, ties by row."""
-        return self._one_pattern("row_order").row_order()
+        return self._pattern.loans.of(self._one_pattern("row_order").row_order())
 
     @property
     def transpose_info(self) -> TransposeInfo:
@@ -237,15 +246,15 @@ class SparseMatrix:
     def _compressed(self, where: str, transposed: bool) -> CSR:
         values, perm = self._values, self._one_pattern(where).compressed(transposed).perm
         if perm is not None:
-            values = primitives.take_values(None, values, perm, True)
+            values = primitives.take_values(None, self._pattern.spoiled(values), perm, True)
         return CSR._of(self._pattern.as_csr(transposed), values)
 
 
 class CSR(SparseMatrix):
     """Row i holds the entries from `indptr[i]` to before `indptr[i + 1]`; any later are padding.
 
-    With `check=False`, or traced indices, nothing waits for the device: a matrix with a bad index
-    then has no entries, and `check()` raises.
+    With traced indices, or `check=False` on a GPU, nothing waits: a matrix with a bad index then
+    gives NaN, and `check()` raises, as does every call that waits.
     """
 
     __slots__ = ()
@@ -264,11 +273,11 @@ class CSR(SparseMatrix):
 
     @property
     def indptr(self) -> Array:
-        return self._pattern.indices.rows
+        return self._pattern.loans.of(self._pattern.indices.rows)
 
     @property
     def indices(self) -> Array:
-        return self._pattern.indices.cols
+        return self._pattern.loans.of(self._pattern.indices.cols)
 
     @property
     def T(self) -> CSR:
@@ -305,16 +314,17 @@ class COO(SparseMatrix):
 
     @property
     def rows(self) -> Array:
-        return self._pattern.indices.rows
+        return self._pattern.loans.of(self._pattern.indices.rows)
 
     @property
     def cols(self) -> Array:
-        return self._pattern.indices.cols
+        return self._pattern.loans.of(self._pattern.indices.cols)
 
     @property
     def active_nnz(self) -> Array | None:
         """(1,) or (B,) on the device, or None if there is no padding."""
-        return self._pattern.indices.active_nnz
+        counts = self._pattern.indices.active_nnz
+        return None if counts is None else self._pattern.loans.of(counts)
 
     @property
     def T(self) -> COO:

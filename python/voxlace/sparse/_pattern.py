@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 from voxlace import _core
@@ -11,9 +12,11 @@ from voxlace._adapters.numpy import ADAPTER as NUMPY
 from voxlace._primitives import sparse_patterns as primitives
 from voxlace._primitives.sparse_patterns import Compressed, Format, Indices
 from voxlace._primitives.sparse_products import Directions
-from voxlace._primitives.sparse_values import resize_entries
+from voxlace._primitives.sparse_values import resize_entries, spoil
+from voxlace._tracing import call
 from voxlace._types import Array
 from voxlace.sparse._arrays import with_dtype
+from voxlace.sparse._loans import Loans
 
 T = TypeVar("T")
 
@@ -28,15 +31,18 @@ class TransposeInfo(NamedTuple):
 
 
 class Pattern:
-    """Made only of primitives, so its arrays may be traced. Matrices share it."""
+    """Made only of primitives, so its arrays may be traced. Matrices share it, and nothing
+    else may hold its arrays.
+    """
 
-    __slots__ = ("cache", "indices", "rows_ascend")
+    __slots__ = ("cache", "indices", "loans", "rows_ascend")
 
     def __init__(self, indices: Indices, rows_ascend: bool = False) -> None:
         self.indices = indices
         self.rows_ascend = rows_ascend
         """Whether a COO's rows are known to, so that products need not gather its values."""
         self.cache: dict[str, Any] = {}
+        self.loans = Loans()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pattern, (self.indices, self.rows_ascend)
@@ -64,14 +70,26 @@ class Pattern:
             *arrays, faults = primitives.find_nonzeros[format](None, dense, nnz, index_dtype)
         rows, cols, active_nnz = [*arrays, None][:3]
         indices = Indices(rows, cols, active_nnz, faults, format, *dense.shape[-2:])
-        return Pattern(indices, rows_ascend=True).settled(wait)
+        return Pattern(indices, rows_ascend=True).settled(wait or nnz is None)
 
     def settled(self, wait: bool) -> Pattern:
-        """Raises the faults and drops them, if the host may wait for them."""
-        if not wait or self.is_traced:
+        """Raises the faults and drops them. On a GPU, only if the host may `wait`."""
+        faults = self.indices.faults
+        if faults is None or self.is_traced:
             return self
-        rows_ascend = _core.sparse_check_faults(self.indices.faults)
+        if not wait and _core.Place.of(faults, "faults").is_cuda:
+            return self
+        rows_ascend = _core.sparse_check_faults(faults)
         return Pattern(self.indices._replace(faults=None), rows_ascend)
+
+    def check(self) -> None:
+        if self.indices.faults is not None:
+            call(_core.sparse_check_faults, self.indices.faults)
+
+    def spoiled(self, values: Array) -> Array:
+        """`values`, or NaN after a fault. Their gradient is NaN then too."""
+        faults = self.indices.faults
+        return values if faults is None else spoil(None, values, faults)
 
     @property
     def is_traced(self) -> bool:
@@ -113,7 +131,7 @@ class Pattern:
             if self.rows_ascend and not transposed and perm.ndim == 1:
                 perm = None
         height, width = (given.width, given.height) if transposed else (given.height, given.width)
-        rows = Compressed(indptr, indices, perm, None, height, width)
+        rows = Compressed(indptr, indices, perm, None, given.faults, height, width)
         return rows if self.is_traced else rows._replace(plan=_core.sparse_plan(rows))
 
     def as_csr(self, transposed: bool) -> Pattern:
@@ -122,7 +140,7 @@ class Pattern:
         def make() -> Pattern:
             rows = self.compressed(transposed)
             indptr, indices = map(self._in_own_dtype, rows[:2])
-            csr = Pattern(Indices(indptr, indices, None, self.indices.faults, "csr", *rows[4:]))
+            csr = Pattern(Indices(indptr, indices, None, self.indices.faults, "csr", *rows[5:]))
             csr.cache["rows"] = rows._replace(perm=None)
             return csr
 
@@ -159,7 +177,7 @@ class Pattern:
     def transpose_info(self) -> TransposeInfo:
         def make() -> TransposeInfo:
             csr, perm = self.as_csr(True), self._in_own_dtype(self.compressed(True).perm)
-            return TransposeInfo(csr.indices.rows, csr.indices.cols, csr.row_order(), perm)
+            return TransposeInfo(*map(csr.loans.of, (*csr.indices[:2], csr.row_order(), perm)))
 
         return self.derive(make, "transpose_info")
 
@@ -168,6 +186,9 @@ class Pattern:
 
         def make() -> tuple[Pattern, Array]:
             given = self.indices
+            if not self.is_traced:
+                self.check()
+                given = given._replace(faults=None)
             *arrays, slots = primitives.merge_duplicates[given.format](None, *given)
             rows, cols = arrays[:2]
             active_nnz = arrays[2] if given.format == "coo" else None
@@ -206,7 +227,15 @@ class Pattern:
     def to(self, device: Any) -> Pattern:
         move = adapter_of(self.indices.rows).to_device
         moved = self._converted(lambda array: move(array, device))
-        return self if moved.indices.rows is self.indices.rows else moved
+        if moved.indices.rows is self.indices.rows:
+            return self
+        moved.settled(False)  # On the host, a fault is raised at once.
+        return moved
+
+    def copied(self) -> Indices:
+        adapter = adapter_of(self.indices.rows)
+        with nullcontext() if self.is_traced else adapter.untraced():
+            return self._converted(lambda array: adapter_of(array).copy(array)).indices
 
     def _converted(self, convert: Callable[[Array], Array]) -> Pattern:
         arrays = [None if array is None else convert(array) for array in self.indices[:4]]

@@ -11,13 +11,13 @@ from voxlace._types import Array
 
 
 def arrays_of(matrix: Any, format: Format) -> tuple[Any, ...]:
-    """The arguments of CSR or COO."""
+    """The arguments of CSR or COO, which copy the indices themselves."""
     from scipy import sparse
 
     if not sparse.issparse(matrix):
         raise TypeError(f"[from_scipy] needs a sparse matrix, but got {type(matrix).__name__}")
     matrix = matrix.asformat(format, copy=False)
-    values = matrix.data if matrix.dtype.kind in "fc" else matrix.data.astype(np.float64)
+    values = matrix.data.astype(matrix.dtype if matrix.dtype.kind in "fc" else np.float64)
     indices = (matrix.indptr, matrix.indices) if format == "csr" else (matrix.row, matrix.col)
     return *indices, values, matrix.shape
 
@@ -32,6 +32,6 @@ def matrix_of(indices: Indices, values: Array) -> Any:
         data = data.astype(np.float32)
     shape = indices.height, indices.width
     if indices.format == "csr":
-        return sparse.csr_array((data[: rows[-1]], cols[: rows[-1]], rows), shape)
+        return sparse.csr_array((data[: rows[-1]], cols[: rows[-1]], rows), shape, copy=True)
     count = None if indices.active_nnz is None else indices.active_nnz.tolist()[0]
-    return sparse.coo_array((data[:count], (rows[:count], cols[:count])), shape)
+    return sparse.coo_array((data[:count], (rows[:count], cols[:count])), shape, copy=True)

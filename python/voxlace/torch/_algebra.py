@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from voxlace._arguments import as_positive
+from voxlace._primitives.sparse_patterns import Indices
 from voxlace.sparse import CSR, SparseMatrix, matmul, tridiagonal_solve
+from voxlace.sparse._pattern import Pattern
 from voxlace.sparse._products import pattern_of
 from voxlace.torch._operands import as_tensor, lowered
 
@@ -63,7 +65,9 @@ class SparseLinear(nn.Module):
 
     def _index(self) -> None:
         shape = self.out_features, self.in_features
-        self._pattern = CSR(self.indptr, self.indices, self.values, shape)._pattern
+        # On the buffers themselves, which DistributedDataParallel overwrites with those of rank 0.
+        indices = Indices(self.indptr, self.indices, None, None, "csr", *shape)
+        self._pattern = Pattern.validated(indices, True)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         super()._apply(*args, **kwargs)

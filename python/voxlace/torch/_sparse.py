@@ -1,4 +1,4 @@
-"""To and from `torch.sparse`. Gradients pass both ways."""
+"""To and from `torch.sparse`. Both ways copy, and pass gradients."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from voxlace.sparse._products import pattern_of
 
 
 def from_torch_sparse(tensor: Tensor) -> CSR | COO:
-    """A COO from PyTorch's and a CSR from its compressed layouts, sharing memory where it can.
+    """A COO from PyTorch's and a CSR from its compressed layouts.
 
     A batch of CSR matrices gives a COO, since each has its own pattern.
     """
@@ -19,7 +19,7 @@ def from_torch_sparse(tensor: Tensor) -> CSR | COO:
         cols = tensor.col_indices()
         rows = torch.arange(tensor.shape[1], dtype=cols.dtype, device=cols.device)
         rows = rows.repeat(len(cols)).repeat_interleave(lengths.flatten()).view_as(cols)
-        return COO(rows, cols, tensor.values(), tensor.shape[1:])
+        return COO(rows, cols, tensor.values().clone(), tensor.shape[1:])
     if tensor.ndim != 2 or tensor.dense_dim():
         raise ValueError(
             f"[from_torch_sparse] needs a matrix with two sparse axes, but got shape "
@@ -27,36 +27,31 @@ def from_torch_sparse(tensor: Tensor) -> CSR | COO:
         )
     if tensor.layout in (torch.sparse_csr, torch.sparse_csc):
         tensor = tensor.to_sparse_csr()
-        return CSR(tensor.crow_indices(), tensor.col_indices(), tensor.values(), tensor.shape)
+        values = tensor.values().clone()
+        return CSR(tensor.crow_indices(), tensor.col_indices(), values, tensor.shape)
     tensor = tensor.to_sparse_coo()
     if tensor.requires_grad:
         tensor = tensor.coalesce()  # Only then do its values have a gradient.
     rows, cols = tensor._indices()
-    return COO(
-        rows, cols, tensor.values() if tensor.requires_grad else tensor._values(), tensor.shape
-    )
+    values = tensor.values() if tensor.requires_grad else tensor._values()
+    return COO(rows, cols, values.clone(), tensor.shape)
 
 
 def to_torch_sparse(matrix: SparseMatrix) -> Tensor:
     """A tensor of the same layout. PyTorch wants sorted, distinct entries, so this merges them.
 
-    The values are shared if there is nothing to merge. Waits for the device.
+    Waits for the device.
     """
     pattern_of(matrix, "to_torch_sparse", "matrix")
     matrix.check()
     if matrix.values.ndim != 1:
         raise ValueError("[to_torch_sparse] takes one matrix, not a batch")
     merged = matrix.sum_duplicates()
-    given, distinct = (
-        [torch.as_tensor(array) for array in each._pattern.indices[:2]] for each in (matrix, merged)
-    )
-    if all(map(torch.equal, given, distinct)):
-        merged, distinct = matrix, given
+    rows, cols = (torch.as_tensor(array) for array in merged._pattern.copied()[:2])
     values = torch.as_tensor(merged.values)
-    rows, cols = distinct
     if matrix.format == "csr":
         return torch.sparse_csr_tensor(
-            rows.to(cols.dtype), cols, values.contiguous(), matrix.shape, check_invariants=False
+            rows.to(cols.dtype), cols, values, matrix.shape, check_invariants=False
         )
     return torch.sparse_coo_tensor(
         torch.stack([rows, cols]), values, matrix.shape, is_coalesced=True, check_invariants=False

@@ -16,6 +16,21 @@ struct FillValues {
   VOXLACE_HD void operator()(std::int64_t i) const { out[i] = value; }
 };
 
+/// Sets every bit, which is NaN in each float type. Few threads share the words, since there is
+/// seldom anything to write.
+struct SpoilValues {
+  static constexpr std::int64_t kThreads = 1024;
+
+  const std::int32_t* fault;
+  std::int64_t size;
+  std::uint16_t* words;
+
+  VOXLACE_HD void operator()(std::int64_t thread) const {
+    if (*fault == 0) return;
+    for (std::int64_t i = thread; i < size; i += kThreads) words[i] = 0xffff;
+  }
+};
+
 /// Values moved between a (B, count) array and a (B, size) one, by an index of `count` entries.
 template <class T>
 struct IndexedValues {
@@ -113,6 +128,13 @@ struct EntryValues final : EntryKernels {
     };
     if (is_integer(out.dtype())) return visit_among<std::int32_t, std::int64_t>(out.dtype(), run);
     visit_float_or_complex(out.dtype(), run);
+  }
+
+  void spoil(const Context& ctx, const Array& faults, const Array& out) const override {
+    Executor::for_each(
+        ctx, SpoilValues::kThreads,
+        SpoilValues{faults.data<std::int32_t>(), static_cast<std::int64_t>(out.bytes() / 2),
+                    static_cast<std::uint16_t*>(out.address())});
   }
 
   void take(const Context& ctx, const Array& index, const Array& values,
