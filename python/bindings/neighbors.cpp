@@ -75,6 +75,13 @@ void bind(nb::module_& module) {
       .def("row_offsets", array_of<&Relation::row_offsets>)
       .def("active_edges", array_of<&Relation::active_edges>)
       .def("source_map", &Relation::source_map)
+      .def("query_map",
+           [](const Relation& self) {
+             RowMap map = self.source_map();
+             map.index = self.edges().query_rows;
+             map.source_rows = self.n_query();
+             return map;
+           })
       .def("check",
            [](const Relation& self, const Place& place) {
              place.run([&](const Context& ctx) { self.check(ctx); });

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from voxlace import _core
 from voxlace._adapters import adapter_of
+from voxlace._primitives import gather_rows
 from voxlace._types import Array
 from voxlace.sparse import CSR
 
@@ -27,11 +28,18 @@ class NeighborRelation:
     for the device.
     """
 
-    __slots__ = ("__weakref__", "_native", "_place")
+    __slots__ = ("__weakref__", "_native", "_place", "_points")
 
-    def __init__(self, native: _core.NeighborRelation, place: _core.Place) -> None:
+    def __init__(
+        self,
+        native: _core.NeighborRelation,
+        place: _core.Place,
+        points: tuple[Array, Array] | None = None,
+    ) -> None:
         self._native = native
         self._place = place
+        self._points = points
+        """The sources and the queries, if a derivative may be taken through either."""
 
     @property
     def n_source(self) -> int:
@@ -49,8 +57,20 @@ class NeighborRelation:
 
     @property
     def distances(self) -> Array:
-        """Each edge's squared length: float32 between float32 points, else float64."""
-        return self._native.distances(self._place)
+        """Each edge's squared length: float32 between float32 points, else float64.
+
+        It carries the gradient of points.
+        """
+        found = self._native.distances(self._place)
+        if self._points is None:
+            return found
+        source, query = self._points
+        offsets = gather_rows(self._native.query_map(), query)
+        offsets = offsets - gather_rows(self._native.source_map(), source)
+        fixed = adapter_of(offsets).constant(offsets)
+        # Zeros keep the search's own bits, and have the derivatives of offsets².
+        zeros = ((offsets - fixed) * (offsets + fixed)).sum(1)
+        return zeros + adapter_of(zeros).beside(zeros, found, "distances")
 
     @property
     def row_offsets(self) -> Array:
@@ -70,7 +90,7 @@ class NeighborRelation:
     def to_csr(self) -> CSR:
         """(n_query, n_source), with a one of the distances' type for each edge, after `check`."""
         self.check()
-        distances = self.distances
+        distances = self._native.distances(self._place)
         ones = adapter_of(distances).full(distances, tuple(distances.shape), 1, distances.dtype)
         return CSR(self.row_offsets, self.edges.source_rows, ones, (self.n_query, self.n_source))
 

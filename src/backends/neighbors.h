@@ -37,7 +37,8 @@ struct NeighborRequest {
 /// A search in two steps, between which the edges are allocated.
 struct NeighborSearch {
   virtual ~NeighborSearch() = default;
-  /// int64 (n_query + 1,): each query's first edge, then the count of all.
+  /// int64 (n_query + 1,): each query's first edge, then the count of all. Counting may stop once
+  /// that is above kMaxRows.
   [[nodiscard]] virtual Array count(const Context& ctx) const = 0;
   /// Fills the row offsets, the edges and their padding. Edges that do not fit are dropped.
   virtual void list(const Context& ctx, const Array& starts,

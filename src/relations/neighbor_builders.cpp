@@ -74,7 +74,7 @@ NeighborRelation search(const Context& ctx, const Points& source, const Points& 
     relation.logs = std::move(logs);
   } else {
     for (const FaultLog& log : logs) log.check(ctx);
-    check.row_count("the number of edges", edges);
+    check_edge_limit(check, edges);
   }
   const bool is_single = source.positions.dtype() == DType::float32;
   relation.row_offsets = ctx.empty(starts.shape(), DType::int32);
@@ -98,6 +98,12 @@ Points cells_of(const CoordinateSet& set) {
 }
 
 }  // namespace
+
+void check_edge_limit(const Checks& check, std::int64_t edges) {
+  check.that(
+      edges <= kMaxRows, "the number of edges is above the limit of ", kMaxRows,
+      " (kMaxRows); lower the radius, k or max_neighbors, or search for fewer queries at once");
+}
 
 NeighborSpec::NeighborSpec(const KnnOptions& options)
     : where("knn_relation"),

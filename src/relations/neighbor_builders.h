@@ -5,6 +5,7 @@
 #include <optional>
 #include <string_view>
 
+#include "core/checks.h"
 #include "voxlace/neighbors.h"
 
 namespace voxlace {
@@ -21,6 +22,8 @@ struct NeighborSpec {
 
   friend auto operator<=>(const NeighborSpec&, const NeighborSpec&) = default;
 };
+
+void check_edge_limit(const Checks& check, std::int64_t edges);
 
 [[nodiscard]] NeighborRelation relate_neighbors(const Context& ctx, const CoordinateSet& source,
                                                 const CoordinateSet& query,

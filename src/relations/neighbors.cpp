@@ -1,6 +1,7 @@
 #include "backends/neighbors.h"
 
 #include "core/checks.h"
+#include "relations/neighbor_builders.h"
 #include "sparse/indices.h"
 
 namespace voxlace {
@@ -24,6 +25,7 @@ std::int64_t NeighborRelation::count(const Context& ctx) const {
   if (!data_->found.defined()) return capacity;
   for (const FaultLog& log : data_->logs) log.check(ctx);
   const std::int64_t found = to_vector<std::int64_t>(ctx, data_->found)[0];
+  check_edge_limit(checks, found);
   checks.that(found <= capacity, "overflow: the result has ", found, " edges, but capacity is ",
               capacity);
   return found;

@@ -186,6 +186,32 @@ def test_the_manager_caches_each_search(on):
     assert knn_relation(x, k=2) is not relation
 
 
+def test_distances_have_the_points_derivatives(on_torch):
+    source, query = (
+        on_torch.array(
+            np.random.default_rng(rows).normal(size=(rows, 3)), "float64"
+        ).requires_grad_()
+        for rows in (6, 4)
+    )
+
+    def distances(source, query):
+        nearest = build_knn_relation(source, query, k=2, capacity=9)
+        return torch.cat([nearest.distances, build_radius_relation(source, radius=2).distances])
+
+    assert flat(distances(source, query)) == flat(distances(source.detach(), query.detach()))
+    assert torch.autograd.gradcheck(distances, (source, query), check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(distances, (source, query))
+
+
+@pytest.mark.parametrize(("dtype", "capacity"), [("float64", None), ("int32", 1000)])
+def test_a_search_stops_counting_at_the_limit(device, dtype, capacity):
+    """Counting all 10¹² pairs would take many minutes."""
+    cells = np.indices((1, 100, 100, 100)).reshape(4, -1).T.astype(dtype)
+    points = torch.tensor(cells if dtype == "int32" else cells[:, 1:], device=device)
+    with pytest.raises(ValueError, match="kMaxRows"):
+        build_radius_relation(points, radius=1000, capacity=capacity).check()
+
+
 def test_the_gradient_of_gathering_is_its_adjoint(on_torch):
     rng = np.random.default_rng(4)
     cells = on_torch.ints(random_cells(rng, 20))

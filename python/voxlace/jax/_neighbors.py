@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -33,7 +33,7 @@ class Neighbors(StandIn):
     @staticmethod
     def of(relation: NeighborRelation) -> Neighbors:
         if isinstance(relation._native, Neighbors):
-            return relation._native
+            return replace(relation._native, lengths=relation.distances)
         relation.check()
         ends = relation._native.edges(relation._place)
         return Neighbors(relation.row_offsets, ends, relation.distances, None, relation.n_source)
@@ -56,6 +56,9 @@ class Neighbors(StandIn):
 
     def source_map(self) -> RowMap:
         return RowMap(self.ends[1], None, self.faults, self.n_source)
+
+    def query_map(self) -> RowMap:
+        return RowMap(self.ends[0], None, self.faults, self.n_query)
 
     def check(self, place: object) -> None:
         _faults.check(self.faults)
@@ -103,4 +106,5 @@ def search(
         for log, name in zip(logs, names, strict=True)
     )
     faults = _faults.first(*earlier, *records)
-    return Neighbors(starts, (queries, sources, ranks), distances, faults, n_source)
+    ends = queries, sources, ranks
+    return Neighbors(starts, ends, _faults.spoil(distances, faults), faults, n_source)

@@ -1,7 +1,8 @@
 """Exact searches for neighbours. Only sources of the query's batch item count, itself included.
 
 Without a `query`, the sources are the queries. With `capacity`, the edges are padded to that many,
-nothing waits for the GPU, and the relation's `check` and `count` raise bad rows or overflow.
+and nothing waits for a GPU. A bad row or an overflow then gives NaN, and the relation's `check` and
+`count` raise it. The CPU raises at once.
 """
 
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from voxlace._neighbors import NeighborRelation
 from voxlace._tensor import SparseTensor, cells_of
 from voxlace._tracing import StandIn, call, place_of
 from voxlace._types import Array
+from voxlace.sparse._arrays import is_exact
 
 
 def knn_relation(
@@ -53,7 +55,7 @@ def build_knn_relation(
     source = source_coords, source_batch_indices, source_active_rows
     query = query_coords, query_batch_indices, query_active_rows
     native = call(_core.NeighborRelation.build_knn, place, source, query, (k, capacity))
-    return NeighborRelation(native, place)
+    return NeighborRelation(native, place, _differentiable(source_coords, query_coords))
 
 
 def build_radius_relation(
@@ -74,9 +76,8 @@ def build_radius_relation(
     source = source_coords, source_batch_indices, source_active_rows
     query = query_coords, query_batch_indices, query_active_rows
     asked = radius, max_neighbors, capacity
-    return NeighborRelation(
-        call(_core.NeighborRelation.build_radius, place, source, query, asked), place
-    )
+    native = call(_core.NeighborRelation.build_radius, place, source, query, asked)
+    return NeighborRelation(native, place, _differentiable(source_coords, query_coords))
 
 
 def gather_neighbor_features(source: SparseTensor | Array, relation: NeighborRelation) -> Array:
@@ -92,6 +93,17 @@ def gather_neighbor_features(source: SparseTensor | Array, relation: NeighborRel
         )
     relation._place.enter()
     return _primitives.gather_rows(relation._native.source_map(), feats)
+
+
+def _differentiable(source: Array, query: Array | None) -> tuple[Array, Array] | None:
+    """Copies of both sides' points as they are now, if distances may need their derivative."""
+    sides = source, source if query is None else query
+    moving = [x for x in sides if not is_exact(x) and adapter_of(x).may_carry_derivative(x)]
+    if not moving:
+        return None
+    adapter = adapter_of(moving[0])
+    source, query = (adapter.copy(adapter.beside(moving[0], x, "points")) for x in sides)
+    return source, query
 
 
 def _cached(

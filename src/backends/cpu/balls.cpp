@@ -2,11 +2,14 @@
 
 #include <hwy/contrib/sort/vqsort.h>
 
+#include <algorithm>
 #include <bit>
+#include <numeric>
 #include <vector>
 
 #include "backends/cpu/instruction_sets.h"
 #include "backends/portable/neighbors/standings.h"
+#include "core/interrupt.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/balls.cpp"
 #include <hwy/foreach_target.h>  // Includes this file again for each instruction set.
@@ -25,15 +28,21 @@ class Searcher {
   explicit Searcher(const Balls<T, Key>& balls) : balls_(balls) {}
 
   HWY_FLATTEN void count(const portable::Location<T>* queries) {
+    if (balls_.total.is_above_limit()) return;
     std::int64_t counts[kLeafSize] = {};
     for_each_find(queries, [&](int query, Vector /*keys*/, Mask is_within)
                                HWY_ATTR { counts[query] += hn::CountTrue(Tag(), is_within); });
     for (int query = 0; query < kLeafSize; ++query) {
       if (queries[query].is_present()) balls_.starts[queries[query].row] = counts[query];
     }
+    const std::int64_t found = std::accumulate(counts, counts + kLeafSize, std::int64_t{0});
+    if (found >= kLeafSize * portable::EdgeTotal::kBatch) balls_.total.add(found);
   }
 
   HWY_FLATTEN void list(const portable::Location<T>* queries) {
+    // Beyond a capacity there is nothing to write, and the queries may not have been counted.
+    const auto has_room = [&](const auto& query) { return balls_.out->room(query.row) > 0; };
+    if (std::none_of(queries, queries + kLeafSize, has_room)) return;
     // Each query's keys are followed by room for one vector.
     std::int64_t firsts[kLeafSize + 1] = {};
     for (int query = 0; query < kLeafSize; ++query)
@@ -194,6 +203,7 @@ struct Leaves {
   void operator()(const Balls<T, Key>& balls) const {
     Searcher<T, Key> searcher(balls);
     for (std::int64_t leaf = begin; leaf < end; ++leaf) {
+      check_interrupt();
       const portable::Location<T>* queries = balls.queries + leaf * kLeafSize;
       balls.out ? searcher.list(queries) : searcher.count(queries);
     }

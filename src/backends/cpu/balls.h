@@ -40,6 +40,7 @@ struct Balls {
   int row_bits;
   /// Without `out`, this gets each query's count. With it, it holds their exclusive sum.
   std::int64_t* starts;
+  portable::EdgeTotal total;
   std::optional<portable::EdgeArrays<typename Metric::Real>> out;
 };
 

@@ -9,6 +9,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/packet_kernel.h"
 #include "backends/host/executor.h"
+#include "core/interrupt.h"
 #include "voxlace/size_limits.h"
 
 #include "backends/cpu/instruction_sets.h"
@@ -28,7 +29,10 @@ struct Packets {
   /// The whole walk is inlined here, and so vectorised for this instruction set.
   template <class Kernel>
   HWY_FLATTEN void operator()(const Kernel kernel) const {
-    for (std::int64_t packet = begin; packet < end; ++packet) kernel(packet);
+    for (std::int64_t packet = begin; packet < end; ++packet) {
+      check_interrupt();
+      kernel(packet);
+    }
   }
 };
 
@@ -61,6 +65,7 @@ void sort_along(std::span<const Location<T>> locations, int axis, hwy::uint128_t
     highest = std::max<std::uint64_t>(highest, location.ordinal(axis));
     batches = std::max(batches, location.batch + 1);  // The absent one wraps to 0.
   }
+  check_interrupt();
   const std::size_t rows = locations.size();
   const auto row_bits = static_cast<int>(std::bit_width(rows));
   const auto axis_bits = static_cast<int>(std::bit_width(highest - lowest));
@@ -70,6 +75,7 @@ void sort_along(std::span<const Location<T>> locations, int axis, hwy::uint128_t
       const std::uint64_t batch = std::min(locations[row].batch, batches);
       items[row] = (batch << axis_bits | (locations[row].ordinal(axis) - lowest)) << row_bits | row;
     }
+    check_interrupt();
     hwy::Sorter()(items, rows, hwy::SortAscending());
     for (std::size_t i = 0; i < rows; ++i)
       order[i] = static_cast<std::int32_t>(items[i] & ((std::uint64_t{1} << row_bits) - 1));
@@ -79,6 +85,7 @@ void sort_along(std::span<const Location<T>> locations, int axis, hwy::uint128_t
       scratch[row] = {.lo = ordinal << 32 | row,
                       .hi = std::uint64_t{locations[row].batch} << 32 | ordinal >> 32};
     }
+    check_interrupt();
     hwy::Sorter()(scratch, rows, hwy::SortAscending());
     for (std::size_t i = 0; i < rows; ++i) order[i] = static_cast<std::int32_t>(scratch[i].lo);
   }
@@ -183,6 +190,7 @@ class BallSearch final : public NeighborSearch {
 
   void search(const Array& starts, const std::optional<portable::EdgeArrays<Real>>& out) const {
     const auto row_bits = std::bit_width(static_cast<std::uint32_t>(index_.sources.size()));
+    std::uint64_t total = 0;
     const auto with_keys = [&]<class Key>() {
       const AnyBalls balls = Balls<T, Key>{index_.tree(),
                                            leaves_.data(),
@@ -190,6 +198,7 @@ class BallSearch final : public NeighborSearch {
                                            limit_,
                                            static_cast<int>(row_bits),
                                            starts.data<std::int64_t>(),
+                                           {&total},
                                            out};
       parallel_for(index_.queries.size() / portable::kLeafSize, 32,
                    [&](std::int64_t begin, std::int64_t end) { search_balls(balls, begin, end); });

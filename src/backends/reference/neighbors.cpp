@@ -6,6 +6,7 @@
 #include "backends/host/executor.h"
 #include "backends/portable/neighbors/search.h"
 #include "backends/reference/kernels.h"
+#include "core/interrupt.h"
 
 namespace voxlace::reference {
 namespace {
@@ -24,6 +25,7 @@ class AllPairs final : public NeighborSearch {
                                        : sources;
     const Distance limit = squared_radius(request.radius);
     for (const Location<T>& query : std::span(queries.data(), queries.size())) {
+      check_interrupt();
       Found found;
       for (const Location<T>& source : std::span(sources.data(), sources.size())) {
         if (!query.is_present() || source.batch != query.batch) continue;

@@ -10,7 +10,7 @@
 
 namespace voxlace::portable {
 
-/// Counts the sources, up to `most`.
+/// Counts the sources, up to `most`, and gives up once `total` is above the limit.
 template <class Metric, int Lanes>
 class Tally {
  public:
@@ -18,8 +18,8 @@ class Tally {
   using Distance = typename Metric::Distance;
 
   VOXLACE_HD Tally(const Location<typename Metric::Coordinate>* queries, Distance limit,
-                   std::int32_t most)
-      : most_(most) {
+                   std::int32_t most, EdgeTotal total)
+      : most_(most), total_(total) {
     for (int lane = 0; lane < Lanes; ++lane) {
       bounds_.set(lane, limit, Bounds::kAfterAllRows);
       if (!queries[lane].is_present()) bounds_.close(lane);
@@ -40,10 +40,23 @@ class Tally {
     }
   }
 
+  VOXLACE_HD void end_leaf() {
+    if (++leaves_ % (EdgeTotal::kBatch / kLeafSize) != 0) return;
+    std::int64_t found = 0;
+    for (int lane = 0; lane < Lanes; ++lane) found += counts_[lane];
+    total_.add(found - added_);
+    added_ = found;
+    if (!total_.is_above_limit()) return;
+    for (int lane = 0; lane < Lanes; ++lane) bounds_.close(lane);
+  }
+
  private:
   Bounds bounds_;
   std::int32_t counts_[Lanes] = {};
   std::int32_t most_;
+  EdgeTotal total_;
+  std::int32_t leaves_ = 0;
+  std::int64_t added_ = 0;
 };
 
 /// Keeps the nearest, up to `Slots` of them, sorted from the farthest down. An offer moves every
@@ -82,6 +95,8 @@ class Shortlist {
     for (int slot = 0; slot < slots; ++slot) slots_[slot].take_median(entering, slots_[slot + 1]);
     copy(slots_[0], farthest_);
   }
+
+  VOXLACE_HD void end_leaf() const {}
 
   VOXLACE_HD void write(int lane, std::int32_t query, std::int32_t wanted,
                         const EdgeArrays<typename Metric::Real>& out) const {
@@ -133,6 +148,8 @@ class EdgeHeap {
   VOXLACE_HD void offer(const Bounds& candidate) {
     if (top_.admits_any(candidate)) replace_top(candidate);
   }
+
+  VOXLACE_HD void end_leaf() const {}
 
   /// Turns the heap into the edges.
   VOXLACE_HD void write() {

@@ -1,11 +1,38 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 
 #include "backends/neighbors.h"
+#include "voxlace/size_limits.h"
 
 namespace voxlace::portable {
+
+/// How many edges a search has counted at least, so that all its threads stop once that is above
+/// the limit. It starts at zero.
+struct EdgeTotal {
+  /// A thread adds its finds once it has this many, which in most searches is never.
+  static constexpr std::int64_t kBatch = 1024;
+
+  std::uint64_t* word;
+
+  [[nodiscard]] VOXLACE_HD bool is_above_limit() const {
+#ifdef __CUDA_ARCH__
+    return *static_cast<volatile std::uint64_t*>(word) > kMaxRows;
+#else
+    return std::atomic_ref(*word).load(std::memory_order_relaxed) > kMaxRows;
+#endif
+  }
+
+  VOXLACE_HD void add(std::int64_t edges) const {
+#ifdef __CUDA_ARCH__
+    atomicAdd(reinterpret_cast<unsigned long long*>(word), static_cast<unsigned long long>(edges));
+#else
+    std::atomic_ref(*word).fetch_add(edges, std::memory_order_relaxed);
+#endif
+  }
+};
 
 /// A relation's arrays, as kernels write them.
 template <class Real>

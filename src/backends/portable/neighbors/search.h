@@ -56,10 +56,12 @@ struct CountWithinRadius {
   typename Metric::Distance limit;
   std::int32_t most;
   std::int64_t* counts;
+  EdgeTotal total;
 
   VOXLACE_HD void operator()(std::int64_t packet) const {
+    if (total.is_above_limit()) return;
     const auto* query = queries + packet * Lanes;
-    Tally<Metric, Lanes> tally(query, limit, most);
+    Tally<Metric, Lanes> tally(query, limit, most, total);
     Packet<Metric, Lanes>(query).walk(tree, tally);
     for (int lane = 0; lane < Lanes; ++lane) {
       if (query[lane].is_present()) counts[query[lane].row] = tally.count(lane);
@@ -164,10 +166,14 @@ class TreeSearch final : public NeighborSearch {
 
   template <class Metric>
   void count_within_radius(const Context& ctx, std::int64_t* counts) const {
-    Executor::for_each_packet(
-        ctx, index_.queries.size() / kLanes,
-        CountWithinRadius<Metric, kLanes>{index_.tree(), index_.queries.data(),
-                                          Metric::limit(radius_), most_, counts});
+    const Array total = ctx.zeros({1}, DType::uint64);
+    Executor::for_each_packet(ctx, index_.queries.size() / kLanes,
+                              CountWithinRadius<Metric, kLanes>{index_.tree(),
+                                                                index_.queries.data(),
+                                                                Metric::limit(radius_),
+                                                                most_,
+                                                                counts,
+                                                                {total.data<std::uint64_t>()}});
   }
 
   template <int Slots>

@@ -25,8 +25,8 @@ class Packet {
   }
 
   /// Calls `collector.offer` for the sources of every leaf that may hold one which some lane's
-  /// `collector.bounds()` admits, nearer leaves first. In a lane of another batch item, a source
-  /// stands after all others.
+  /// `collector.bounds()` admits, nearer leaves first, and `collector.end_leaf` after each. In a
+  /// lane of another batch item, a source stands after all others.
   template <class Collector>
   VOXLACE_HD void walk(const Tree<T>& tree, Collector& collector) const {
     std::int32_t node = 1;
@@ -130,6 +130,7 @@ class Packet {
       }
       collector.offer(candidate);
     }
+    collector.end_leaf();
   }
 
   T at_[kMaxDims][Lanes];
