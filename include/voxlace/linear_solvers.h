@@ -7,7 +7,8 @@
 #include "voxlace/linear_map.h"
 
 // These need only a map's products. They wait for the device at each dot product, which is summed
-// in double precision in a fixed order, so a solve repeats bit for bit.
+// in double precision in a fixed order, so a solve repeats bit for bit. Columns, batch items and
+// arrays that the map does not mix are separate systems, and each must meet the tolerance.
 
 namespace voxlace::linear {
 
@@ -21,6 +22,7 @@ struct SolverOptions {
   std::optional<std::int64_t> max_iterations{};
 };
 
+/// From the best to the gravest.
 enum class Outcome : std::uint8_t { converged, iteration_limit, stalled, breakdown, not_finite };
 
 /// A clause for messages.
@@ -43,7 +45,7 @@ struct Solution {
                           const std::optional<LinearMap>& preconditioner = {});
 
 /// Minimises |b - A x|² + damp² |x - x0|² for any map with a transpose, by Paige and Saunders's
-/// method. It also converges when the gradient has fallen to rtol |A| |b - A x|.
+/// method. It also converges when no more than the tolerance is left for the map to remove.
 [[nodiscard]] Solution lsqr(const Context& ctx, const LinearMap& map, const Arrays& b,
                             const SolverOptions& options = {}, double damp = 0);
 

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "core/checks.h"
 #include "linear/vector.h"
@@ -10,20 +9,6 @@ namespace voxlace::linear {
 namespace {
 
 constexpr int kTrials = 3;
-
-/// Uniform in [-1, 1), and the same on every device and with every standard library.
-Vector random_vector(const Context& ctx, const Types& types, std::mt19937_64& random) {
-  const Context host;
-  Arrays parts;
-  for (const auto& [shape, dtype] : types) {
-    const Array part = host.empty(shape, dtype);
-    const Array values = host.empty(as_reals(part).shape(), DType::float64);
-    for (double& value : values.span<double>()) value = std::ldexp(random() >> 11, -52) - 1;
-    copy_into(host, values, as_reals(part));
-    parts.push_back(to_device(ctx, part));
-  }
-  return {ctx, parts};
-}
 
 struct Product {
   double value;
@@ -35,7 +20,7 @@ struct Product {
 Product product(const LinearMap& map, const Vector& x, const Vector& y) {
   const Vector image = x.through(map);
   const auto terms = static_cast<double>(std::max<std::int64_t>(dimension(map.out_types()), 1));
-  return {image.dot(y.conjugated()), image.norm() * y.norm() / std::sqrt(terms)};
+  return {image.dot(y.conjugated())[0], image.norm()[0] * y.norm()[0] / std::sqrt(terms)};
 }
 
 }  // namespace
@@ -45,11 +30,11 @@ double check_transpose(const Context& ctx, const LinearMap& map, const Transpose
   const LinearMap transposed = map.T();
   const double tolerance = options.tolerance.value_or(
       std::sqrt(std::max(epsilon(map.in_types()), epsilon(map.out_types()))));
-  std::mt19937_64 random(options.seed);
+  std::uint64_t seed = options.seed * 2 * kTrials;
   double worst = 0;
   for (int trial = 0; trial < kTrials; ++trial) {
-    const Vector x = random_vector(ctx, map.in_types(), random);
-    const Vector y = random_vector(ctx, map.out_types(), random);
+    const Vector x = Vector::noise(ctx, map.in_types(), seed++);
+    const Vector y = Vector::noise(ctx, map.out_types(), seed++);
     const Product forward = product(map, x, y);
     const Product backward = product(transposed, y, x);
     const double difference = std::abs(forward.value - backward.value);

@@ -1,34 +1,52 @@
 #include "linear/problem.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/checks.h"
 
 namespace voxlace::linear {
 namespace {
 
-Vector checked(const Context& ctx, std::string_view solver, std::string_view name,
-               const Arrays& arrays, const Types& types) {
-  for (const Array& array : arrays) Checks(ctx, solver).array(name, array);
+void check_arrays(const Checks& check, std::string_view name, const Arrays& arrays,
+                  const Types& types) {
+  for (const Array& array : arrays) check.array(name, array);
   if (types_of(arrays) != types)
-    fail<TypeError>(solver, name, " must be ", types, ", not ", types_of(arrays));
-  return {ctx, arrays};
+    fail<TypeError>(check.where(), name, " must be ", types, ", not ", types_of(arrays));
+}
+
+const LinearMap& checked(const Checks& check, const LinearMap& map, const Arrays& b,
+                         const SolverOptions& options) {
+  check_arrays(check, "b", b, map.out_types());
+  if (!options.x0.empty()) check_arrays(check, "x0", options.x0, map.in_types());
+  check.that(options.rtol >= 0 && options.atol >= 0, "rtol and atol must be at least 0, but are ",
+             options.rtol, " and ", options.atol);
+  const std::int64_t most = options.max_iterations.value_or(0);
+  check.that(most >= 0, "max_iterations must be at least 0, but is ", most);
+  return map;
 }
 
 }  // namespace
 
-Problem::Problem(const Context& ctx, std::string_view solver, const LinearMap& a,
-                 const Arrays& right_side, const SolverOptions& options)
-    : map(a),
-      b(checked(ctx, solver, "b", right_side, a.out_types())),
-      start(options.x0.empty() ? Vector::zeros(ctx, a.in_types())
-                               : checked(ctx, solver, "x0", options.x0, a.in_types()).copy()),
-      goal(std::max(options.rtol * b.norm(), options.atol)),
-      max_iterations(options.max_iterations.value_or(10 * dimension(a.in_types()))) {
-  const Checks check(ctx, solver);
-  check.that(options.rtol >= 0 && options.atol >= 0, "rtol and atol must be at least 0, but are ",
-             options.rtol, " and ", options.atol);
-  check.that(max_iterations >= 0, "max_iterations must be at least 0, but is ", max_iterations);
+Problem::Problem(const Context& ctx, std::string_view solver, const std::vector<LinearMap>& maps,
+                 bool are_symmetric, const Arrays& right_side, const SolverOptions& options)
+    : map(checked(Checks(ctx, solver), maps.front(), right_side, options)),
+      systems(independent_systems(ctx, maps, are_symmetric)),
+      b(ctx, right_side, systems),
+      start(options.x0.empty() ? Vector::zeros(ctx, map.in_types(), systems)
+                               : Vector(ctx, options.x0, systems).copy()),
+      goal(options.rtol * b.norm()),
+      max_iterations(options.max_iterations.value_or(10 * dimension(map.in_types()))) {
+  // The systems share atol, so that it holds for all of them together too.
+  const double share = options.atol / std::sqrt(static_cast<double>(goal.size()));
+  goal[goal < share] = share;
+}
+
+Solution solution_of(const Vector& x, std::int64_t iterations, const PerSystem& residuals,
+                     const std::vector<Outcome>& outcomes) {
+  double residual = 0;
+  for (const double each : residuals) residual = std::hypot(residual, each);
+  return {x.parts(), iterations, residual, std::ranges::max(outcomes)};
 }
 
 std::string_view describe(Outcome outcome) {
@@ -38,8 +56,9 @@ std::string_view describe(Outcome outcome) {
     case Outcome::iteration_limit:
       return "it reached max_iterations";
     case Outcome::stalled:
-      return "the residual stopped falling: the tolerance is below the rounding error, or the map "
-             "or its transpose is not what the method needs";
+      return "the residual stopped falling: the tolerance is below the rounding error, the map is "
+             "too ill-conditioned for this type, or it or its transpose is not what the method "
+             "needs";
     case Outcome::breakdown:
       return "the map or the preconditioner is not definite";
     default:

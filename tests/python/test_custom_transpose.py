@@ -101,14 +101,15 @@ def test_rule_4_an_unused_output_arrives_as_zeros(way):
     assert (type(seen[0]), seen[0].dtype, flat(seen[0])) == (type(ones), ones.dtype, [0, 0])
 
 
-def test_rule_5_a_prefix_stands_for_subtrees_and_none_for_zeros(way):
+@pytest.mark.parametrize("zero", [None, 0.0, 0])
+def test_rule_5_a_prefix_stands_for_subtrees_and_none_for_zeros(way, zero):
     t = way.array([1, 2])
     lin = {"sum": [t, (t, t)], "ignored": (t, way.array([0, 0, 0]))}
 
     def add(_, x):
         return x["sum"][0] + sum(x["sum"][1])
 
-    total = defined(way.decorator, add, lambda _, t: {"ignored": None, "sum": t})
+    total = defined(way.decorator, add, lambda _, t: {"ignored": zero, "sum": t})
     result = way.transpose(total, PAIR, None, lin, t)
     assert [flat(x) for x in (result["sum"][0], *result["sum"][1])] == [[1, 2]] * 3
     assert [flat(x) for x in result["ignored"]] == [[0, 0], [0, 0, 0]]

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from targets import flat
 
-from voxlace import linear, sparse
+from voxlace import linear, ops, sparse
 from voxlace.sparse import COO, CSR
 
 jax = pytest.importorskip("jax")
@@ -75,6 +75,70 @@ def test_a_traced_fault_is_a_flag_until_it_is_checked(on_jax):
         cut.check()
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="nnz"):
         jax.block_until_ready(jax.jit(lambda A: (A.check(), A.values))(cut))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda values, at: CSR.fromdense(jnp.diag(values), nnz=2),
+        lambda values, at: COO.frommask(jnp.diag(values), nnz=2),
+        lambda values, at: CSR(jnp.arange(5), at, values, (4, 4)),
+        lambda values, at: COO(at, at, values, (4, 4)),
+    ],
+)
+def test_a_traced_fault_makes_every_result_and_gradient_nan(on_jax, make):
+    @jax.jit
+    def results(values, at, x):
+        A = make(values, at)
+        matrices = sparse.softmax(A), sparse.sddmm(A, x, x), A.sum_duplicates(), A.tocsr().T
+        gradients = jax.grad(lambda v, x: (A.with_values(v) @ x)[0, 0], (0, 1))(A.values, x)
+        return A, [A @ x, x.T @ A, A.todense(), *(B.values for B in matrices), *gradients]
+
+    x = on_jax.array(np.ones((4, 2)))
+    A, found = results(on_jax.array([1, 2, 3, 4]), on_jax.ints([0, 1, 2, 4]), x)
+    assert all(np.isnan(result).all() for result in [*found, A @ x, jax.jit(sparse.matmul)(A, x)])
+    for wait in A.sum_duplicates, lambda: linear.cg(A, x):
+        with pytest.raises(ValueError, match=r"nnz is 2|is 4, but"):
+            wait()
+
+
+def test_a_traced_search_that_overflows_gives_nan(on_jax):
+    @jax.jit
+    def search(points):
+        relation = ops.build_knn_relation(points, k=2, capacity=5)
+        return relation.distances, ops.gather_neighbor_features(points, relation)
+
+    assert all(np.isnan(result).all() for result in search(on_jax.points([0, 1, 5])))
+
+
+def test_distances_have_the_points_gradient(on_jax):
+    def build(points):
+        return ops.build_knn_relation(points, k=2)
+
+    def total(points, build=build):
+        return build(points).distances.sum()
+
+    points = on_jax.points([0, 1, 5])
+    through_jit = jax.grad(total)(points, jax.jit(build))
+    for gradient in jax.grad(total)(points), jax.jit(jax.grad(total))(points), through_jit:
+        assert flat(gradient[:, 0]) == [-4, -4, 8]
+
+
+def test_a_matrix_outlives_the_donation_of_what_it_came_from_or_went_to(on_jax):
+    dense = matrices()
+    given = theirs.BCSR.fromdense(on_jax.array(dense))
+    A = vj.from_bcsr(given)
+    for array in jax.tree.leaves([given, vj.to_bcsr(A), vj.to_bcoo(A)]):
+        array.delete()
+    assert_array_equal(A.todense(), dense)
+
+
+def test_a_rule_may_return_the_number_zero(on_jax):
+    first = vj.custom_transpose(lambda _, pair: 2 * pair[0])
+    first.def_transpose(lambda _, t: (2 * t, 0.0))
+    for x in on_jax.array(1), on_jax.array([1, 1]):
+        gradient = jax.jit(jax.grad(lambda pair: first(pair[0], None, pair).sum()))((x, x))
+        assert list(map(flat, gradient)) == [[2] * x.size, [0] * x.size]
 
 
 def test_a_batch_of_patterns_is_a_vmap(on_jax):

@@ -1,5 +1,7 @@
 """cg and lsqr, against dense solves."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.io
@@ -120,6 +122,107 @@ def test_a_map_that_does_not_suit_is_not_called_converged(on):
         cg(on.array([[0, 1], [1, 0]]), on.array([1, 0]))
     with pytest.warns(ConvergenceWarning):
         cg(on.array([[1, 0], [0, 0]]), on.array([1, 1]))
+
+
+def outcome(solve, *arguments, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return solve(*arguments, **options)
+
+
+YEARS = np.arange(2000.0, 2025)
+CHAIN = 2.001 * np.eye(300) - np.eye(300, k=1) - 1.001 * np.eye(300, k=-1)
+ILL_CONDITIONED = {
+    "years": (np.vander(YEARS, 2), 5 + (YEARS - 2000) / 8),
+    "noisy years": (np.vander(YEARS, 2), YEARS / 8 - 245 + np.cos(YEARS)),
+    "few years": (np.vander(YEARS[:4], 2), YEARS[:4] - 2000),
+    "parabola": (np.vander(YEARS, 3), (YEARS - 2010) ** 2),
+    "units": (np.array([[1, 0], [0, 1e-20], [0, 0]]), np.ones(3)),
+    "chain": (CHAIN, np.ones(300)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ILL_CONDITIONED)
+def test_lsqr_converges_only_at_the_solution(on, name, dtype):
+    a, b = ILL_CONDITIONED[name]
+    found = outcome(lsqr, on.array(a, dtype), on.array(b, dtype))
+    basis = np.linalg.qr(a)[0]
+    left = np.linalg.norm(basis.T @ (b - a @ host(found.x)))
+    assert not found.converged or left <= 2e-5 * np.linalg.norm(b)
+    assert found.converged or dtype == "float32" or name in ("units", "parabola")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_lsqr_leaves_the_null_space_alone(on, dtype):
+    rng = np.random.default_rng(0)
+    for rank in 1, 3, 10, 30:
+        a, b = rng.normal(size=(80, rank)) @ rng.normal(size=(rank, 50)), rng.normal(size=80)
+        found = lsqr(on.array(a, dtype), on.array(b, dtype))
+        np.testing.assert_allclose(host(found.x), np.linalg.pinv(a, 1e-10) @ b, atol=1e-5)
+
+
+@pytest.mark.parametrize("solve", [cg, lsqr])
+@pytest.mark.parametrize(("dtype", "far"), [("float32", 1e30), ("complex128", 1e200)])
+def test_each_column_item_and_leaf_is_solved_at_its_own_scale(on, solve, dtype, far):
+    a, scales = definite(dtype, 12), np.array([1, 1e-6, 0, far, 1 / far])
+    unit = random(dtype, 12, 5) * (scales > 0)
+    expected, b = np.linalg.solve(a, unit), on.array(unit * scales, dtype)
+    matrix = on.array(a, dtype)
+    opaque = linear.custom_transpose(lambda matrix, x: matrix @ x)
+    opaque.def_transpose(lambda matrix, t: matrix.T @ t)
+    batch = on.array(np.stack([a] * 5), dtype)
+    leaves = linear.block_diagonal([linear.as_map(matrix)] * 5)
+    for x in (
+        host(solve(sparse(on, a, dtype), b).x),
+        host(solve(opaque.bind(b, matrix, b), b).x),
+        host(solve(batch, b.T[..., None]).x)[..., 0].T,
+        np.stack([host(leaf) for leaf in solve(leaves, list(b.T)).x], 1),
+    ):
+        np.testing.assert_allclose(x / np.where(scales, scales, 1), expected, atol=1e-4)
+
+
+def test_columns_that_a_map_mixes_are_one_system(on):
+    """The last column of a plate is joined to the first, and gets next to no heat of its own."""
+    across = np.eye(9) * 2
+    across[0, 8] = across[8, 0] = -1
+    down, b = definite("float64", 4), random("float64", 4, 9) * 10.0 ** -np.arange(0, 90, 10)
+    matrices = on.array(down, "float64"), on.array(across, "float64")
+    plate = linear.custom_transpose(lambda sides, x: sides[0] @ x @ sides[1])
+    plate.def_transpose(plate)
+    heat = on.array(b, "float64")
+    for solve in cg, lsqr:
+        x = solve(plate.bind(heat, matrices, heat), heat, rtol=1e-10).x
+        np.testing.assert_allclose(down @ host(x) @ across, b, atol=1e-9)
+
+
+@pytest.mark.parametrize("solve", [cg, lsqr])
+@pytest.mark.parametrize(
+    ("own", "given", "promoted"),
+    [
+        ("float64", "float32", "float64"),
+        ("float64", "int32", "float64"),
+        ("float64", "complex64", "complex128"),
+        ("float32", "float64", "float64"),
+        ("complex64", "float64", "complex128"),
+    ],
+)
+def test_types_are_promoted_as_in_a_product(on, solve, own, given, promoted):
+    a, b = np.array([[2, -1], [-1, 2]]), np.array([3, 0]) * (1 + 1j if "complex" in given else 1)
+    matrix = sparse(on, a, own)
+    maps = [
+        matrix,
+        on.array(a, own),
+        linear.as_map(matrix) @ linear.identity(on.array(b.real, own)),
+    ]
+    options = {"x0": on.array(b, given)}
+    if solve is cg:
+        off, main = on.array([-1, -1]), on.array([2, 2])
+        options["preconditioner"] = linear.tridiagonal_inverse(off, main, off)
+    for map in maps:
+        x = host(solve(map, on.array(b, given), **options).x)
+        assert x.dtype == promoted
+        np.testing.assert_allclose(x, np.linalg.solve(a, b), rtol=1e-9)
 
 
 def test_a_long_solve_repeats_bit_for_bit(on):

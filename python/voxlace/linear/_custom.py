@@ -32,7 +32,7 @@ class CustomTranspose:
     def def_transpose(self, rule: _Rule) -> _Rule:
         """Decorates `rule(res, cotangent)`, whose result is like `lin`, or a prefix of it.
 
-        One value there stands for a whole subtree, and None for zeros.
+        One value there stands for a whole subtree, and None or 0 for zeros.
         """
         if not callable(rule):
             raise TypeError(f"[def_transpose] needs a function, but got {shown(rule)}")

@@ -14,14 +14,15 @@ from voxlace._arguments import as_integer, as_positive
 from voxlace._neighbors import NeighborRelation
 from voxlace._primitives import Spec
 from voxlace._primitives.convolution import by_tap, transposed_taps
+from voxlace._primitives.sparse_products import promoted
 from voxlace._relation import KernelRelation
 from voxlace._tracing import call
 from voxlace._types import Array
-from voxlace.linear._map import LinearMap
+from voxlace.linear._map import Leaves, LinearMap
 from voxlace.linear._trees import Types
 from voxlace.ops._convolve import convolve, not_a_relation
 from voxlace.sparse import SparseMatrix, matmul, tridiagonal_solve
-from voxlace.sparse._arrays import alike
+from voxlace.sparse._arrays import alike, with_dtype
 
 Shape = tuple[int, ...]
 
@@ -37,16 +38,27 @@ class _Operator:
     column_axes: tuple[int, ...]
     """How many axes of any length may follow those shapes."""
     takes_any_dtype: bool = False
+    """If not, it takes the type of `like` and any that holds that."""
     is_transposed: bool = False
 
     def on(self, columns: Shape, dtype: object) -> LinearMap:
+        splits = "complex" in str(dtype) and "complex" not in str(self.like.dtype)
+
         def refit(inputs: Types) -> LinearMap | None:
             if not isinstance(inputs.tree, Spec):
                 return None
             given = inputs.tree.shape[len(self.in_shape) :]
             if len(given) not in self.column_axes:
                 return None
-            return self.on(given, inputs.tree.dtype if self.takes_any_dtype else dtype)
+            own = inputs.tree.dtype if self.takes_any_dtype else self.like.dtype
+            return self.on(given, promoted(own, inputs.tree.dtype))
+
+        def apply(leaves: Leaves) -> Leaves:
+            (x,) = leaves
+            if not splits:
+                return [self.product(x, self.is_transposed)]
+            real, imaginary = (self.product(part, self.is_transposed) for part in (x.real, x.imag))
+            return [real + 1j * imaginary]
 
         flipped = replace(
             self,
@@ -58,7 +70,7 @@ class _Operator:
             self.name + ".T" * self.is_transposed,
             Types(Spec((*self.in_shape, *columns), dtype)),
             Types(Spec((*self.out_shape, *columns), dtype)),
-            lambda leaves: [self.product(leaves[0], self.is_transposed)],
+            apply,
             lambda: flipped.on(columns, dtype),
             self.like,
             refit,
@@ -83,6 +95,7 @@ def as_map(matrix: SparseMatrix | LinearMap | Array) -> LinearMap:
 
         def product(x: Array, transposed: bool) -> Array:
             dense, x = alike(matrix=like, x=x)
+            dense = with_dtype(dense, x.dtype)
             return (dense.swapaxes(-1, -2) if transposed else dense) @ x
 
     operator = _Operator(
@@ -97,7 +110,8 @@ def tridiagonal_inverse(dl: Array, d: Array, du: Array) -> LinearMap:
     shape = _core.tridiagonal_solution_shape(dl.shape, d.shape, du.shape, d.shape)
 
     def product(b: Array, transposed: bool) -> Array:
-        return tridiagonal_solve(dl, d, du, b, transpose=transposed)
+        lower, main, upper = (with_dtype(diagonal, b.dtype) for diagonal in (dl, d, du))
+        return tridiagonal_solve(lower, main, upper, b, transpose=transposed)
 
     return _Operator("tridiagonal_inverse", product, d, shape, shape, (0, 1)).on((), d.dtype)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from voxlace._adapters import adapter_of
 from voxlace._primitives import Spec
+from voxlace._primitives.sparse_products import promoted
 from voxlace._types import Array, dtype_name
 
 Tree: TypeAlias = Any
@@ -134,17 +135,27 @@ class Types:
     def __repr__(self) -> str:
         return shown(self.tree)
 
+    def promoted(self, other: Types) -> Types:
+        """These shapes, each in a type that holds the other's leaf too, if the trees are alike."""
+        if len(self.specs) != len(other.specs):
+            return self
+        pairs = zip(self.specs, other.specs, strict=True)
+        return Types(self.unflatten(Spec(a.shape, promoted(a.dtype, b.dtype)) for a, b in pairs))
+
     def unflatten(self, leaves: Iterable[Any]) -> Tree:
         return with_leaves(self.tree, leaves)
 
     def flatten(self, tree: Tree, *, nones: bool = False, prefix: bool = False) -> list[Any] | None:
         """The leaves of a tree of these types, or None if it is not one.
 
-        With `nones`, None may stand for each leaf of a subtree; with `prefix`, one value may.
+        With `nones`, None may stand for each leaf of a subtree; with `prefix`, one value may,
+        and the number 0 is as good as None.
         """
         leaves: list[Any] = []
 
         def fits(types: Tree, given: Tree) -> bool:
+            if prefix and isinstance(given, (*_NUMBER, np.number)) and given == 0:
+                given = None
             expected, found = _children(types), _children(given)
             is_value = _is_typed(given) or isinstance(given, _NUMBER)
             if (given is None and nones) or (is_value and (prefix or expected is None)):

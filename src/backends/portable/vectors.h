@@ -1,7 +1,8 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
-#include <numeric>
+#include <vector>
 
 #include "backends/vector_kernels.h"
 #include "core/arithmetic.h"
@@ -9,26 +10,39 @@
 
 namespace voxlace::portable {
 
-/// Sums each column of each square tile of terms: x[i] * y[i], or x[i] if `y` is null. Adjacent
-/// threads of a GPU read adjacent terms, and a CPU has the tile in its cache.
+/// Shortens the middle axis of (B, terms, columns) to `count` sums of x y, or of x or |x| if `y` is
+/// null. A tile's sums take its terms in turn, so adjacent threads of a GPU read adjacent terms,
+/// and a CPU has the tile in its cache.
 template <class T>
 struct PartialSums {
-  static constexpr std::int64_t kSide = 32;
+  static constexpr std::int64_t kTermsInSum = 32;
 
   const T* x;
   const T* y;
+  bool takes_magnitudes;
   std::int64_t terms;
-  double* sums;
-
-  static std::int64_t count_for(std::int64_t size) { return ceil_div(size, kSide * kSide) * kSide; }
+  std::int64_t columns;
+  double* sums = nullptr;
+  std::int64_t sums_in_tile = terms <= kTermsInSum ? 1 : 32;
+  std::int64_t count = ceil_div(terms, sums_in_tile* kTermsInSum) * sums_in_tile;
 
   VOXLACE_HD void operator()(std::int64_t i) const {
-    const std::int64_t first = i / kSide * kSide * kSide + i % kSide;
-    const std::int64_t end = first + kSide * kSide < terms ? first + kSide * kSide : terms;
+    const std::int64_t row = i / columns;
+    const std::int64_t item = row / count;
+    const std::int64_t place = row - item * count;
+    const std::int64_t offset = item * terms * columns + (i - row * columns);
+    const std::int64_t tile = sums_in_tile * kTermsInSum;
+    const std::int64_t first = place / sums_in_tile * tile + place % sums_in_tile;
+    const std::int64_t end = first + tile < terms ? first + tile : terms;
     double sum = 0;
-    for (std::int64_t at = first; at < end; at += kSide) {
+    for (std::int64_t at = offset + first * columns; at < offset + end * columns;
+         at += sums_in_tile * columns) {
       const double term = static_cast<Accumulator<T>>(x[at]);
-      sum += y == nullptr ? term : term * static_cast<Accumulator<T>>(y[at]);
+      if (y != nullptr) {
+        sum += term * static_cast<Accumulator<T>>(y[at]);
+      } else {
+        sum += takes_magnitudes ? std::fabs(term) : term;
+      }
     }
     sums[i] = sum;
   }
@@ -50,6 +64,61 @@ struct ScaledSum {
   }
 };
 
+template <class T, class Sum>
+struct ScaledColumnSum {
+  const double* a;
+  const T* x;
+  const double* b;
+  const T* y;
+  std::int64_t item_size;
+  std::int64_t columns;
+  T* out;
+
+  VOXLACE_HD void operator()(std::int64_t item, std::int64_t first, std::int64_t last) const {
+    std::int64_t column = first % columns;
+    for (std::int64_t i = item * item_size + first; i < item * item_size + last; ++i) {
+      const std::int64_t own = item * columns + column;
+      out[i] = rounded<T>(term(a[own], x, i) + term(b[own], y, i));
+      column = column + 1 == columns ? 0 : column + 1;
+    }
+  }
+
+  VOXLACE_HD static Sum term(double factor, const T* values, std::int64_t i) {
+    return factor == 0 ? Sum{0} : static_cast<Sum>(factor) * static_cast<Accumulator<T>>(values[i]);
+  }
+};
+
+template <class T>
+struct AddMagnitudes {
+  const T* x;
+  double b;
+  const T* y;
+  T* out;
+
+  VOXLACE_HD void operator()(std::int64_t i) const {
+    const double sum = std::fabs(static_cast<Accumulator<T>>(x[i])) +
+                       b * std::fabs(static_cast<Accumulator<T>>(y[i]));
+    out[i] = rounded<T>(sum < 0 ? 0 : sum);
+  }
+};
+
+template <class T>
+struct FillNoise {
+  std::uint64_t seed;
+  T* out;
+
+  VOXLACE_HD void operator()(std::int64_t i) const {
+    const std::uint64_t bits = scrambled(scrambled(seed) + static_cast<std::uint64_t>(i));
+    out[i] = rounded<T>(static_cast<double>(bits >> 11) * 0x1p-52 - 1);
+  }
+
+  VOXLACE_HD static std::uint64_t scrambled(std::uint64_t bits) {
+    constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    for (int round = 0; round < 3; ++round) bits = ((bits ^ bits >> 31) + 1) * kGoldenRatio;
+    return bits;
+  }
+};
+
 template <class Real>
 struct ScaleComplex {
   Complex<Real> a;
@@ -64,13 +133,23 @@ struct ScaleComplex {
 
 template <class Executor>
 struct Vectors final : VectorKernels {
-  [[nodiscard]] double dot(const Context& ctx, const Array& x, const Array& y) const override {
+  [[nodiscard]] std::vector<double> column_sums(const Context& ctx, const Array& x,
+                                                const Array& y) const override {
     constexpr std::int64_t kSummedOnHost = 1024;
     Array sums;
-    visit_float(x.dtype(), [&]<class T>() { sums = partial_sums<T>(ctx, x, y); });
-    while (sums.size() > kSummedOnHost) sums = partial_sums<double>(ctx, sums, {});
+    visit_float(x.dtype(), [&]<class T>() { sums = partial_sums<T>(ctx, x, y, true); });
+    while (sums.size() > kSummedOnHost && sums.shape()[1] > 1)
+      sums = partial_sums<double>(ctx, sums, {}, false);
     const Array host = to_host(ctx, sums);
-    return std::accumulate(host.data<double>(), host.data<double>() + host.size(), 0.0);
+    const std::int64_t count = sums.shape()[1];
+    const std::int64_t columns = sums.shape()[2];
+    std::vector<double> totals(static_cast<std::size_t>(sums.rows() * columns));
+    const double* term = host.data<double>();
+    for (std::int64_t row = 0; row < sums.rows() * count; ++row) {
+      double* own = totals.data() + row / count * columns;
+      for (std::int64_t column = 0; column < columns; ++column) own[column] += *term++;
+    }
+    return totals;
   }
 
   void scaled_sum(const Context& ctx, double a, const Array& x, double b, const Array& y,
@@ -80,6 +159,32 @@ struct Vectors final : VectorKernels {
       Executor::for_each_span(ctx, 1, x.size(),
                               ScaledSum<T, Sum>{static_cast<Sum>(a), x.data<T>(),
                                                 static_cast<Sum>(b), y.data<T>(), out.data<T>()});
+    });
+  }
+
+  void scaled_column_sum(const Context& ctx, const Array& factors, const Array& x, const Array& y,
+                         const Array& out) const override {
+    const double* a = factors.data<double>();
+    const std::int64_t item_size = x.size() / x.rows();
+    visit_float(x.dtype(), [&]<class T>() {
+      Executor::for_each_span(ctx, x.rows(), item_size,
+                              ScaledColumnSum<T, typename Executor::template Sum<T>>{
+                                  a, x.data<T>(), a + factors.size() / 2, y.data<T>(), item_size,
+                                  x.shape()[2], out.data<T>()});
+    });
+  }
+
+  void add_magnitudes(const Context& ctx, const Array& x, double b, const Array& y,
+                      const Array& out) const override {
+    visit_float(x.dtype(), [&]<class T>() {
+      Executor::for_each(ctx, x.size(),
+                         AddMagnitudes<T>{x.data<T>(), b, y.data<T>(), out.data<T>()});
+    });
+  }
+
+  void fill_noise(const Context& ctx, std::uint64_t seed, const Array& out) const override {
+    visit_float(out.dtype(), [&]<class T>() {
+      Executor::for_each(ctx, out.size(), FillNoise<T>{seed, out.data<T>()});
     });
   }
 
@@ -94,11 +199,12 @@ struct Vectors final : VectorKernels {
 
  private:
   template <class T>
-  static Array partial_sums(const Context& ctx, const Array& x, const Array& y) {
-    const std::int64_t count = PartialSums<T>::count_for(x.size());
-    Array sums = ctx.empty({count}, DType::float64);
-    Executor::for_each(ctx, count,
-                       PartialSums<T>{x.data<T>(), y.data<T>(), x.size(), sums.data<double>()});
+  static Array partial_sums(const Context& ctx, const Array& x, const Array& y,
+                            bool takes_magnitudes) {
+    PartialSums<T> kernel{x.data<T>(), y.data<T>(), takes_magnitudes, x.shape()[1], x.shape()[2]};
+    Array sums = ctx.empty({x.rows(), kernel.count, kernel.columns}, DType::float64);
+    kernel.sums = sums.data<double>();
+    Executor::for_each(ctx, sums.size(), kernel);
     return sums;
   }
 };
