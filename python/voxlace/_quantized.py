@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from voxlace import _core
+from voxlace._adapters import NoGradient
 from voxlace._types import Array
 
 Layout: TypeAlias = Literal["linear", "kernel_major", "dense_5d"]
@@ -14,7 +15,7 @@ class QuantizedWeight:
     """value = scale * code + bias, for each run of `group_size` input channels.
 
     Convolutions and `linear` take one in place of a float weight, and dequantise it at each call;
-    `pack_weight` does so once. It gets no gradient.
+    `pack_weight` does so once. Asking for its gradient is an error.
     """
 
     weight: Array
@@ -45,3 +46,7 @@ class QuantizedWeight:
     @property
     def nbytes(self) -> int:
         return int(self.weight.nbytes + self.scales.nbytes + self.biases.nbytes)
+
+    def _no_gradient(self) -> NoGradient:
+        message = "[QuantizedWeight] has no gradient for its scales and biases; detach them"
+        return NoGradient(message, scales=self.scales, biases=self.biases)

@@ -1,5 +1,7 @@
 """MLX arrays: the same results as NumPy's, and derivatives against finite differences."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,7 +9,8 @@ from operator_programs import PROGRAMS, assert_alike, scene, with_tensors
 from primitive_cases import CASES, Call
 from targets import MlxTarget, along_x
 
-from voxlace import ops
+import voxlace as vl
+from voxlace import linear, ops
 
 mx = pytest.importorskip("mlx.core")
 
@@ -69,6 +72,54 @@ def test_results_and_gradients_keep_their_type(on, dtype):
 
     value, grad = mx.value_and_grad(loss)(on.taps([1, 2, 3], dtype))
     assert (value.item(), grad.flatten().tolist(), grad.dtype) == (53, [1, 11, 10], x.feats.dtype)
+
+
+def convolved(on, weight, feats=None):
+    x = on.line([0, 1, 2])
+    return ops.subm_conv3d(x if feats is None else x.replace(feats), weight, kernel_size=1).feats
+
+
+def rescaled(weight, factor):
+    return dataclasses.replace(weight, scales=weight.scales * factor)
+
+
+WITHOUT_GRADIENT = {
+    "packed feats": lambda on, s: convolved(on, ops.pack_weight(on.taps([2])), s * mx.ones((3, 1))),
+    "packed weight": lambda on, s: convolved(on, ops.pack_weight(s * on.taps([2]))),
+    "packed bias": lambda on, s: convolved(on, ops.pack_weight(on.taps([2]), s[None])),
+    "quantised weight": lambda on, s: convolved(on, vl.quantize_weight(s * on.taps([2]))),
+    "scales": lambda on, s: vl.dequantize_weight(rescaled(vl.quantize_weight(on.taps([2])), s)),
+    "cg b": lambda on, s: linear.cg(mx.eye(2), s * mx.ones(2)).x,
+    "cg matrix": lambda on, s: linear.cg(s * mx.eye(2), mx.ones((2, 2))).x,
+    "lsqr": lambda on, s: linear.lsqr(vl.sparse.CSR.fromdense(mx.eye(2)) * s, mx.ones(2)).x,
+    "devoxelize": lambda on, s: ops.devoxelize(s * on.points([0.5]), on.line([0, 1], [1, 3])),
+    "fractions": lambda on, s: ops.voxel_fractions(s * on.points([0.5])),
+    "features": lambda on, s: ops.voxel_features(s * on.points([0.5]), 1, ["offset"])[0].feats,
+}
+
+
+@pytest.mark.parametrize("name", WITHOUT_GRADIENT)
+def test_a_gradient_that_does_not_exist_is_refused(on, name):
+    def total(scale):
+        return WITHOUT_GRADIENT[name](on, scale).sum()
+
+    one = mx.array(1.0)
+    for derivative in lambda: mx.grad(total)(one), lambda: mx.jvp(total, [one], [one]):
+        with pytest.raises(RuntimeError, match="stop_gradient"):
+            derivative()
+    assert mx.grad(lambda s: s * total(mx.stop_gradient(s)))(one).item() == total(one).item()
+
+
+def test_distances_have_the_points_gradient(on):
+    gradient = mx.grad(lambda points: ops.build_knn_relation(points, k=2).distances.sum())
+    assert gradient(on.points([0, 1, 5]))[:, 0].tolist() == [-4, -4, 8]
+
+
+def test_a_matrix_keeps_its_own_indices(on):
+    indices = on.ints([1, 0])
+    A = vl.sparse.CSR(on.ints([0, 2]), indices, on.array([1, 2]), (1, 2))
+    indices[0] = A.indices[1] = 10**9
+    assert A.indices.tolist() == [1, 0] and (A @ on.array([1, 10])).tolist() == [12]
 
 
 @pytest.mark.parametrize("transformation", ["compile", "vmap"])

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+import torch
 from lattice_graphs import random_codes
 from targets import host, random_cells
 
@@ -72,6 +73,24 @@ def test_layers_take_quantised_weights(on, dtype):
         np.testing.assert_allclose(
             host(got.feats), expected, atol=0.02 if dtype == "float16" else 1e-5
         )
+
+
+def test_the_gradient_of_a_packed_or_quantised_weight_is_refused(on_torch):
+    x, weight = on_torch.line([0]), on_torch.taps([3]).requires_grad_()
+    packed, small = vl.ops.pack_weight(weight), vl.quantize_weight(weight.detach())
+    small.scales.requires_grad_()
+    for taps in packed, small:
+        with pytest.raises(RuntimeError, match="detach"):
+            vl.ops.subm_conv3d(x, taps, kernel_size=1)
+        with torch.no_grad():
+            assert vl.ops.subm_conv3d(x, taps, kernel_size=1).feats.item() == 3
+    for convert in vl.ops.pack_weight, vl.quantize_weight:
+
+        def total(weight, convert=convert):
+            return vl.ops.subm_conv3d(x, convert(weight), kernel_size=1).feats.sum()
+
+        with pytest.raises(RuntimeError, match="detach"):
+            torch.func.grad(total)(weight)
 
 
 def test_features_keep_their_gradient(on_torch):

@@ -1,12 +1,17 @@
 """Convolution of plain features over a relation."""
 
 from voxlace import _core, _primitives
-from voxlace._adapters import adapter_of
+from voxlace._adapters import NoGradient, adapter_of
 from voxlace._core import PackedWeight
 from voxlace._quantized import QuantizedWeight
 from voxlace._relation import KernelRelation
 from voxlace._tracing import call
 from voxlace._types import Array, dtype_name
+
+_PACKED = (
+    "[convolve] a packed weight gives no gradients for the features or for what was packed; "
+    "detach them, or use a plain weight"
+)
 
 
 def convolve(
@@ -33,10 +38,8 @@ def convolve(
         raise ValueError("[groups] a packed weight has one group; use a plain one")
     if bias is not None:
         raise ValueError("[bias] a packed weight holds its bias; give it to pack_weight")
-    adapter_of(feats).refuse_gradient(
-        feats, "[convolve] a packed weight gives no gradients; use a plain one"
-    )
-    return call(_core.convolve_packed, relation._in_use(), feats, weight)
+    barred = NoGradient(_PACKED, feats=feats, **vars(weight))
+    return barred(call(_core.convolve_packed, relation._in_use(), feats, weight))
 
 
 def convolve_weight_grad(
@@ -59,15 +62,26 @@ def pack_weight(weight: Array, bias: Array | None = None, *, dtype: object = Non
     """
     if type(weight) is QuantizedWeight:
         dtype = dtype_name(dtype) or "float32"
-        weight = _core.dequantize_taps(weight, dtype)
-    return _core.pack_weight(weight, bias, dtype_name(dtype))
+        weight = _dequantized(weight, dtype)
+    packed = _core.pack_weight(weight, bias, dtype_name(dtype))
+    # Scalars stand for the two, so that `convolve` can tell when their gradient is wanted.
+    vars(packed).update(
+        (name, array.sum())
+        for name, array in (("weight_sum", weight), ("bias_sum", bias))
+        if array is not None and adapter_of(array).may_carry_derivative(array)
+    )
+    return packed
 
 
 def as_floats(weight: Array | QuantizedWeight, feats: Array) -> Array:
     """`weight`, or what a quantised one stands for, as a convolution of `feats` takes it."""
     if type(weight) is QuantizedWeight:
-        return _core.dequantize_taps(weight, dtype_name(feats.dtype))
+        return _dequantized(weight, dtype_name(feats.dtype))
     return weight
+
+
+def _dequantized(weight: QuantizedWeight, dtype: str | None) -> Array:
+    return weight._no_gradient()(_core.dequantize_taps(weight, dtype))
 
 
 def not_a_relation(value: object) -> TypeError:

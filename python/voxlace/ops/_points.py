@@ -7,7 +7,7 @@ voxel floor(u). A point that is not finite lies nowhere.
 from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
 from voxlace import _core, _primitives
-from voxlace._adapters import adapter_of
+from voxlace._adapters import NoGradient
 from voxlace._arguments import blame
 from voxlace._tensor import SparseTensor, cells_of, tensor_on_new_set
 from voxlace._tracing import call
@@ -91,16 +91,15 @@ def devoxelize(
     as in `voxelize`, each point reads its own coarse cell.
     """
     placed = points, batch_indices, point_active_rows, voxel_size, origin
-    if interpolation == "linear":
-        _refuse_gradient(points, "devoxelize")
+    barred = _refuse_gradient(points if interpolation == "linear" else None, "devoxelize")
     row_map = call(voxel_map, placed, cells_of(voxels, "voxels").native, interpolation, stride)
-    return _primitives.gather_rows(row_map, voxels.feats)
+    return barred(_primitives.gather_rows(row_map, voxels.feats))
 
 
 def voxel_fractions(points: Array, voxel_size: RealAxes = 1.0, *, origin: RealAxes = 0.0) -> Array:
     """u - floor(u) as float32 (N, D): where in its voxel each point lies. Zeros if nowhere."""
-    _refuse_gradient(points, "voxel_fractions")
-    return call(fractions, (points, None, None, voxel_size, origin))
+    barred = _refuse_gradient(points, "voxel_fractions")
+    return barred(call(fractions, (points, None, None, voxel_size, origin)))
 
 
 def quantize(
@@ -125,6 +124,5 @@ def fractions(points: PointsOnGrid) -> Array:
     return _core.PlacedPoints.make(*points).fractions()
 
 
-def _refuse_gradient(points: Array, where: str) -> None:
-    message = f"[{where}] has no gradient for the points; detach them"
-    adapter_of(points, "points").refuse_gradient(points, message)
+def _refuse_gradient(points: Array, where: str) -> NoGradient:
+    return NoGradient(f"[{where}] has no gradient for the points; detach them", points=points)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from voxlace import _core
-from voxlace._adapters import adapter_of
+from voxlace._adapters import NoGradient
 from voxlace._arguments import as_names
 from voxlace._tensor import SparseTensor, tensor_on_new_set
 from voxlace._tracing import call, place_of
@@ -27,10 +27,8 @@ def voxel_features(
     a one. "offset", "offset_min" and "offset_max" have D channels each: the mean, least and
     greatest `voxel_fractions` of the voxel's points. There is no gradient.
     """
-    for name, array in (("points", points), ("feats", feats)):
-        if array is not None:
-            message = f"[voxel_features] has no gradient for the {name}; detach them"
-            adapter_of(array, name).refuse_gradient(array, message)
+    message = "[voxel_features] has no gradient for the points or the feats; detach them"
+    barred = NoGradient(message, points=points, feats=feats)
     cells, values, inverse = call(
         _core.voxel_features,
         points,
@@ -40,4 +38,4 @@ def voxel_features(
         feats,
     )
     adapter_of(points).check_precision(points, None, voxel_size)
-    return tensor_on_new_set(cells, place_of(points, "points"), values), inverse
+    return tensor_on_new_set(cells, place_of(points, "points"), barred(values)), inverse
