@@ -5,7 +5,7 @@ from os import PathLike, fspath
 from typing import Any, Unpack
 
 from voxlace import _core
-from voxlace._adapters import adapter_of
+from voxlace._adapters import NoGradient
 from voxlace._files import (
     FileOptions,
     FileSummary,
@@ -51,13 +51,14 @@ class Model:
             (value.feats, value._cells.native) if isinstance(value, SparseTensor) else (value, None)
             for value in values
         ]
-        for port, (array, _) in zip(self.inputs, given, strict=True):
-            message = f"[model] has no gradient for {port.name!r}; detach it"
-            adapter_of(array, port.name).refuse_gradient(array, message)
+        arrays = {port.name: array for port, (array, _) in zip(self.inputs, given, strict=True)}
+        barred = NoGradient(
+            f"[model] has no gradient for {_names(self.inputs)}; detach it", **arrays
+        )
 
         place = _core.Place.of(given[0][0], self.inputs[0].name)
         results = [
-            array if cells is None else _tensor(cells, place, array, values)
+            barred(array) if cells is None else _tensor(cells, place, barred(array), values)
             for array, cells in self._native.run(place, given, batch_indices)
         ]
         if len(results) == 1:
