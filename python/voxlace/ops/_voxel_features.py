@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from voxlace import _core
-from voxlace._adapters import NoGradient
+from voxlace._adapters import NoGradient, adapter_of
 from voxlace._arguments import as_names
 from voxlace._tensor import SparseTensor, tensor_on_new_set
 from voxlace._tracing import call, place_of
