@@ -12,7 +12,7 @@ struct Cancelled : std::exception {};
 
 std::atomic<void (*)()> interrupt_handler = nullptr;
 thread_local const std::atomic<bool>* cancellation = nullptr;
-thread_local std::chrono::steady_clock::time_point next_poll;
+thread_local std::chrono::steady_clock::rep next_poll = 0;
 
 }  // namespace
 
@@ -22,9 +22,9 @@ void check_interrupt() {
   if (cancellation != nullptr && *cancellation) throw Cancelled();
   const auto handler = interrupt_handler.load();
   if (handler == nullptr) return;
-  const auto now = std::chrono::steady_clock::now();
-  if (now < next_poll) return;
-  next_poll = now + kPollInterval;
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  if (now.count() < next_poll) return;
+  next_poll = (now + kPollInterval).count();
   handler();
 }
 

@@ -162,6 +162,7 @@ Solution lsqr(const Context& ctx, const LinearMap& map, const Arrays& b,
   Vector change = Vector::zeros(ctx, map.in_types(), problem.systems);
   Vector direction = basis.v().copy();
   std::vector<Rotations> systems;
+  systems.reserve(count);
   for (std::size_t i = 0; i < count; ++i)
     systems.emplace_back(basis.alpha()[i], basis.beta()[i], damp, goal[i], epsilon(map.in_types()));
 
