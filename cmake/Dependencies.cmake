@@ -75,8 +75,7 @@ if(NOT LZF_INCLUDE_DIR OR NOT (LZF_SOURCE_DIR OR LZF_LIBRARY))
   set(LZF_INCLUDE_DIR ${lzf_SOURCE_DIR})
 endif()
 
-# LASzip is never linked. One that is found now is where LAZ looks last at run time.
-find_library(LASZIP_LIBRARY NAMES laszip liblaszip.so.8 HINTS ${PROJECT_SOURCE_DIR}/.laszip/lib)
+include(${CMAKE_CURRENT_LIST_DIR}/LASzip.cmake)
 
 find_path(STB_INCLUDE_DIR stb_image_write.h PATH_SUFFIXES stb)
 if(NOT STB_INCLUDE_DIR)

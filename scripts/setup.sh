@@ -9,13 +9,14 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-debian=(g++ cmake ninja-build ccache git python3-dev python3-venv libhwy-dev libcli11-dev
-  nlohmann-json3-dev libfast-float-dev libstb-dev zlib1g-dev liblzf-dev libgtest-dev libgmock-dev)
+debian=(g++ cmake ninja-build ccache git python3-dev python3-pip python3-venv libhwy-dev
+  libcli11-dev nlohmann-json3-dev libfast-float-dev libstb-dev zlib1g-dev liblzf-dev libgtest-dev
+  libgmock-dev)
 [[ " $* " != *" arm "* ]] || debian+=(g++-aarch64-linux-gnu qemu-user)
 [[ " $* " != *" fuzz "* ]] || debian+=(clang-19 libclang-rt-19-dev llvm-19)
 # conda-forge has no stb, so CMake fetches it there.
 conda=(cxx-compiler "cmake>=3.25" ninja ccache "python=3.12" libhwy cli11 nlohmann_json fast_float
-  zlib liblzf laszip gtest gmock)
+  zlib liblzf pip gtest gmock)
 
 has() { command -v "$1" >/dev/null; }
 
@@ -48,14 +49,6 @@ install_from_conda() {
   echo "${conda[*]}" >.conda/packages
 }
 
-# LAZ files need LASzip, which Debian 12 lacks. Everything else works without it.
-install_laszip() {
-  [[ -e .conda/lib/liblaszip.so || -e .laszip/lib/liblaszip.so ]] && return
-  [[ $(PATH="$PATH:/sbin" ldconfig -p 2>/dev/null) == *liblaszip.so* ]] && return
-  has micromamba && micromamba create --yes --quiet --prefix "$PWD/.laszip" --override-channels \
-    --channel conda-forge laszip
-}
-
 install_group() {
   local stamp=".venv/installed-$1"
   cmp -s pyproject.toml "$stamp" && return
@@ -77,7 +70,6 @@ if ! { [[ ! -f .conda/packages ]] && install_from_debian; } && ! install_from_co
   echo "Could not install with apt-get or micromamba; going on with what is here." >&2
   echo "The build needs what Debian calls: ${debian[*]}" >&2
 fi
-install_laszip || echo "LAZ files need LASzip: your system's liblaszip8 or conda-forge's laszip." >&2
 for group in "$@"; do
   [[ $group == arm || $group == fuzz ]] || install_group "$group"
   [[ $group != test ]] || install_real_spconv || echo "Going on without the real spconv." >&2

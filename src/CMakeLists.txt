@@ -17,7 +17,7 @@ target_compile_features(voxlace PUBLIC cxx_std_20)
 target_include_directories(voxlace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
 target_link_libraries(voxlace PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 voxlace_use(hwy::hwy hwy::hwy_contrib FastFloat::fast_float nlohmann_json::nlohmann_json stb::stb
-            ZLIB::ZLIB)
+            ZLIB::ZLIB voxlace_laszip)
 voxlace_embed_models(voxlace)
 # Results must not depend on which multiplications the compiler chose to fuse.
 target_compile_options(voxlace PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
@@ -38,10 +38,8 @@ else()
 endif()
 set_source_files_properties(io/compression.cpp ${lzf_sources} PROPERTIES INCLUDE_DIRECTORIES
                             ${LZF_INCLUDE_DIR})
-if(LASZIP_LIBRARY)
-  set_source_files_properties(io/points/laszip.cpp PROPERTIES COMPILE_DEFINITIONS
-                              VOXLACE_FOUND_LASZIP="${LASZIP_LIBRARY}")
-endif()
+set_source_files_properties(io/points/laszip.cpp PROPERTIES COMPILE_OPTIONS
+  "-isystem${LASZIP_SOURCE_DIR}/dll;-isystem${LASZIP_SOURCE_DIR}/include/laszip")
 
 if(VOXLACE_CUDA)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cu)

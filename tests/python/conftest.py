@@ -4,7 +4,6 @@ import os
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
 from targets import JaxTarget, Target
 
@@ -84,11 +83,3 @@ def voxlace(command, tmp_path, monkeypatch):
         return done
 
     return run
-
-
-@pytest.fixture
-def laszip(tmp_path_factory):
-    try:
-        vl.io.write_points(tmp_path_factory.mktemp("laszip") / "a.laz", np.zeros((1, 3), "float32"))
-    except OSError as error:
-        pytest.skip(str(error))

@@ -16,13 +16,8 @@ def recorded(folder):
     return {folder / name: reading for name, reading in readings.items()}
 
 
-@pytest.mark.parametrize("compressed", [False, True])
-def test_info_gives_each_point_files_values(voxlace, shared_data, compressed, request):
-    if compressed:
-        request.getfixturevalue("laszip")
+def test_info_gives_each_point_files_values(voxlace, shared_data):
     for path, expected in recorded(shared_data / "files/points").items():
-        if (path.suffix == ".laz") != compressed:
-            continue
         found = json.loads(voxlace("info", path, "--json").stdout)
         for key, value in expected.items():
             assert found[key] == (value and pytest.approx(value, rel=1e-9)), (path.name, key)

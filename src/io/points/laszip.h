@@ -6,14 +6,14 @@
 #include "io/points/las_header.h"
 #include "io/points/las_layout.h"
 
+struct laszip_point;
+
 namespace voxlace::io {
 
-/// One reader or writer of the LASzip library, which is loaded when it is first needed: some of its
-/// versions are under the LGPL, and the rest of voxlace works without it.
+/// One reader or writer of the LASzip library.
 class Laszip {
  public:
-  /// Throws a FileError that says what to install if the library is absent.
-  Laszip(const Origin& origin, const LasBlock& block);
+  Laszip(Origin origin, const LasBlock& block);
 
   /// The stream holds a whole LAZ file, and outlives this.
   void open_reader(std::istream& stream);
@@ -29,21 +29,17 @@ class Laszip {
   void close_writer();
 
  private:
-  struct Library;
-  struct Point;
-
   void check(int status) const;
   /// Calls `copy(member, offset, size)` for each part of a record that LASzip keeps as it is.
   template <class Copy>
   void for_plain_parts(const Copy& copy) const;
 
   Origin origin_;
-  const Library& library_;
   int point_format_;
   LasFormat format_;
   std::size_t point_size_;
   std::shared_ptr<void> handle_;
-  Point* point_ = nullptr;
+  laszip_point* point_ = nullptr;
 };
 
 }  // namespace voxlace::io
