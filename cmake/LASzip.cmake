@@ -27,10 +27,11 @@ endif()
 
 # Its own CMake project would install a second library and set flags for ours.
 file(GLOB laszip_sources ${LASZIP_SOURCE_DIR}/src/*.cpp)
+list(FILTER laszip_sources EXCLUDE REGEX "zipper.cpp$")  # An old interface that no longer compiles.
 add_library(voxlace_laszip STATIC ${laszip_sources})
 set_target_properties(voxlace_laszip PROPERTIES CXX_STANDARD 17)
 target_include_directories(voxlace_laszip PRIVATE ${LASZIP_SOURCE_DIR}/include/laszip)
 # A damaged file would trip its assertions. It reads one kind of point through another's pointer.
-target_compile_definitions(voxlace_laszip PRIVATE NDEBUG)
+target_compile_definitions(voxlace_laszip PRIVATE LASZIPDLL_EXPORTS NDEBUG)
 target_compile_options(voxlace_laszip PRIVATE -w -fno-strict-aliasing)
 install(FILES ${LASZIP_SOURCE_DIR}/COPYING.txt DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME LICENSE.LASzip)
