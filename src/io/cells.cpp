@@ -52,6 +52,13 @@ std::size_t closing_quote(std::string_view text) {
   return at;
 }
 
+const char* end_of_cell(const char* cursor, const char* end, char separator) {
+  if (separator == kBlanks) return std::find_if(cursor, end, [](char c) { return is_blank(c); });
+  if (separator != kCommaAndBlank) return std::find(cursor, end, separator);
+  while (cursor != end && (*cursor != ',' || (cursor + 1 != end && !is_blank(cursor[1])))) ++cursor;
+  return cursor;
+}
+
 }  // namespace
 
 bool split_cells(std::string_view line, char separator, std::vector<std::string_view>& cells) {
@@ -68,8 +75,7 @@ bool split_cells(std::string_view line, char separator, std::vector<std::string_
       if (length == std::string_view::npos) return false;
       cursor += length;
     }
-    cursor = at_blanks ? std::find_if(cursor, end, [](char c) { return is_blank(c); })
-                       : std::find(cursor, end, separator);
+    cursor = end_of_cell(cursor, end, separator);
     std::string_view cell = trimmed({start, cursor});
     if (cell.size() > 1 && (cell[0] == '"' || cell[0] == '\'') && cell.back() == cell[0]) {
       cell = trimmed(cell.substr(1, cell.size() - 2));

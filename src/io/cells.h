@@ -10,6 +10,8 @@ namespace voxlace::io {
 
 /// As a separator: any run of blanks.
 inline constexpr char kBlanks = ' ';
+/// As a separator: a comma that a blank follows, since other commas are inside numbers.
+inline constexpr char kCommaAndBlank = '\0';
 
 /// Replaces `cells` with those of `line`, less their quotes and outer blanks. False if a quote is
 /// still open at the end.

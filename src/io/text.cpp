@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
+#include <limits>
 
 namespace voxlace::io {
 namespace {
@@ -29,6 +30,21 @@ bool is_utf8(std::string_view text) {
 
 std::string_view without_plus(std::string_view word) {
   return word.starts_with('+') && !word.starts_with("+-") ? word.substr(1) : word;
+}
+
+/// Windows programs print 1.#INF, -1.#IND and 1.#QNAN, and round them like numbers: to two places,
+/// 1.#J stands for either of the first two.
+std::optional<double> parse_windows_special(std::string_view word, char decimal_mark) {
+  const bool is_negative = word.starts_with('-');
+  if (is_negative) word.remove_prefix(1);
+  if (!word.starts_with(std::string{'1', decimal_mark, '#'})) return {};
+  word.remove_prefix(3);
+  const std::string name = lowered(word.substr(0, word.find_first_of("0eE")));
+  if (name == "inf") return (is_negative ? -1 : 1) * std::numeric_limits<double>::infinity();
+  constexpr std::string_view kNames[] = {"ind", "qnan", "snan", "qnb", "snb", "io",
+                                         "qo",  "so",   "j",    "r",   "t"};
+  if (std::ranges::count(kNames, name) == 0) return {};
+  return std::numeric_limits<double>::quiet_NaN();
 }
 
 }  // namespace
@@ -77,7 +93,9 @@ std::optional<double> parse_real(std::string_view word, char decimal_mark) {
   const auto [end, error] = fast_float::from_chars_advanced(
       word.data(), word.data() + word.size(), value,
       fast_float::parse_options(fast_float::chars_format::general, decimal_mark));
-  if (error == std::errc::invalid_argument || end != word.data() + word.size()) return {};
+  if (error == std::errc::invalid_argument || end != word.data() + word.size()) {
+    return parse_windows_special(word, decimal_mark);
+  }
   return value;
 }
 

@@ -34,7 +34,8 @@ namespace voxlace::io {
   return text;
 }
 
-/// The number that is the whole of `word`. Reals include inf and nan, and may start with a plus.
+/// The number that is the whole of `word`. Reals include inf and nan, also as Windows prints them,
+/// and may start with a plus.
 [[nodiscard]] std::optional<double> parse_real(std::string_view word, char decimal_mark = '.');
 [[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view word);
 

@@ -38,6 +38,15 @@ VARIANTS = {
     "joined files": CLEAN.replace(",7\n", ",7\nx,y,z,intensity\n"),
     "another order": "i,z,y,x\n7,-170.5,4320978.61,289814.15\n9,2,4320978.84,289814.64\n",
     "order in a comment": "//Y,X,Z,I\n4320978.61 289814.15 -170.5 7\n4320978.84 289814.64 2 9\n",
+    "numbered columns": "0,1,2,3\n" + ROWS.replace(",2,", ",2.0,"),
+    "dashes for units": CLEAN.replace("\n", "\n-,-,-,dB\n", 1),
+    "dashes without a header": "- - - -\n" + BLANKS,
+    "joined files with units": "".join(f"x,y,z,i\n-,-,-,-\n{row}\n" for row in ROWS.split()),
+    "decimal commas between commas": ROWS.replace(",", ", ").replace(".", ","),
+    "the same with a header": CLEAN.replace(",", ", ").replace(".", ","),
+    "groups between commas": "289,814.15, 4,320,978.61, -170.5, 7\n289,814.64, 4,320,978.84, 2, 9",
+    "a title as wide as the rows": "Survey of the quarry\n" + BLANKS,
+    "a labelled comment": "# Columns: x y z and intensity\n" + BLANKS,
     "survey names": "N|Easting|Elev|i\n4320978.61|289814.15|-170.5|7\n4320978.84|289814.64|2|9",
 }
 
@@ -53,6 +62,32 @@ def test_a_variant_reads_like_the_clean_file(tmp_path, variant):
     cloud = read(tmp_path, VARIANTS[variant], "A.CSV")
     assert cloud.positions.tolist() == POINTS
     assert [values.tolist() for values in cloud.fields.values()] == [[7, 9]]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("header", [",0,1,2", '"",0,1,2', ",4,5,6", "Unnamed: 0,0,1,2"])
+@pytest.mark.parametrize("rows", [[[1.5, 2.5, 3.5]], [[0, 1, 2], [7, 8, 9]]])
+def test_a_data_frame_with_its_index(tmp_path, rows, header, separator):
+    lines = [header, *(",".join(map(str, [i, *row])) for i, row in enumerate(rows))]
+    assert read(tmp_path, "\n".join(lines).replace(",", separator)).positions.tolist() == rows
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("separator", " ,")
+@pytest.mark.parametrize(
+    "title", ["North wall scan", "SITE A SURVEY", "my point cloud", "Plot 7 east"]
+)
+def test_a_title_of_three_words_above_three_columns(tmp_path, title, separator):
+    contents = f"{title}\n1 2 3\n4 5 6\n".replace(" ", separator)
+    assert read(tmp_path, contents).positions.tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize("extension", [".xyz", ".pts", ".csv"])
+def test_a_first_point_that_looks_like_column_numbers_reads_back(tmp_path, extension):
+    points = [[0, 1, 2], [3.5, 4.5, 5.5]]
+    vl.io.write_points(tmp_path / f"a{extension}", np.array(points))
+    assert vl.io.read_points(tmp_path / f"a{extension}").positions.tolist() == points
 
 
 def test_text_columns_are_left_out_and_holes_are_nan(tmp_path):
@@ -88,8 +123,15 @@ def test_text_columns_are_left_out_and_holes_are_nan(tmp_path):
             [289814.15, 4320978.61, 170.5],
         ),
         ("1,500 200,250 300,125\n", "decimal comma", ["--decimal=comma"], [1.5, 200.25, 300.125]),
+        ("8,832, 11,160, -8,454\n", "decimal comma", ["--decimal=comma"], [8.832, 11.16, -8.454]),
+        ("8,832,11,160,-8,454\n", "commas may stand inside", ["--fields=x,y,z"], [8, 832, 11]),
+        ("1,020.5,3.5,4.5\n", "commas may stand inside", ["--fields=x,y,z"], [1, 20.5, 3.5]),
+        ("0,1,2\n3,4,5\n", "may be a point, or the numbers", ["--fields=x,y,z"], [0, 1, 2]),
+        ("0 1 2\n3.5 4.5 5.5\n", "may be a point, or the numbers", ["--fields=x,y,z"], [0, 1, 2]),
+        ("lat lon alt\n2 1 3\n", "does not name x, y and z", ["--fields=y,x,z"], [1, 2, 3]),
+        ("Zeit Ost Nord Hoch\n9 1 2 3\n", "does not name x", ["--fields=t,x,y,z"], [1, 2, 3]),
     ],
-    ids=range(7),
+    ids=range(14),
 )
 def test_an_ambiguous_file_names_the_flag_that_settles_it(
     voxlace, tmp_path, contents, cause, flags, first
@@ -111,8 +153,9 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(
         ("a.xyz", "\0\1\2", "not text"),
         ("a.pts", "3\n" + BLANKS, "declares 3 points, but has 2"),
         ("a.asc", "NCOLS 3\nNROWS 1\nCELLSIZE 1\n1 2 3\n", "Esri grid"),
+        ("a.csv", "x,y,z\n-,-,-\n1,2,3\n-,-,-\n", "line 2 may be a row of units"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_text_names_the_line_and_the_cause(tmp_path, name, contents, cause):
     with pytest.raises(ValueError, match=cause):
@@ -132,8 +175,8 @@ def test_a_row_that_is_no_point_is_pointed_out(tmp_path, row, warning):
 
 
 @pytest.mark.parametrize("numbers", [range(9), [101, 102, 250, 7]])
-def test_a_column_that_counts_the_rows_is_pointed_out(tmp_path, numbers):
-    with pytest.warns(UserWarning, match="counts the rows"):
+def test_a_column_that_counts_the_rows_is_refused(tmp_path, numbers):
+    with pytest.raises(ValueError, match=r"may count the rows.*fields="):
         read(tmp_path, "".join(f"{i},1.5,2.5,3.5\n" for i in numbers))
 
 
@@ -147,8 +190,8 @@ def test_a_grid_of_whole_map_coordinates_has_no_point_numbers(tmp_path):
 @pytest.mark.parametrize(
     "contents", ["%time,lat,lon,alt\n5,1,2,3", "# t tx ty tz\n5 1 2 3", "# id x y z\n5 1 2 3 4"]
 )
-def test_a_header_in_a_comment_that_was_not_used_is_pointed_out(tmp_path, contents):
-    with pytest.warns(UserWarning, match="line 1 may be a header"):
+def test_a_header_in_a_comment_that_was_not_used_is_refused(tmp_path, contents):
+    with pytest.raises(ValueError, match="line 1 may be a header"):
         read(tmp_path, contents)
 
 

@@ -13,14 +13,17 @@ namespace {
 constexpr int kWidestGuess = 16;
 /// Fewer say too little about the file.
 constexpr std::size_t kFewestValues = 256;
+/// Less evidence than this shows nothing.
+constexpr double kPlain = 0.1;
 
 /// The sign and exponent of each leading value, renumbered from 0. Coordinates, colours and
 /// intensities differ in these, however the points are ordered.
 class Magnitudes {
  public:
-  explicit Magnitudes(std::string_view bytes) {
+  /// Of every `step`th value, from `first`.
+  explicit Magnitudes(std::string_view bytes, int first = 0, int step = 1) {
     std::array<std::size_t, 512> numbers{};
-    for (std::size_t i = 0; i < bytes.size() / sizeof(float); ++i) {
+    for (std::size_t i = first; i < bytes.size() / sizeof(float); i += step) {
       std::size_t& number = numbers[value_at<std::uint32_t>(bytes, i * sizeof(float)) >> 23];
       if (number == 0) number = ++kinds_;
       values_.push_back(number - 1);
@@ -50,24 +53,57 @@ class Magnitudes {
   std::size_t kinds_ = 0;
 };
 
-/// The width at which the values plainly repeat, or `usual` unless they speak against it.
-int evident_width(std::string_view bytes, int usual) {
-  constexpr double kPlain = 0.1;
+/// The width at which the values plainly repeat, with a preference for `usual`.
+std::optional<int> evident_width(std::string_view bytes, int usual) {
   constexpr double kNearly = 0.75;
-  if (bytes.size() < kFewestValues * sizeof(float)) return usual;
-
   const Magnitudes magnitudes(bytes);
   std::array<double, kWidestGuess + 1> evidence{};
   for (int width = 3; width <= kWidestGuess; ++width) {
     evidence[width] = magnitudes.evidence_for(width);
   }
   const double best = std::ranges::max(evidence);
-  if (best < kPlain || evidence[usual] >= kNearly * best) return usual;
+  if (best < kPlain) return {};
+  if (evidence[usual] >= kNearly * best) return usual;
   int width = 3;
   while (evidence[width] < kNearly * best) ++width;
   // Rows of the usual width that follow a cycle, as a grid's do, explain more than either alone.
-  const double together = magnitudes.evidence_for(std::lcm(width, usual));
-  return evidence[width] >= kNearly * together ? width : usual;
+  if (evidence[width] >= kNearly * magnitudes.evidence_for(std::lcm(width, usual))) return width;
+  return evidence[usual] >= kPlain ? std::optional(usual) : std::nullopt;
+}
+
+/// Whether what follows z in each row is a fraction of one or a whole number, as intensities and
+/// rings are.
+bool has_usual_fields(std::string_view bytes, int usual) {
+  for (std::size_t i = 0; i < bytes.size() / sizeof(float); ++i) {
+    const auto value = value_at<float>(bytes, i * sizeof(float));
+    if (i % usual >= 3 && (value < 0 || (value > 1 && value != std::trunc(value)))) return false;
+  }
+  return true;
+}
+
+/// The width of a file for which none was given. `sample` is its start.
+int settled_width(const File& file, std::string_view sample, int usual) {
+  const auto refuse = [&](int other) {
+    file.refuse("its values may be rows of ", std::min(usual, other), " or of ",
+                std::max(usual, other), " columns; say which with --columns");
+  };
+  if (sample.size() < kFewestValues * sizeof(float)) {
+    if (has_usual_fields(sample, usual)) return usual;
+  } else if (const std::optional<int> evident = evident_width(sample, usual)) {
+    if (*evident == usual || *evident % usual != 0) return *evident;
+    // In a grid only z and the fields follow the cycle. If x or y does too, the rows are wider, or
+    // a sensor's beams take turns.
+    const auto cycles = [&](int axis) {
+      return Magnitudes(sample, axis, usual).evidence_for(*evident / usual) >= kPlain;
+    };
+    if (file.size() % (*evident * sizeof(float)) == 0 && (cycles(0) || cycles(1))) refuse(*evident);
+    return usual;
+  }
+  // Columns that are all alike, as x, y and z about their centre are, leave only the size to go by.
+  for (int width = 3; width < usual; ++width) {
+    if (file.size() % (std::lcm(width, usual) * sizeof(float)) == 0) refuse(width);
+  }
+  return usual;
 }
 
 /// Bytes of another kind, read as float32, often have a size that no coordinate has. Still larger
@@ -103,9 +139,7 @@ std::unique_ptr<Decoder> decode_raw(const File& file, const ReadOptions& options
   const std::string sample = file.read(0, std::min(file.size(), kSampleBytes));
   std::vector<std::string> names = usual_names(file);
   const auto usual = static_cast<int>(names.size());
-  const int evident = options.columns ? *options.columns : evident_width(sample, usual);
-  // A multiple of the usual width may be a sensor's beams taking turns, so it only earns a warning.
-  const int width = options.columns || evident % usual != 0 ? evident : usual;
+  const int width = options.columns ? *options.columns : settled_width(file, sample, usual);
   if (width < 3 || width > kMaxFields) {
     file.refuse("--columns must be from 3 to ", kMaxFields, ", but is ", width);
   }
@@ -127,8 +161,8 @@ std::unique_ptr<Decoder> decode_raw(const File& file, const ReadOptions& options
   }
   auto decoder = std::make_unique<TableDecoder>(file.size() / layout.size);
   decoder->add(Input(file), layout);
-  if (!options.columns && evident != usual) {
-    decoder->contents.warnings.push_back("its values repeat every " + std::to_string(evident) +
+  if (!options.columns && width != usual) {
+    decoder->contents.warnings.push_back("its values repeat every " + std::to_string(width) +
                                          " columns, not the usual " + std::to_string(usual) +
                                          "; read with " + std::to_string(width) +
                                          " columns, which --columns confirms or overrides");

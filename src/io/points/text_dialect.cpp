@@ -1,26 +1,14 @@
 #include "io/points/text_dialect.h"
 
-#include <cmath>
 #include <utility>
 
 #include "io/points/records.h"
+#include "io/points/text_guesses.h"
 #include "io/points/text_names.h"
 #include "io/points/text_sample.h"
 
 namespace voxlace::io {
 namespace {
-
-constexpr std::string_view kNameThem =
-    "; name the columns with --fields, as in --fields id,x,y,z, or --fields id,y,x,z if the "
-    "northing comes first";
-
-/// Whether the cell is as large as a map coordinate, with either decimal mark.
-bool is_far(std::string_view cell) {
-  const auto size = [&](char mark) {
-    return std::abs(parse_number(cell, {mark, true}).value_or(HUGE_VAL));
-  };
-  return is_number(cell) && std::min(size('.'), size(',')) >= kFarFromOrigin;
-}
 
 class DialectFinder {
  public:
@@ -33,6 +21,7 @@ class DialectFinder {
     }
     check_field_count(file_, std::max(table_.width, table_.names.size()));
     dialect_.separator = table_.separator;
+    if (table_.header == nullptr) take_numbered_header(file_, table_, !options_.fields.empty());
     if (table_.header != nullptr) dialect_.header = table_.header->text;
     if (table_.rows.empty()) return without_rows();
     const SampleLine* const title = find_first_line();
@@ -84,6 +73,20 @@ class DialectFinder {
     return true;
   }
 
+  /// A dash stands for no unit, and in some files for no value.
+  [[nodiscard]] bool is_row_of_dashes(const SampleLine& line) const {
+    const std::vector<std::string_view> cells = cells_of(line);
+    return std::ranges::count(cells, "-") >= 3 && std::ranges::none_of(cells, is_number);
+  }
+
+  void check_dashes_are_units(const SampleLine& units) const {
+    for (const SampleLine* line = &units + 1; line != lines_.data() + lines_.size(); ++line) {
+      if (!is_row_of_dashes(*line) || line[-1].text == dialect_.header) continue;
+      file_.refuse("line ", units.number, " may be a row of units, or a missing point like line ",
+                   line->number, "; delete it, or write NaN for its dashes");
+    }
+  }
+
   /// A line above the first whole row may be a damaged row, which must not pass for a title.
   /// Returns the last title.
   const SampleLine* find_first_line() {
@@ -92,6 +95,10 @@ class DialectFinder {
     for (; line != table_.rows[0].line; ++line) {
       const std::vector<std::string_view> cells = cells_of(*line);
       if (is_comment(line->text)) continue;
+      if (is_row_of_dashes(*line)) {
+        check_dashes_are_units(*line);
+        continue;
+      }
       if (is_row_with_holes(cells)) break;
       if (lone_count(cells) || std::ranges::all_of(cells, is_missing)) continue;
       const auto numbers = std::ranges::count_if(cells, is_number);
@@ -101,6 +108,8 @@ class DialectFinder {
       title = line;
     }
     dialect_.first_line = line->number;
+    if (table_.header != nullptr && table_.header + 1 != line)
+      dialect_.units = table_.header[1].text;
     return title;
   }
 
@@ -123,7 +132,9 @@ class DialectFinder {
   }
 
   std::vector<std::string> names_by_position(const SampleLine* title) {
-    if (title != nullptr && header_names(title->text, dialect_.separator).size() == table_.width) {
+    const std::vector<std::string> words =
+        header_names(title != nullptr ? title->text : "", dialect_.separator);
+    if (words.size() == table_.width && may_be_header(words)) {
       file_.refuse("line ", title->number,
                    " looks like a header, but does not name x, y and z: ", in_quotes(title->text),
                    kNameThem);
@@ -137,8 +148,13 @@ class DialectFinder {
     if (!has_numbers(x + 1) || !has_numbers(x + 2)) {
       file_.refuse("it has no header, and its first numbers are not three columns", kNameThem);
     }
-    if (has_numbers(x + 3)) check_for_point_numbers(x);
-    check_for_header_in_comment(x);
+    if (has_numbers(x + 3)) {
+      check_for_point_numbers(file_, table_, x);
+      check_for_cut_numbers(file_, table_, x);
+    }
+    if (const SampleLine* const first = table_.rows[0].line; first != lines_.data()) {
+      check_for_header_in_comment(file_, table_, first[-1], x);
+    }
     std::vector<std::string> names(table_.width);
     for (std::size_t i = 0; i < names.size(); ++i) {
       if (is_unused(i)) continue;
@@ -147,60 +163,13 @@ class DialectFinder {
     return names;
   }
 
-  template <class Test>
-  [[nodiscard]] std::size_t count_cells(std::size_t column, const Test& test) const {
-    return std::ranges::count_if(
-        table_.rows, [&](const TextTable::Row& row) { return test(row.cells[column]); });
-  }
-
   [[nodiscard]] bool is_unused(std::size_t column) const {
-    return count_cells(column, [](std::string_view cell) { return !cell.empty(); }) == 0;
+    return table_.count_cells(column, [](std::string_view cell) { return !cell.empty(); }) == 0;
   }
 
   [[nodiscard]] bool is_text(std::size_t column) const {
-    return 2 * count_cells(column, is_number) <
-           table_.rows.size() - count_cells(column, is_missing);
-  }
-
-  /// Surveyors' files open each row with the point's number, and then have either axis first.
-  void check_for_point_numbers(std::size_t x) {
-    const std::size_t rows = table_.rows.size();
-    std::set<std::int64_t> numbers;
-    for (const TextTable::Row& row : table_.rows) {
-      const std::int64_t number = parse_integer(row.cells[x]).value_or(-1);
-      if (number < 0) return;
-      numbers.insert(number);
-    }
-    const auto has_fraction = [](std::string_view cell) { return !parse_integer(cell); };
-    const bool others_have_fractions =
-        count_cells(x + 1, has_fraction) > 0 && count_cells(x + 2, has_fraction) > 0;
-    if (others_have_fractions && count_cells(x + 1, is_far) == rows &&
-        count_cells(x + 2, is_far) == rows) {
-      file_.refuse("its rows have a point number before their map coordinates", kNameThem);
-    }
-    const bool are_consecutive = std::cmp_equal(*numbers.rbegin() - *numbers.begin(), rows - 1);
-    if (rows > 3 && numbers.size() == rows && (are_consecutive || others_have_fractions)) {
-      dialect_.warnings.push_back("its first column counts the rows, but was read as x" +
-                                  std::string(kNameThem));
-    }
-  }
-
-  /// A comment above the rows may be a header that was not understood.
-  void check_for_header_in_comment(std::size_t x) {
-    const SampleLine* const first = table_.rows[0].line;
-    if (first == lines_.data() || !is_comment(first[-1].text)) return;
-    const SampleLine& above = first[-1];
-    const std::vector<std::string> names = header_names(lowered(above.text), dialect_.separator);
-    std::string endings;
-    for (const std::string& name : names) endings += name.empty() ? ' ' : name.back();
-    const std::size_t axes = endings.find("xyz");  // as in "tx ty tz"
-    // Between blanks, a remark too easily has a word for each column.
-    const bool names_each_column = dialect_.separator != kBlanks && names.size() == table_.width &&
-                                   std::ranges::none_of(names, is_number);
-    if (axes == x || (axes == std::string::npos && !names_each_column)) return;
-    dialect_.warnings.push_back("line " + std::to_string(above.number) +
-                                " may be a header, but the first numbers were read as x, y and z" +
-                                std::string(kNameThem));
+    return 2 * table_.count_cells(column, is_number) <
+           table_.rows.size() - table_.count_cells(column, is_missing);
   }
 
   void leave_out_text() {

@@ -15,6 +15,8 @@ struct TextDialect {
   std::int64_t first_line = 1;
   /// The header's line, which files that were joined repeat.
   std::string header{};
+  /// The line of units below it, which they repeat with it.
+  std::string units{};
   std::vector<std::string> warnings{};
 };
 

@@ -39,6 +39,25 @@ std::string letters_of(std::string_view name) {
   return letters;
 }
 
+/// A name that columns of numbers often have, or one as short as "a", "V1" or "tx".
+bool is_column_name(const std::string& word) {
+  constexpr std::string_view kNames[] = {
+      "id",  "index",    "time",      "intensity", "lat",   "lon",     "long",  "lng",
+      "alt", "latitude", "longitude", "depth",     "range", "azimuth", "theta", "phi",
+      "red", "green",    "blue",      "row",       "col",   "up",      "down"};
+  const std::string letters = letters_of(word);
+  const std::string stem = letters.substr(0, letters.find_first_of("0123456789"));
+  const auto has_it = [&](const auto& names) { return std::ranges::count(names, stem) > 0; };
+  const bool is_short = stem.size() == 1 || (stem.size() == 2 && kAxes.find(stem[1]) < 3);
+  return is_short || has_it(kNames) || std::ranges::any_of(kSpellings, has_it);
+}
+
+/// It starts with a capital, and goes on with a word that has none.
+bool is_sentence(std::span<const std::string> words) {
+  const auto is_lower = [](const std::string& word) { return word == lowered(word); };
+  return !is_lower(words[0]) && std::ranges::any_of(words.subspan(1), is_lower);
+}
+
 }  // namespace
 
 bool is_comment(std::string_view line) {
@@ -72,6 +91,12 @@ std::optional<std::vector<std::string>> with_axes(std::vector<std::string> names
     names[found - letters.begin()] = kAxes[axis];
   }
   return names;
+}
+
+bool may_be_header(std::span<const std::string> words) {
+  if (3 * std::ranges::count_if(words, is_column_name) >= 2 * std::ssize(words)) return true;
+  // Only among more than three columns could a header that is overlooked shift the coordinates.
+  return words.size() > 3 && !is_sentence(words);
 }
 
 std::vector<std::string> pts_names(std::size_t width) {

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "io/lines.h"
 #include "io/points/formats.h"
@@ -51,7 +52,9 @@ class TextDecoder final : public Decoder {
  private:
   bool next_row() {
     while (lines_.next()) {
-      if (lines_.line() == dialect_.header || take_comment()) continue;
+      const bool follows_header = std::exchange(is_at_header_, lines_.line() == dialect_.header);
+      if (is_at_header_ || (follows_header && lines_.line() == dialect_.units) || take_comment())
+        continue;
       const bool is_title = lines_.number() < dialect_.first_line;
       if (!split_cells(lines_.line(), dialect_.separator, cells_) && !is_title)
         split_joined_lines();
@@ -146,6 +149,7 @@ class TextDecoder final : public Decoder {
   TextDialect dialect_;
   LineReader lines_;
   bool is_pts_;
+  bool is_at_header_ = false;
   /// The column of each field.
   std::vector<std::size_t> places_;
   std::vector<std::string_view> cells_;

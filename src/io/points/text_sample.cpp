@@ -11,7 +11,7 @@ namespace voxlace::io {
 namespace {
 
 /// In order of preference: a comma can also be a decimal mark, and blanks can follow any of them.
-constexpr char kSeparators[] = {'\t', ';', '|', ',', kBlanks};
+constexpr char kSeparators[] = {'\t', ';', '|', kCommaAndBlank, ',', kBlanks};
 
 std::size_t filled_width(const TextTable::Row& row) {
   std::size_t width = row.cells.size();
@@ -62,6 +62,12 @@ TextTable table_of(std::span<const SampleLine> lines, char separator) {
   return table;
 }
 
+bool has_comma_in_number(const TextTable::Row& row) {
+  return std::ranges::any_of(row.cells, [](std::string_view cell) {
+    return cell.find(',') != std::string_view::npos && is_number(cell);
+  });
+}
+
 auto merit_of(const TextTable& table) {
   const auto is_all_numbers = [&](const TextTable::Row& row) {
     return std::ranges::all_of(std::span(row.cells).first(table.width), is_number);
@@ -109,6 +115,8 @@ TextTable best_table(std::span<const SampleLine> lines) {
   TextTable best = table_of(lines, kSeparators[0]);
   for (const char separator : std::span(kSeparators).subspan(1)) {
     TextTable table = table_of(lines, separator);
+    if (separator == kCommaAndBlank && std::ranges::none_of(table.rows, has_comma_in_number))
+      continue;
     if (merit_of(table) > merit_of(best)) best = std::move(table);
   }
   return best;

@@ -31,6 +31,11 @@ struct TextTable {
   /// The line that names x, y and z, if one comes before the rows, and its names.
   const SampleLine* header = nullptr;
   std::vector<std::string> names{};
+
+  template <class Test>
+  [[nodiscard]] std::size_t count_cells(std::size_t column, const Test& test) const {
+    return std::ranges::count_if(rows, [&](const Row& row) { return test(row.cells[column]); });
+  }
 };
 
 /// The table of the separator that explains the sample best.
