@@ -1,6 +1,5 @@
 """Writes small valid files for each fuzz target to start from: python fuzz/seeds.py FOLDER"""
 
-import contextlib
 import json
 import os
 import sys
@@ -30,14 +29,14 @@ def point_files(folder: Path) -> Seeds:
         yield TARGETS.get(extension, extension[1:]), (folder / f"a{extension}").read_bytes()
     for point_format in range(11):
         notes = vl.io.LasRecord(b"LASF_Projection", 2112, b"", b"WKT", point_format % 2 == 0)
-        cloud.las = vl.io.LasHeader(min(point_format, 4), point_format, records=[notes])
+        cloud.las = vl.io.LasHeader(min(point_format // 2 + 1, 5), point_format, records=[notes])
         for name in ("las", "laz"):
-            with contextlib.suppress(OSError):  # without LASzip
-                vl.io.write_points(folder / f"a.{name}", cloud)
-                yield name, (folder / f"a.{name}").read_bytes()
+            vl.io.write_points(folder / f"a.{name}", cloud)
+            yield name, (folder / f"a.{name}").read_bytes()
     np.savez_compressed(folder / "a.npz", points=np.asfortranarray(cloud.positions), n=np.eye(9, 2))
     yield "npz", (folder / "a.npz").read_bytes()
     yield "bin", random.random((90, 3), np.float32).tobytes()
+    yield "text", b",0,1,2\n-,-,-,-\n0, 1,5, 2,5, -1.#IND\n"
     yield "text", 'Title\n"Y (m)";X;Z;note\n1.000,5;2;3;"a\nb"\n4;5;6;NA\n'.encode("utf-16")
 
 

@@ -38,8 +38,14 @@ void points(const std::string& name, std::string_view bytes) {
   io::PointReader reader({name, std::string(bytes)}, {});
   const io::PointCloud piece = reader.read(3);
   // LAZ may rightly hold millions of points in a few bytes.
-  std::ignore = reader.read(2000);
-  io::PointWriter(scratch() / name, io::summarize(piece)).write(piece);
+  const io::PointCloud more = reader.read(2000);
+  io::PointWriter writer(scratch() / name, io::summarize(more, io::summarize(piece)));
+  writer.write(piece);
+  writer.write(more);
+  if (piece.ply) {
+    writer.finish();
+    std::ignore = io::PointReader({name, std::string(bytes)}, {}).read_rest();
+  }
 }
 
 /// The bytes stand for every record at once, so that GeoTIFF keys have something to point into.

@@ -56,6 +56,8 @@ struct LasHeader {
   std::vector<LasRecord> records{};
   /// The header's bytes from the source id to the creation date, or none.
   std::string identity{};
+  /// In version 1.5, the millions of seconds that were subtracted from GPS times.
+  std::uint16_t time_offset = 0;
 };
 
 /// What a PCD file holds beside its points.
@@ -67,6 +69,20 @@ struct PcdHeader {
   std::array<double, 7> viewpoint{0, 0, 0, 1, 0, 0, 0};
 };
 
+class File;
+
+/// What a PLY file holds beside its points: comments, faces and other elements, and lists on
+/// vertices. All but the comments are written only while the number of points is the same.
+struct PlyElements {
+  /// A PLY file with those alone.
+  std::string bytes{};
+  /// A piece refers to the file that it was read from instead.
+  std::shared_ptr<const File> source{};
+};
+
+/// By name, the shapes of fields that have several values for each point.
+using FieldShapes = std::map<std::string, std::vector<std::int64_t>>;
+
 struct PointCloud {
   /// (N, 3): float32, or float64 if the file's coordinates need it.
   Array positions;
@@ -77,6 +93,9 @@ struct PointCloud {
   /// Read from a file of that format, and kept when one is written.
   std::optional<LasHeader> las{};
   std::optional<PcdHeader> pcd{};
+  std::optional<PlyElements> ply{};
+  /// Such a field is among `fields` as name_0, name_1, ...; PCD and NumPy files join them again.
+  FieldShapes shapes{};
 
   /// The field of that name, in any case, or null.
   [[nodiscard]] const PointField* find(std::string_view name) const;
@@ -85,7 +104,8 @@ struct PointCloud {
 /// What settles a reading that the file leaves open.
 struct ReadOptions {
   /// float32 values for each point of a .bin file. Left out, it is 4, or 5 for .pcd.bin; a file
-  /// whose values plainly repeat at another width is read at that one, with a warning.
+  /// whose values plainly repeat at another width is read at that one, and one that leaves its
+  /// width open is refused.
   std::optional<int> columns{};
   /// Names for the leading columns of a text file, in place of its header's. "_" leaves one out.
   std::vector<std::string> fields{};
@@ -108,6 +128,8 @@ struct PointSummary {
   /// Over the finite points, if there are any.
   std::array<double, 3> min{};
   std::array<double, 3> max{};
+  /// The greatest red, green or blue, which tells their depth; infinite if one is negative or NaN.
+  std::optional<double> brightest{};
 };
 
 /// The summary of `cloud` together with the pieces before it.
@@ -125,8 +147,6 @@ void write_points(const std::filesystem::path& path, const PointCloud& cloud,
 /// holds the result alone; other formats hold the cloud, with the result as the field `name`.
 void write_result(const std::filesystem::path& path, const PointCloud& cloud, const Array& result,
                   std::string_view name = "label", std::optional<std::int32_t> ground = {});
-
-class File;
 
 /// Reads a point file in pieces, with memory for one piece. Only compressed PCD, and an array in
 /// Fortran order inside an .npz, are held whole.

@@ -46,6 +46,8 @@ class LasHeader:
     records: list[LasRecord] = field(default_factory=list)
     identity: bytes = b""
     """The header's bytes from the source id to the creation date, or none."""
+    time_offset: int = 0
+    """In version 1.5, the millions of seconds that were subtracted from GPS times."""
 
 
 class PcdHeader(NamedTuple):
@@ -70,6 +72,14 @@ class PointCloud:
     pcd: PcdHeader | None = None
     """Each is read from a file of its format, and kept when one is written."""
 
+    ply: bytes | None = field(default=None, repr=False)
+    """A PLY file's comments, faces and other elements, as a PLY file without the points. All but
+    the comments are written only while the number of points is the same."""
+
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """Of each field that has several values for a point. It is among `fields` as name_0, name_1,
+    and so on; PCD and NumPy files join those again."""
+
 
 def read_points(
     path: str | PathLike[str],
@@ -81,17 +91,19 @@ def read_points(
     """Every point of the file, finite or not, as NumPy arrays.
 
     `columns` is for .bin files. By default it is 4, or 5 for .pcd.bin; a file whose values plainly
-    repeat at another width is read at that one, with a warning. `fields` names a text file's
-    leading columns ("_" leaves one out), and `decimal` its decimal mark.
+    repeat at another width is read at that one, and one that leaves its width open is refused.
+    `fields` names a text file's leading columns ("_" leaves one out), and `decimal` its decimal
+    mark.
     """
     with flags_as_arguments():
-        positions, values, messages, las, pcd = _core.read_points(
+        positions, values, messages, las, pcd, ply, shapes = _core.read_points(
             numpy_place(), fspath(path), column_count(columns), field_names(fields), decimal
         )
     warn(messages, stacklevel=2)
-    cloud = PointCloud(positions, dict(values), pcd=PcdHeader(*pcd) if pcd else None)
+    cloud = PointCloud(positions, dict(values), pcd=PcdHeader(*pcd) if pcd else None, ply=ply)
+    cloud.shapes = {name: tuple(shape) for name, shape in shapes.items()}
     if las:
-        cloud.las = LasHeader(*las[:4], [LasRecord(*record) for record in las[4]], las[5])
+        cloud.las = LasHeader(*las[:4], [LasRecord(*record) for record in las[4]], *las[5:])
     return cloud
 
 
@@ -113,7 +125,9 @@ def write_points(
     arrays = {**cloud.fields, **(fields or {})}
     named = [(name, arrays[name]) for name in as_names(list(arrays), "fields")]
     las = astuple(cloud.las) if cloud.las else None
-    _core.write_points(fspath(path), cloud.positions, named, las, cloud.pcd, encoding)
+    _core.write_points(
+        fspath(path), cloud.positions, named, las, cloud.pcd, cloud.ply, cloud.shapes, encoding
+    )
 
 
 def read_matrix(

@@ -63,15 +63,6 @@ void check_any_damage(const std::string& name, const std::string& whole,
 
 class Pieces : public ::testing::TestWithParam<Format> {
  protected:
-  void SetUp() override {
-    try {
-      io::write_points(path("whole"), make_cloud(1), {GetParam().encoding});
-    } catch (const FileError& error) {
-      if (GetParam().extension != ".laz") throw;
-      GTEST_SKIP() << error.what();
-    }
-  }
-
   [[nodiscard]] fs::path path(const std::string& stem) const {
     return folder.path() / (stem + GetParam().extension);
   }
@@ -120,6 +111,39 @@ TEST_P(Pieces, OfADamagedFileAreReadOrRefused) {
 INSTANTIATE_TEST_SUITE_P(Files, Pieces, ::testing::ValuesIn(every_format()), [](const auto& test) {
   return test.param.extension.substr(1) + '_' + std::to_string(test.index);
 });
+
+TEST(PointWriter, ScalesColoursByAllPiecesAndNotByTheFirst) {
+  const ScratchFolder folder;
+  const double levels[] = {1, 200, 40'000};
+  io::PointCloud cloud = make_cloud(3);
+  for (const char* name : {"red", "green", "blue"})
+    cloud.fields.push_back({name, Array::borrow(levels, {3})});
+  const io::PointSummary all =
+      io::summarize(rows_of(cloud, 2, 3), io::summarize(rows_of(cloud, 0, 2)));
+  io::PointWriter writer(folder.path() / "a.las", all);
+  for (std::int64_t row = 0; row < 3; ++row) writer.write(rows_of(cloud, row, row + 1));
+  writer.finish();
+  const Array red = io::read_points(folder.path() / "a.las").find("red")->values;
+  EXPECT_THAT(to_vector<std::uint16_t>(Context(), red), ::testing::ElementsAre(1, 200, 40'000));
+}
+
+TEST(PlyElements, OfADamagedMeshAreCopiedOrRefused) {
+  const ScratchFolder folder;
+  const fs::path path = folder.path() / "a.ply";
+  const std::string text =
+      "ply\nformat ascii 1.0\ncomment a\nelement vertex 2\nproperty float x\nproperty float y\n"
+      "property list uchar short views\nproperty float z\nelement face 2\n"
+      "property list uchar int corners\nproperty float area\nend_header\n"
+      "1 2 1 7 3\n4 5 0 6\n3 0 1 1 0.5\n2 1 0 8\n";
+  io::write_points(path, io::PointReader({"a.ply", text}, {}).read(2));
+  for (const std::string& whole : {text, contents_of(path)}) {
+    check_any_damage("a.ply", whole, [&](const io::File& file) {
+      const io::PointCloud cloud = io::PointReader(file, {}).read_rest();
+      io::write_points(path, cloud);
+      EXPECT_EQ(io::read_points(path).positions.rows(), cloud.positions.rows());
+    });
+  }
+}
 
 TEST(PointWriter, DoesNotFinishAfterAPieceFailed) {
   const ScratchFolder folder;

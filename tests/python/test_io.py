@@ -1,5 +1,7 @@
 """PLY, NumPy and raw point files, against NumPy and plyfile."""
 
+import pickle
+
 import numpy as np
 import plyfile
 import pytest
@@ -54,6 +56,106 @@ def test_ply_in_every_encoding_type_and_line_end(tmp_path, encoding, coordinate,
         contents += table.tobytes()
     (tmp_path / "a.PLY").write_bytes(contents)
     assert_holds(vl.io.read_points(tmp_path / "a.PLY"), table)
+
+
+def mesh(lists):
+    """A textured mesh with an element on each side of its vertices."""
+    random = np.random.default_rng(0)
+    vertex = np.zeros(
+        50, [*((axis, "f4") for axis in "xyz"), *[("views", "O")] * lists, ("q", "u1")]
+    )
+    for name in ("x", "y", "z", "q"):
+        vertex[name] = random.integers(0, 40, 50) / 4
+    for row in range(50 * lists):
+        vertex["views"][row] = np.arange(row % 4, dtype="i4")
+    face = np.zeros(30, [("vertex_indices", "O"), ("area", "f8"), ("texcoord", "O")])
+    for row in range(30):
+        corners = random.integers(0, 50, 3 + row % 2, "i4")
+        face[row] = corners, random.random(), random.random(2 * len(corners), "f4")
+    describe = plyfile.PlyElement.describe
+    camera = describe(np.array([(0.1, -7)], [("focal", "f4"), ("k", "i2")]), "Camera")
+    return [
+        camera,
+        describe(vertex, "vertex"),
+        describe(face, "face", val_types={"texcoord": "f4"}),
+    ]
+
+
+def assert_keeps(path, elements):
+    back = plyfile.PlyData.read(path)
+    assert [element.name for element in back] == [element.name for element in elements]
+    assert back.comments == ["TextureFile my  wall.png"] and back.obj_info == ["made here"]
+    for element in elements:
+        for name in element.data.dtype.names:
+            assert str(back[element.name].ply_property(name)) == str(element.ply_property(name))
+            np.testing.assert_equal(list(back[element.name][name]), list(element[name]), name)
+    return back
+
+
+@pytest.mark.filterwarnings("ignore:.*only a PLY file keeps it", "ignore:loadtxt")
+@pytest.mark.parametrize("lists", [False, True])
+@pytest.mark.parametrize(("text", "order"), [(True, "="), (False, "<"), (False, ">")])
+def test_a_mesh_stays_a_mesh(voxlace, tmp_path, text, order, lists):
+    remarks = {"comments": ["TextureFile my  wall.png"], "obj_info": ["made here"]}
+    plyfile.PlyData(mesh(lists), text, order, **remarks).write("a.ply")
+    elements = plyfile.PlyData.read("a.ply").elements
+    cloud = pickle.loads(pickle.dumps(vl.io.read_points("a.ply")))
+    for encoding in ("binary", "text"):
+        vl.io.write_points("b.ply", cloud, encoding=encoding)
+        assert_keeps("b.ply", elements)
+    # plyfile does not swap the plain values among lists when it writes, so those points are noise.
+    for number, flags in enumerate([] if lists and order == ">" else [[], ["--tile", 5]]):
+        voxlace("run", "ground", "a.ply", "-o", f"{number}.ply", *flags)
+        assert len(assert_keeps(f"{number}.ply", elements)["vertex"]["label"]) == 50
+
+    cloud.positions, cloud.fields = cloud.positions[:7], {}
+    vl.io.write_points("b.ply", cloud)
+    assert [(e.name, e.count) for e in plyfile.PlyData.read("b.ply")] == [("vertex", 7)]
+
+
+@pytest.mark.parametrize(
+    ("word", "value"),
+    [
+        ("-1.#IND", np.nan),
+        ("1.#QNAN0", np.nan),
+        ("-1.#IND00e+000", np.nan),
+        ("1.#J", np.nan),
+        ("-nan(ind)", np.nan),
+        ("1.#INF", np.inf),
+        ("-1.#INF00", -np.inf),
+    ],
+)
+def test_what_windows_prints_for_nan_is_read_in_any_text(tmp_path, word, value):
+    properties = "".join(f"property float {axis}\n" for axis in "xyz")
+    headers = {
+        "a.ply": f"ply\nformat ascii 1.0\nelement vertex 2\n{properties}end_header\n",
+        "a.pcd": "FIELDS x y z\nPOINTS 2\nDATA ascii\n",
+        "a.xyz": "",
+    }
+    for name, header in headers.items():
+        (tmp_path / name).write_text(f"{header}{word} 2 3\n4 5 {word}\n")
+        positions = vl.io.read_points(tmp_path / name).positions
+        np.testing.assert_array_equal(positions, [[value, 2, 3], [4, 5, value]])
+    (tmp_path / "a.mtx").write_text(f"%%MatrixMarket matrix array real general\n1 1\n{word}\n")
+    np.testing.assert_array_equal(vl.io.read_matrix(tmp_path / "a.mtx").values, [value])
+
+
+def test_fields_of_several_values_stay_whole_in_numpy_files(tmp_path):
+    table = np.zeros(2, [*((axis, "f4") for axis in "xyz"), ("m", "i2", (2, 3)), ("n_0", "u1")])
+    table["m"] = np.arange(12).reshape(2, 2, 3)
+    np.save(tmp_path / "a.npy", table)
+    cloud = vl.io.read_points(tmp_path / "a.npy")
+    assert cloud.shapes == {"m": (2, 3)}
+    vl.io.write_points(tmp_path / "b.npy", cloud)
+    np.testing.assert_array_equal(np.load(tmp_path / "b.npy"), table, strict=True)
+
+    np.savez(tmp_path / "a.npz", points=np.eye(3), normals=-np.eye(3, dtype="f4"))
+    vl.io.write_points(tmp_path / "b.npz", vl.io.read_points(tmp_path / "a.npz"))
+    np.testing.assert_equal(dict(np.load(tmp_path / "b.npz")), dict(np.load(tmp_path / "a.npz")))
+
+    del cloud.fields["m_5"]
+    vl.io.write_points(tmp_path / "b.npy", cloud)
+    assert np.load(tmp_path / "b.npy")["m_4"].tolist() == [4, 10]
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -210,13 +312,30 @@ def test_a_bin_file_of_another_width_is_not_misread(tmp_path, columns):
     assert len(vl.io.read_points(tmp_path / "a.bin", columns=4).positions) == table.size // 4
 
 
-def test_twice_the_usual_width_is_only_pointed_out(tmp_path):
+def test_twice_the_usual_width_is_refused(tmp_path):
     scan(8).tofile(tmp_path / "a.bin")
-    with pytest.warns(UserWarning, match="every 8 columns.*read with 4"):
+    with pytest.raises(ValueError, match=r"rows of 4 or of 8 columns.*columns="):
         vl.io.read_points(tmp_path / "a.bin")
 
 
-@pytest.mark.filterwarnings("ignore:.*read with 4 columns")
+@pytest.mark.parametrize("count", [20, 60, 2400])
+@pytest.mark.parametrize(("name", "columns"), [("a.bin", 3), ("a.bin", 6), ("a.pcd.bin", 3)])
+def test_a_bin_file_whose_columns_are_alike_is_refused(tmp_path, name, columns, count):
+    table = np.random.default_rng(count).normal(size=(count, columns)).astype("f4")
+    table.tofile(tmp_path / name)
+    with pytest.raises(ValueError, match=r"may be rows of 3 or of.*columns="):
+        vl.io.read_points(tmp_path / name)
+    assert len(vl.io.read_points(tmp_path / name, columns=columns).positions) == count
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("count", [3, 60, 66, 2400])
+def test_a_bin_file_of_the_usual_width_needs_no_option(tmp_path, count):
+    scan(4, count).tofile(tmp_path / "a.bin")
+    assert len(vl.io.read_points(tmp_path / "a.bin").positions) == count
+
+
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("layers", range(1, 17))
 def test_a_grid_keeps_the_usual_width(tmp_path, layers):
     cells = np.indices((24, 20, layers)).reshape(3, -1).T

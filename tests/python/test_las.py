@@ -1,11 +1,12 @@
 """LAS and LAZ, against laspy in both directions."""
 
-import os
+import datetime
 import struct
 import subprocess
 
 import laspy
 import numpy as np
+import plyfile
 import pytest
 from laspy.vlrs.vlrlist import VLRList
 
@@ -16,8 +17,6 @@ WKT = b'PROJCS["WGS 84 / UTM zone 17N"]\0'
 
 @pytest.fixture(params=[".las", ".laz"])
 def path(request, tmp_path):
-    if request.param == ".laz":
-        request.getfixturevalue("laszip")
     return tmp_path / f"a{request.param}"
 
 
@@ -40,7 +39,7 @@ def survey(point_format=3, version="1.2", count=300):
         column[:] = random.integers(0, 256 if column.itemsize == 1 else 30_000, column.shape)
     if point_format >= 9:
         las.scanner_channel[:] = 1  # LASzip and lazrs disagree on waveforms across channels
-    if version == "1.4":
+    if version >= "1.4":
         las.evlrs = VLRList([laspy.VLR("someone", 9, "notes", b"x" * 70_000)])
     return las
 
@@ -48,7 +47,8 @@ def survey(point_format=3, version="1.2", count=300):
 @pytest.mark.parametrize(
     ("point_format", "version"),
     [(0, "1.1"), (1, "1.2"), (2, "1.2"), (3, "1.4"), (4, "1.3"), (5, "1.3")]
-    + [(point_format, "1.4") for point_format in range(6, 11)],
+    + [(point_format, "1.4") for point_format in range(6, 11)]
+    + [(6, "1.5"), (10, "1.5")],
 )
 def test_every_point_format_is_read_and_written_back_bit_for_bit(path, point_format, version):
     las = survey(point_format, version)
@@ -70,10 +70,10 @@ def test_every_point_format_is_read_and_written_back_bit_for_bit(path, point_for
     counts = np.bincount(las.return_number, minlength=6)[1:6]
     np.testing.assert_array_equal(back.header.number_of_points_by_return[:5], counts)
     assert back.vlrs.get("WktCoordinateSystemVlr")[0].string == WKT[:-1].decode()
-    assert [len(record.record_data) for record in back.evlrs or []] == [70_000] * (version == "1.4")
+    assert [len(record.record_data) for record in back.evlrs or []] == [70_000] * (version >= "1.4")
 
 
-def test_chunks_of_laz_come_in_order(tmp_path, laszip):
+def test_chunks_of_laz_come_in_order(tmp_path):
     las = survey(count=160_001)
     las.write(tmp_path / "a.laz")
     np.testing.assert_array_equal(vl.io.read_points(tmp_path / "a.laz").positions, las.xyz)
@@ -81,7 +81,7 @@ def test_chunks_of_laz_come_in_order(tmp_path, laszip):
 
 @pytest.mark.parametrize("point_format", [6, 10])
 @pytest.mark.parametrize("layer", range(9))
-def test_laz_layers_whose_sizes_wrap_around_are_refused(tmp_path, laszip, point_format, layer):
+def test_laz_layers_whose_sizes_wrap_around_are_refused(tmp_path, point_format, layer):
     path = tmp_path / "a.laz"
     survey(point_format, "1.4").write(path)
     header, data = laspy.read(path).header, bytearray(path.read_bytes())
@@ -100,11 +100,130 @@ def test_a_new_file_holds_any_cloud(path):
     las = laspy.read(path)
     np.testing.assert_allclose(las.xyz[[0, 2]], positions[[0, 2]], rtol=0, atol=1e-6)
     assert list(las.withheld) == [0, 1, 0] and list(las.return_number) == [1, 1, 1]
-    assert las.red.tolist() == las.gps_time.tolist() == [1, 2, 3]
+    assert las.red.tolist() == [256, 512, 768] and las.gps_time.tolist() == [1, 2, 3]
     assert las["intensity_float32"].tolist() == [0.5, 0, 1] and las["a" * 32].tolist() == [-1, 0, 1]
 
     vl.io.write_points(path, np.zeros((0, 3)))
     assert len(laspy.read(path)) == len(vl.io.read_points(path).positions) == 0
+
+
+def test_a_new_file_has_what_the_specification_requires(path):
+    before = datetime.datetime.now(datetime.UTC).date()
+    vl.io.write_points(path, np.eye(3))
+    header = laspy.read(path).header
+    assert before <= header.creation_date <= before + datetime.timedelta(1)
+    assert struct.unpack_from("<HH", path.read_bytes(), 90)[1] >= before.year
+    assert header.global_encoding.wkt and header.global_encoding.synthetic_return_numbers
+
+    vl.io.write_points(path, np.eye(3), {"return_number": np.array([1, 2, 3])})
+    las = laspy.read(path)
+    assert list(las.number_of_returns) == [1, 2, 3]
+    assert not las.header.global_encoding.synthetic_return_numbers
+
+
+@pytest.mark.parametrize(
+    ("minor", "point_format", "version"),
+    [(0, 3, "1.2"), (2, 4, "1.3"), (2, 6, "1.4"), (5, 1, "1.4")],
+)
+def test_the_version_is_one_that_has_the_point_format(path, minor, point_format, version):
+    vl.io.write_points(path, vl.io.PointCloud(np.eye(3), las=vl.io.LasHeader(minor, point_format)))
+    assert laspy.read(path).header.version == version
+
+
+def test_version_1_5_keeps_its_time_offset_and_states_its_times(path):
+    las = survey(6, "1.5")
+    las.header.global_encoding.gps_time_offset, las.header.gps_time_offset = True, 1400
+    las.write(path)
+    cloud = vl.io.read_points(path)
+    assert (cloud.las.minor_version, cloud.las.time_offset) == (5, 1400)
+    vl.io.write_points(path, cloud, {"gps_time": np.arange(300.0)})
+    header = laspy.read(path).header
+    assert header.global_encoding.gps_time_offset and header.global_encoding.wkt
+    assert (header.gps_time_offset, header.min_gps_time, header.max_gps_time) == (1400, 1, 299)
+
+
+@pytest.mark.parametrize(
+    ("code", "no_data", "scale"),
+    [
+        ("u2", 65535, 0.01),
+        ("u1", 255, None),
+        ("i4", -9999, None),
+        ("f4", -3.4e38, None),
+        ("f8", -9999, None),
+        ("u8", 2**64 - 1, 0.5),
+        ("3i2", -1, None),
+    ],
+)
+def test_no_data_is_nan_and_the_stated_range_follows_the_values(path, code, no_data, scale):
+    width = 3 if code[0] == "3" else 1
+    scaling = {"scales": [scale], "offsets": [0]} if scale else {}
+    header = laspy.LasHeader(point_format=6, version="1.4")
+    header.add_extra_dim(laspy.ExtraBytesParams("a", code, no_data=[no_data] * width, **scaling))
+    las = laspy.LasData(header, laspy.ScaleAwarePointRecord.zeros(3, header=header))
+    las.points.array["a"].T[:] = np.array([4, no_data, 8], code[-2:])
+    las.write(path)
+    cloud, name = vl.io.read_points(path), "a" if width == 1 else "a_0"
+    np.testing.assert_array_equal(cloud.fields[name], np.array([4, np.nan, 8]) * (scale or 1))
+    vl.io.write_points(path, cloud)
+    assert laspy.read(path).points.array.tobytes() == las.points.array.tobytes()
+
+    vl.io.write_points(path, cloud, {name: 2 * cloud.fields[name]})
+    descriptor = next(r.data for r in vl.io.read_points(path).las.records if r.id == 4)
+    wide = {"u": "<Q", "i": "<q", "f": "<d"}[code[-2]]
+    assert descriptor[3] & 6 == 6
+    assert [struct.unpack_from(wide, descriptor, at)[0] for at in (64, 88)] == [8, 16]
+
+
+COLOURS = ("red", "green", "blue")
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "stored"),
+    [
+        ([0, 1, 255], "u1", [0, 256, 65280]),
+        ([0, 1, 255], "i8", [0, 256, 65280]),
+        ([0, 1, 255], "f8", [0, 256, 65280]),
+        ([0, 0.2, 1], "f4", [0, 13107, 65535]),
+        ([0, 1, 255], "u2", [0, 1, 255]),
+        ([0, 1, 40000], "f8", [0, 1, 40000]),
+    ],
+)
+def test_colours_get_16_bits(path, values, dtype, stored):
+    vl.io.write_points(path, np.eye(3), dict.fromkeys(COLOURS, np.array(values, dtype)))
+    las = laspy.read(path)
+    assert [las[name].tolist() for name in COLOURS] == [stored] * 3
+
+
+@pytest.mark.parametrize("factor", [1, 256, 257])
+def test_colours_get_8_bits_in_ply_and_pts(tmp_path, factor):
+    levels = np.arange(256)
+    las = survey(count=256)
+    las.red = las.green = las.blue = levels * factor
+    las.write(tmp_path / "a.las")
+    cloud = vl.io.read_points(tmp_path / "a.las")
+    vl.io.write_points(tmp_path / "a.ply", cloud)
+    vertex = plyfile.PlyData.read(tmp_path / "a.ply")["vertex"]
+    np.testing.assert_array_equal(vertex["green"], levels.astype("u1"), strict=True)
+    vl.io.write_points(tmp_path / "a.pts", cloud)
+    np.testing.assert_array_equal(vl.io.read_points(tmp_path / "a.pts").fields["blue"], levels)
+
+
+def test_a_packed_colour_is_unpacked_for_las_and_ply(tmp_path):
+    vl.io.write_points(
+        tmp_path / "a.pcd", np.ones((1, 3)), {"rgb": np.uint32([0xFF8001]).view("f4")}
+    )
+    cloud = vl.io.read_points(tmp_path / "a.pcd")
+    vl.io.write_points(tmp_path / "a.las", cloud)
+    vl.io.write_points(tmp_path / "a.ply", cloud)
+    las, ply = laspy.read(tmp_path / "a.las"), plyfile.PlyData.read(tmp_path / "a.ply")
+    assert [las[name][0] for name in COLOURS] == [0xFF00, 0x8000, 0x0100]
+    assert [ply["vertex"][name][0] for name in COLOURS] == [255, 128, 1]
+
+
+def test_a_name_that_promises_copc_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"COPC cannot be written.*plain LAZ"):
+        vl.io.write_points(tmp_path / "a.COPC.laz", np.eye(3))
+    assert not list(tmp_path.iterdir())
 
 
 def test_what_the_kept_header_cannot_hold_is_refused(path):
@@ -158,10 +277,12 @@ def test_a_bad_header_is_refused(path, offset, value, cause):
         vl.io.read_points(path)
 
 
-def test_without_laszip_the_message_says_what_to_install(command, tmp_path):
+def test_laz_needs_no_library_of_the_system(command, tmp_path):
     survey().write(tmp_path / "a.laz")
-    environment = os.environ | {"VOXLACE_LASZIP": str(tmp_path / "absent.so")}
     done = subprocess.run(
-        [command, "info", tmp_path / "a.laz"], env=environment, capture_output=True
+        [command, "run", "ground", tmp_path / "a.laz", "-o", tmp_path / "b.laz", "--device", "cpu"],
+        env={"LD_DEBUG": "files"},
+        capture_output=True,
     )
-    assert done.returncode == 1 and b"install conda-forge's laszip" in done.stderr
+    assert b"libc.so" in done.stderr and b"liblaszip" not in done.stderr
+    assert len(laspy.read(tmp_path / "b.laz")) == 300

@@ -53,6 +53,19 @@ def test_padding_counts_and_holes(tmp_path, data):
     assert {name: v.tolist() for name, v in cloud.fields.items()} == {"n_0": [4, 9], "n_1": [5, 10]}
 
 
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_field_of_several_values_stays_one(tmp_path, encoding):
+    (tmp_path / "a.pcd").write_text(HEADER + "DATA ascii\n1 2 3 4 5\n6 7 8 9 10\n")
+    cloud, more = vl.io.read_points(tmp_path / "a.pcd"), dict.fromkeys(["m_0", "m_1"], np.ones(2))
+    vl.io.write_points(tmp_path / "b.pcd", cloud, more, encoding=encoding)
+    header, data = (tmp_path / "b.pcd").read_bytes().split(f"DATA {ENCODINGS[encoding]}\n".encode())
+    assert b"FIELDS x y z n m_0 m_1\n" in header and b"COUNT 1 1 1 2 1 1\n" in header
+    back = vl.io.read_points(tmp_path / "b.pcd")
+    np.testing.assert_equal(back.fields, cloud.fields | more)
+    if encoding == "binary":
+        assert np.frombuffer(data, "3f4,2i2,2f8")["f1"].tolist() == [[4, 5], [9, 10]]
+
+
 @pytest.mark.parametrize("name", ["a.pcd", "a.ply", "a.csv"])
 def test_text_keeps_the_bits_of_a_packed_colour(tmp_path, name):
     colour = np.array([0xFFFF8040], "u4")

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "io/points/colours.h"
 #include "io/text.h"
 #include "io/values.h"
 #include "voxlace/context.h"
@@ -83,6 +84,7 @@ PointSummary summarize(const PointCloud& cloud, PointSummary before) {
     }
   });
   summary.skipped += positions.rows() - (summary.points - before.points);
+  summary.brightest = brightest_of(cloud, before.brightest);
   return summary;
 }
 

@@ -23,6 +23,8 @@ struct Contents {
   std::vector<std::string> warnings{};
   std::optional<LasHeader> las{};
   std::optional<PcdHeader> pcd{};
+  std::optional<PlyElements> ply{};
+  FieldShapes shapes{};
 
   void add_fields(const RecordLayout& layout);
   void add_text_fields(const RecordLayout& layout);

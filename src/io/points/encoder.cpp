@@ -5,19 +5,22 @@
 namespace voxlace::io {
 namespace {
 
-void append_lines(std::string& text, std::string_view records, const RecordLayout& layout,
-                  char separator) {
-  for (; !records.empty(); records.remove_prefix(layout.size)) {
-    for (const Column& column : layout.columns) {
-      const auto append = [&]<class T>() {
-        append_number(text, value_at<T>(records, column.offset));
-      };
-      is_float(column.stored) ? visit_among<float, double>(column.stored, append)
-                              : visit_integer(column.stored, append);
-      text += separator;
-    }
-    text.back() = '\n';
+/// The run that `rest` starts with, if its values are all still there, in order and of one type.
+std::optional<FieldRun> leading_run(const PointCloud& cloud, std::span<const FieldView> rest) {
+  if (!rest[0].name.ends_with("_0")) return {};
+  const std::string name = rest[0].name.substr(0, rest[0].name.size() - 2);
+  const auto found = cloud.shapes.find(name);
+  if (found == cloud.shapes.end() || axis_named(name) || cloud.find(name) != nullptr) return {};
+  std::int64_t count = 1;
+  for (const std::int64_t extent : found->second) {
+    if (extent < 1 || extent > std::ssize(rest) / count) return {};
+    count *= extent;
   }
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (rest[i].name != value_name(name, i) || rest[i].values.dtype != rest[0].values.dtype)
+      return {};
+  }
+  return FieldRun{name, rest.first(count), found->second};
 }
 
 class TableEncoder final : public Encoder {
@@ -51,6 +54,25 @@ RecordLayout Plan::layout(const std::function<DType(const FieldView&)>& storable
     result.add(claim_name(as_word(field.name), names), storable(field));
   }
   return result;
+}
+
+std::vector<FieldRun> Plan::runs() const {
+  std::vector<FieldRun> result;
+  for (auto rest = fields; !rest.empty(); rest = rest.subspan(result.back().fields.size())) {
+    result.push_back(leading_run(first, rest).value_or(FieldRun{rest[0].name, rest.first(1)}));
+  }
+  return result;
+}
+
+void append_lines(std::string& text, std::string_view records, const RecordLayout& layout,
+                  char separator) {
+  for (; !records.empty(); records.remove_prefix(layout.size)) {
+    for (const Column& column : layout.columns) {
+      append_word(text, records.substr(column.offset), column.stored);
+      text += separator;
+    }
+    text.back() = '\n';
+  }
 }
 
 void encode_records(const Origin& origin, const RecordLayout& layout,

@@ -14,6 +14,14 @@ struct FieldView {
   Strided values;
 };
 
+/// Fields that follow each other and were one in the file that they came from, or a plain field.
+struct FieldRun {
+  std::string name;
+  std::span<const FieldView> fields;
+  /// Empty for a plain field.
+  std::vector<std::int64_t> shape{};
+};
+
 /// What a format knows when it starts a file.
 struct Plan {
   Output& output;
@@ -27,6 +35,8 @@ struct Plan {
   [[nodiscard]] std::int64_t count() const { return all.points + all.skipped; }
   /// A column for each field in turn, of the type that `storable` gives it, and named with a word.
   [[nodiscard]] RecordLayout layout(const std::function<DType(const FieldView&)>& storable) const;
+  /// Each field is in one.
+  [[nodiscard]] std::vector<FieldRun> runs() const;
 };
 
 /// Writes the points of one format, in order.
@@ -41,6 +51,10 @@ class Encoder {
 void encode_records(const Origin& origin, const RecordLayout& layout,
                     std::span<const FieldView> fields, std::int64_t rows,
                     const std::function<void(std::span<char>)>& take);
+
+/// Appends a line of text for each record.
+void append_lines(std::string& text, std::string_view records, const RecordLayout& layout,
+                  char separator);
 
 /// Appends a record for each point, or with a `separator` a line of text.
 [[nodiscard]] std::unique_ptr<Encoder> table_encoder(Output& output, RecordLayout layout,

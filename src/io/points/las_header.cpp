@@ -14,7 +14,8 @@ auto with_members(Block& b, const Use& use) {
              b.minor_version, b.system, b.software, b.day_and_year, b.header_size, b.points_at,
              b.record_count, b.format, b.point_size, b.short_count, b.short_counts_by_return,
              b.scale, b.offset, b.bounds, b.waveforms_at, b.extended_records_at,
-             b.extended_record_count, b.long_count, b.long_counts_by_return);
+             b.extended_record_count, b.long_count, b.long_counts_by_return, b.latest_time,
+             b.earliest_time, b.time_offset);
 }
 
 void unpack_block(std::string_view bytes, LasBlock& block) {
@@ -77,14 +78,14 @@ void LasBlock::set_identity(std::string_view bytes) {
 }
 
 LasBlock read_las_block(const File& file) {
-  LasBlock block;
+  LasBlock block{.minor_version = LasBlock::kNewestVersion};
   const std::string bytes =
       file.read(0, std::min<std::uint64_t>(file.size(), block.standard_size()));
   if (!pack(block.signature).starts_with(bytes.substr(0, block.signature.size()))) {
     file.refuse("not a LAS file: it does not start with LASF");
   }
   block.set_identity(bytes.substr(std::min(kIdentityAt, bytes.size())));
-  if (block.major_version != 1 || block.minor_version > 4) {
+  if (block.major_version != 1 || block.minor_version > LasBlock::kNewestVersion) {
     file.refuse("LAS ", +block.major_version, '.', +block.minor_version, " is not supported");
   }
   // Some writers of 1.3 leave out the member that it added.

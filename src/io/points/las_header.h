@@ -8,7 +8,7 @@
 
 namespace voxlace::io {
 
-/// The header as the file stores it. Versions before 1.4 end sooner.
+/// The header as the file stores it. Versions before 1.5 end sooner.
 struct LasBlock {
   std::array<char, 4> signature{'L', 'A', 'S', 'F'};
   std::uint16_t source_id = 0;
@@ -36,7 +36,12 @@ struct LasBlock {
   std::uint32_t extended_record_count = 0;
   std::uint64_t long_count = 0;
   std::array<std::uint64_t, 15> long_counts_by_return{};
+  /// Both leave out times of 0.
+  double latest_time = 0;
+  double earliest_time = 0;
+  std::uint16_t time_offset = 0;
 
+  static constexpr int kNewestVersion = 5;
   static constexpr std::uint8_t kCompressed = 0x80;
   static constexpr std::uint8_t kFormatBits = 0x3f;
 
@@ -44,7 +49,7 @@ struct LasBlock {
   [[nodiscard]] std::uint64_t count() const { return long_count != 0 ? long_count : short_count; }
   /// The least `header_size` of this version.
   [[nodiscard]] std::uint16_t standard_size() const {
-    return minor_version < 3 ? 227 : minor_version == 3 ? 235 : 375;
+    return minor_version < 3 ? 227 : minor_version == 3 ? 235 : minor_version == 4 ? 375 : 393;
   }
 
   /// See `LasHeader::identity`.

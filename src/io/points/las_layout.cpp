@@ -1,9 +1,5 @@
 #include "io/points/las_layout.h"
 
-#include <cmath>
-
-#include "io/points/las_header.h"
-
 namespace voxlace::io {
 namespace {
 
@@ -47,41 +43,6 @@ void add_wide_fields(RecordLayout& layout) {
   layout.add("scan_angle", int16);
 }
 
-// A descriptor of extra bytes. Types 1 to 10 are one value, 11 to 20 two, and 21 to 30 three. Type
-// 0 is plain bytes, whose number stands in place of the options.
-constexpr std::size_t kDescriptorBytes = 192;
-constexpr std::size_t kTypeAt = 2;
-constexpr std::size_t kOptionsAt = 3;
-constexpr std::size_t kNameAt = 4;
-constexpr std::size_t kNameBytes = 32;
-constexpr std::size_t kScalesAt = 112;
-constexpr std::size_t kOffsetsAt = 136;
-constexpr int kHasScale = 1 << 3;
-constexpr int kHasOffset = 1 << 4;
-constexpr DType kExtraTypes[] = {uint8, int8,   uint16, int16,   uint32,
-                                 int32, uint64, int64,  float32, float64};
-
-RecordLayout columns_of(std::string_view descriptor, std::set<std::string>& taken) {
-  const int type = value_at<std::uint8_t>(descriptor, kTypeAt);
-  const int options = value_at<std::uint8_t>(descriptor, kOptionsAt);
-  std::string name = as_utf8(unpadded(descriptor.substr(kNameAt, kNameBytes)));
-  if (name.empty()) name = "extra";
-  RecordLayout layout;
-  const int count = type == 0 ? options : 1 + (type - 1) / 10;
-  for (int i = 0; i < count; ++i) {
-    Column& column =
-        layout.add(claim_name(count == 1 ? name : name + '_' + std::to_string(i), taken),
-                   type == 0 ? uint8 : kExtraTypes[(type - 1) % 10]);
-    if (type == 0) continue;
-    const Column::Scaling scaling{
-        (options & kHasScale) != 0 ? value_at<double>(descriptor, kScalesAt + 8 * i) : 1,
-        (options & kHasOffset) != 0 ? value_at<double>(descriptor, kOffsetsAt + 8 * i) : 0};
-    const bool is_usable = std::isnormal(scaling.scale) && std::isfinite(scaling.offset);
-    if (is_usable && (scaling.scale != 1 || scaling.offset != 0)) column.scaling = scaling;
-  }
-  return layout;
-}
-
 }  // namespace
 
 LasFormat las_format(const Origin& origin, int point_format) {
@@ -123,37 +84,6 @@ RecordLayout scaled_layout(const Origin& origin, const LasHeader& header) {
     layout.columns[axis].scaling = {header.scale[axis], header.offset[axis]};
   }
   return layout;
-}
-
-std::vector<ExtraBytes> described_extra_bytes(const LasHeader& header,
-                                              std::set<std::string>& taken) {
-  constexpr int kLastType = 30;
-  std::vector<ExtraBytes> attributes;
-  for (const LasRecord& record : header.records) {
-    if (!kExtraBytesRecord(record)) continue;
-    for (std::size_t at = 0; at + kDescriptorBytes <= record.data.size(); at += kDescriptorBytes) {
-      const std::string descriptor = record.data.substr(at, kDescriptorBytes);
-      if (value_at<std::uint8_t>(descriptor, kTypeAt) > kLastType || taken.size() > kMaxFields) {
-        return attributes;
-      }
-      attributes.push_back({descriptor, columns_of(descriptor, taken)});
-    }
-  }
-  return attributes;
-}
-
-ExtraBytes new_extra_bytes(const std::string& name, DType dtype, std::set<std::string>& taken) {
-  constexpr std::size_t kRoomForNumber = 8;
-  std::string word = as_word(name).substr(0, kNameBytes);
-  if (taken.contains(word)) word = word.substr(0, kNameBytes - kRoomForNumber);
-  word = claim_name(word, taken);
-
-  ExtraBytes attribute{std::string(kDescriptorBytes, '\0'), {}};
-  const DType stored = attribute.layout.add(word, accumulator_of(dtype)).stored;
-  attribute.descriptor[kTypeAt] =
-      static_cast<char>(std::ranges::find(kExtraTypes, stored) - kExtraTypes + 1);
-  word.copy(&attribute.descriptor[kNameAt], kNameBytes);
-  return attribute;
 }
 
 std::set<std::string> names_in(const RecordLayout& layout) {

@@ -21,23 +21,6 @@ struct LasFormat {
 /// `standard_layout` with the header's scales.
 [[nodiscard]] RecordLayout scaled_layout(const Origin& origin, const LasHeader& header);
 
-/// One attribute in the extra bytes that follow a point's standard fields.
-struct ExtraBytes {
-  /// Its entry in the record that describes them all.
-  std::string descriptor;
-  /// One column, or several for an array.
-  RecordLayout layout;
-};
-
-/// The attributes that the header describes, up to any of an unknown type. Their names join
-/// `taken`.
-[[nodiscard]] std::vector<ExtraBytes> described_extra_bytes(const LasHeader& header,
-                                                            std::set<std::string>& taken);
-
-/// An attribute for one value; its name is cut to fit, and joins `taken`.
-[[nodiscard]] ExtraBytes new_extra_bytes(const std::string& name, DType dtype,
-                                         std::set<std::string>& taken);
-
 /// The names of the layout's columns, and X, Y and Z.
 [[nodiscard]] std::set<std::string> names_in(const RecordLayout& layout);
 

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "io/points/colours.h"
+#include "io/points/las_extra_bytes.h"
 #include "io/points/las_header.h"
 #include "io/points/las_layout.h"
 
@@ -17,7 +19,10 @@ std::string squashed(const std::string& name) {
 
 /// Seven digits of each axis's extent, and millimetres unless the cloud spans continents.
 LasHeader new_header(const Plan& plan) {
-  const auto has = [&](const char* name) { return plan.first.find(name) != nullptr; };
+  const auto has = [&](const char* name) {
+    return std::ranges::any_of(plan.fields,
+                               [&](const FieldView& f) { return lowered(f.name) == name; });
+  };
   const bool has_colour = has("red") && has("green") && has("blue");
   LasHeader header{.point_format = !has_colour ? 6 : has("nir") ? 8 : 7};
   for (int axis = 0; axis < 3; ++axis) {
@@ -96,8 +101,14 @@ class Placement {
 
   /// With the cloud's own header, a value that does not fit its field is an error later on.
   void fill(const Column& column) {
+    const auto column_for = [&](const FieldView& f) {
+      Column scaled = column;
+      if (is_colour(column.name) || column.name == "nir")
+        scaled.scaling = las_colour_scaling(plan_, f);
+      return scaled;
+    };
     const auto fits = [&](const FieldView& f) {
-      return holds(column, f.values, plan_.first.positions.rows());
+      return holds(column_for(f), f.values, plan_.first.positions.rows());
     };
     auto field = find_unplaced([&](const FieldView& f) {
       return f.name == column.name && (plan_.first.las || column.scaling || fits(f));
@@ -106,7 +117,7 @@ class Placement {
       field = find_unplaced(
           [&](const FieldView& f) { return squashed(f.name) == squashed(column.name) && fits(f); });
     }
-    if (field) layout_.columns[*field] = column;
+    if (field) layout_.columns[*field] = column_for(plan_.fields[*field]);
   }
 
   const Plan& plan_;

@@ -1,4 +1,5 @@
 #include "io/points/formats.h"
+#include "io/points/las_extra_bytes.h"
 #include "io/points/las_layout.h"
 #include "io/points/laz.h"
 
@@ -18,8 +19,9 @@ RecordLayout point_layout(const File& file, const LasHeader& header, std::size_t
   for (const ExtraBytes& attribute : described_extra_bytes(header, names)) {
     if (layout.size + attribute.layout.size > point_size) break;
     for (const Column& column : attribute.layout.columns) {
-      layout.add(column.name, column.stored).scaling = column.scaling;
+      layout.columns.emplace_back(column).offset += layout.size;
     }
+    layout.size += attribute.layout.size;
   }
   check_field_count(file, layout.columns.size() + point_size - layout.size);
   for (int i = 0; layout.size < point_size; ++i) {
@@ -47,9 +49,9 @@ std::unique_ptr<Decoder> decode_las(const File& file, const ReadOptions& /*optio
   check_point_count(file, block.count());
   auto decoder = std::make_unique<TableDecoder>(block.count());
   Contents& contents = decoder->contents;
-  LasHeader& header = contents.las.emplace(
-      LasHeader{block.minor_version, block.point_format(), block.scale, block.offset,
-                read_las_records(file, block, contents.warnings), block.identity()});
+  LasHeader& header = contents.las.emplace(LasHeader{
+      block.minor_version, block.point_format(), block.scale, block.offset,
+      read_las_records(file, block, contents.warnings), block.identity(), block.time_offset});
   const RecordLayout layout = point_layout(file, header, block.point_size);
 
   if (block.format == block.point_format()) {

@@ -27,7 +27,8 @@ RecordLayout plain_layout(const Opened& array,
   return layout;
 }
 
-RecordLayout record_layout(const Opened& array, std::vector<std::string>& left_out) {
+RecordLayout record_layout(const Opened& array, std::vector<std::string>& left_out,
+                           FieldShapes& shapes) {
   const Input& origin = array.data;
   RecordLayout layout;
   for (const PythonLiteral& field : array.header.description.items) {
@@ -48,18 +49,19 @@ RecordLayout record_layout(const Opened& array, std::vector<std::string>& left_o
     }
     check_field_count(origin, layout.columns.size() + values);
     origin.check_limit(name.size() * values, "bytes of names", "kMaxLineBytes", kMaxLineBytes);
+    if (!shape.empty()) shapes[name] = {shape.begin(), shape.end()};
     for (std::int64_t i = 0; i < values; ++i) {
-      layout.add(shape.empty() ? name : name + '_' + std::to_string(i), *type.dtype,
-                 type.big_endian);
+      layout.add(shape.empty() ? name : value_name(name, i), *type.dtype, type.big_endian);
     }
   }
   return layout;
 }
 
-RecordLayout points_layout(const Opened& array, std::vector<std::string>& left_out) {
+RecordLayout points_layout(const Opened& array, std::vector<std::string>& left_out,
+                           FieldShapes& shapes) {
   const Shape& shape = array.header.shape;
   if (array.header.description.is_sequence) {
-    if (shape.size() == 1) return record_layout(array, left_out);
+    if (shape.size() == 1) return record_layout(array, left_out, shapes);
     array.data.refuse("a record array of points must have one axis, but its shape is ", shape);
   }
   if (shape.size() != 2 || shape[1] < 3) {
@@ -125,11 +127,13 @@ bool is_field_of(const Opened& array, std::int64_t count) {
 std::unique_ptr<Decoder> decode_npy(const File& file, const ReadOptions& /*options*/) {
   Opened array{Input(file)};
   std::vector<std::string> left_out;
-  const RecordLayout layout = points_layout(array, left_out);
+  FieldShapes shapes;
+  const RecordLayout layout = points_layout(array, left_out, shapes);
   const std::int64_t count = array.header.shape[0];
   const std::uint64_t bytes = array.data.left();
   check_point_count(file, count);
   auto decoder = std::make_unique<TableDecoder>(count);
+  decoder->contents.shapes = std::move(shapes);
   add_array(*decoder, std::move(array), layout, &file);
   warn_of(*decoder, "fields that are not plain numbers", left_out);
   if (const std::uint64_t spare = bytes - count * layout.size; spare > 0) {
@@ -144,12 +148,14 @@ std::unique_ptr<Decoder> decode_npz(const File& file, const ReadOptions& /*optio
   const ZipMember& leader = leading_member(file, zip);
   Opened points{zip.open(leader)};
   std::vector<std::string> left_out;
+  FieldShapes shapes;
   const bool is_x = points.header.shape.size() == 1 && axis_named(stem_of(leader)) == 0;
   const RecordLayout layout = is_x ? plain_layout(points, [](std::int64_t) { return "x"; })
-                                   : points_layout(points, left_out);
+                                   : points_layout(points, left_out, shapes);
   const std::int64_t count = points.header.shape[0];
   check_point_count(file, count);
   auto decoder = std::make_unique<TableDecoder>(count);
+  decoder->contents.shapes = std::move(shapes);
   add_array(*decoder, std::move(points), layout, nullptr);
 
   std::set<std::string> names;
@@ -163,9 +169,9 @@ std::unique_ptr<Decoder> decode_npz(const File& file, const ReadOptions& /*optio
       continue;
     }
     const RecordLayout columns = plain_layout(array, [&](std::int64_t i) {
-      return claim_name(array.header.shape.size() == 1 ? stem : stem + '_' + std::to_string(i),
-                        names);
+      return claim_name(array.header.shape.size() == 1 ? stem : value_name(stem, i), names);
     });
+    if (array.header.shape.size() == 2) decoder->contents.shapes[stem] = {array.header.shape[1]};
     add_array(*decoder, std::move(array), columns, nullptr);
   }
   warn_of(*decoder, "arrays and fields that are not numbers for each point", left_out);

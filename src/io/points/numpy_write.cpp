@@ -27,8 +27,10 @@ class NpzEncoder final : public Encoder {
       zip_.append(zip_.reserve(claim_name(name, names) + ".npy", size), header);
     };
     reserve("points", plan.fields.first(3), {plan.count(), 3});
-    for (const FieldView& field : plan.fields.subspan(3)) {
-      reserve(field.name, {&field, 1}, {plan.count()});
+    const std::vector<FieldRun> runs = plan.runs();
+    for (const auto& [name, fields, shape] : std::span(runs).subspan(3)) {
+      reserve(name, fields,
+              shape.empty() ? Shape{plan.count()} : Shape{plan.count(), std::ssize(fields)});
     }
   }
 
@@ -55,10 +57,12 @@ class NpzEncoder final : public Encoder {
 std::unique_ptr<Encoder> encode_npy(const Plan& plan) {
   RecordLayout layout = layout_of(plan.fields);
   std::vector<std::string> descriptions;
-  descriptions.reserve(layout.columns.size());
-  for (const Column& column : layout.columns) {
-    descriptions.push_back('(' + python_string(column.name) + ", " +
-                           npy_description(column.stored) + ')');
+  for (const auto& [name, fields, shape] : plan.runs()) {
+    std::string extents;
+    for (const std::int64_t extent : shape) extents += std::to_string(extent) + ',';
+    descriptions.push_back('(' + python_string(name) + ", " +
+                           npy_description(npy_storable(fields[0].values.dtype)) +
+                           (shape.empty() ? ")" : ", (" + extents + "))"));
   }
   plan.output.append(
       plan.first.fields.empty()

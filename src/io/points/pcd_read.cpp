@@ -13,7 +13,7 @@ RecordLayout layout_of(std::span<const PcdField> fields) {
   for (const PcdField& field : fields) {
     if (is_padding(field)) layout.size += field.count * size_of(field.dtype);
     for (std::int64_t i = 0; !is_padding(field) && i < field.count; ++i) {
-      layout.add(field.count == 1 ? field.name : field.name + '_' + std::to_string(i), field.dtype);
+      layout.add(field.count == 1 ? field.name : value_name(field.name, i), field.dtype);
     }
   }
   return layout;
@@ -126,6 +126,9 @@ std::unique_ptr<Decoder> decode_pcd(const File& file, const ReadOptions& /*optio
   LineReader lines{Input(file)};
   const PcdPreamble preamble = parse_pcd_header(lines);
   std::unique_ptr<Decoder> decoder = decoder_for(file, std::move(lines), preamble);
+  for (const PcdField& field : preamble.fields) {
+    if (field.count > 1 && !is_padding(field)) decoder->contents.shapes[field.name] = {field.count};
+  }
   const PcdHeader& header = *(decoder->contents.pcd = preamble.header);
   if (header.width * header.height > preamble.points) {
     decoder->contents.warnings.push_back("WIDTH times HEIGHT is more than POINTS, " +

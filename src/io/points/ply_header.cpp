@@ -20,6 +20,9 @@ constexpr PlyType kTypes[] = {
     {"uint64", DType::uint64}, {"bool", DType::uint8},
 };
 
+/// In the order of PlyEncoding.
+constexpr std::string_view kEncodings[] = {"ascii", "binary_little_endian", "binary_big_endian"};
+
 class HeaderParser {
  public:
   explicit HeaderParser(LineReader& lines) : source_(lines.rest()), lines_(lines) {}
@@ -37,7 +40,9 @@ class HeaderParser {
       parse_line();
     }
     if (!encoding_) source_.refuse("the header has no format line");
-    return {*encoding_, std::move(elements_)};
+    const auto count = std::ranges::count_if(elements_, &PlyElement::is_vertex);
+    if (count != 1) source_.refuse("the header needs one vertex element, but has ", count);
+    return {*encoding_, std::move(comments_), std::move(elements_)};
   }
 
  private:
@@ -71,19 +76,21 @@ class HeaderParser {
     if (kind == "format") return parse_format();
     if (kind == "element") return parse_element();
     if (kind == "property") return parse_property();
-    // Some writers put a bare remark above the elements, where it can be nothing else.
-    if (kind != "comment" && kind != "obj_info" && !elements_.empty()) {
-      refuse(in_quotes(word(0)), " does not belong in a PLY header");
+    if (kind == "comment" || kind == "obj_info") {
+      comments_.push_back(lines_.words().size() > 1 ? kind + ' ' + name_from(1) : kind);
+      return;
     }
+    // Some writers put a bare remark above the elements, where it can be nothing else.
+    if (!elements_.empty()) refuse(in_quotes(word(0)), " does not belong in a PLY header");
+    comments_.push_back("comment " + name_from(0));
   }
 
   void parse_format() {
-    constexpr std::string_view kNames[] = {"ascii", "binary_little_endian", "binary_big_endian"};
-    const auto* const found = std::ranges::find(kNames, keyword(1));
-    if (found == std::end(kNames)) {
-      refuse("the format is ", in_quotes(word(1)), ", not one of ", joined(kNames));
+    const auto* const found = std::ranges::find(kEncodings, keyword(1));
+    if (found == std::end(kEncodings)) {
+      refuse("the format is ", in_quotes(word(1)), ", not one of ", joined(kEncodings));
     }
-    encoding_ = static_cast<PlyEncoding>(found - kNames);
+    encoding_ = static_cast<PlyEncoding>(found - kEncodings);
   }
 
   void parse_element() {
@@ -91,7 +98,7 @@ class HeaderParser {
     if (!count || *count < 0 || lines_.words().size() > 3) {
       refuse(in_quotes(name_from(2)), " is not a count");
     }
-    elements_.push_back({keyword(1), *count});
+    elements_.push_back({std::string(word(1)), *count});
   }
 
   void parse_property() {
@@ -109,12 +116,30 @@ class HeaderParser {
   const Input& source_;
   LineReader& lines_;
   std::optional<PlyEncoding> encoding_;
+  std::vector<std::string> comments_;
   std::vector<PlyElement> elements_;
 };
 
 }  // namespace
 
 PlyHeader parse_ply_header(LineReader& lines) { return HeaderParser(lines).parse(); }
+
+std::string format_ply_header(const PlyHeader& header) {
+  std::string text = "ply\nformat ";
+  text.append(kEncodings[static_cast<int>(header.encoding)]).append(" 1.0\n");
+  for (const std::string& comment : header.comments) text += comment + '\n';
+  for (const PlyElement& element : header.elements) {
+    text += "element " + (element.is_vertex() ? "vertex" : as_word(element.name)) + ' ' +
+            std::to_string(element.count) + '\n';
+    std::set<std::string> names;
+    for (const auto& [name, dtype, length_dtype] : element.properties) {
+      text += "property ";
+      if (length_dtype) text.append("list ").append(ply_name_of(*length_dtype)).append(" ");
+      text.append(ply_name_of(dtype)).append(' ' + claim_name(as_word(name), names) + '\n');
+    }
+  }
+  return text + "end_header\n";
+}
 
 std::string_view ply_name_of(DType dtype) {
   return std::ranges::find(kTypes, dtype, &PlyType::dtype)->name;

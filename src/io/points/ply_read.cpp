@@ -1,4 +1,4 @@
-// Every element is walked, so that a file cut off anywhere is noticed; only vertices are kept.
+// Every element is walked, so that a file cut off anywhere is noticed; only vertices become points.
 
 #include <limits>
 
@@ -8,17 +8,13 @@
 namespace voxlace::io {
 namespace {
 
-bool is_list(const PlyProperty& property) { return property.length_dtype.has_value(); }
-
 std::string rows_of(const PlyElement& element) { return "rows of " + in_quotes(element.name); }
 
 class PlyDecoder final : public Decoder {
  public:
   explicit PlyDecoder(const File& file) : lines_(Input(file)), header_(parse_ply_header(lines_)) {
     const auto& elements = header_.elements;
-    const auto count = std::ranges::count(elements, "vertex", &PlyElement::name);
-    if (count != 1) file.refuse("the header needs one vertex element, but has ", count);
-    vertex_ = std::ranges::find(elements, "vertex", &PlyElement::name);
+    vertex_ = elements.begin() + header_.vertex_index();
     check_point_count(file, vertex_->count);
     std::for_each(elements.begin(), vertex_, [&](const PlyElement& element) { skip(element); });
     check_fits(*vertex_);
@@ -27,9 +23,12 @@ class PlyDecoder final : public Decoder {
     is_text() ? contents.add_text_fields(scalars_of(*vertex_))
               : contents.add_fields(scalars_of(*vertex_));
     for (const PlyProperty& property : vertex_->properties) {
-      if (!is_list(property)) continue;
+      if (!property.is_list()) continue;
       contents.warnings.push_back("the list " + in_quotes(property.name) +
-                                  " of each vertex was left out");
+                                  " of each vertex is no field, and only a PLY file keeps it");
+    }
+    if (elements.size() > 1 || vertex_->has_lists() || !header_.comments.empty()) {
+      contents.ply = PlyElements{.source = std::make_shared<File>(file)};
     }
   }
 
@@ -55,14 +54,14 @@ class PlyDecoder final : public Decoder {
   [[nodiscard]] RecordLayout scalars_of(const PlyElement& element) const {
     RecordLayout layout;
     for (const PlyProperty& property : element.properties) {
-      if (!is_list(property)) layout.add(property.name, property.dtype, is_big_endian());
+      if (!property.is_list()) layout.add(property.name, property.dtype, is_big_endian());
     }
     return layout;
   }
 
   void check_fits(const PlyElement& element) {
     const Input& rest = lines_.rest();
-    const std::size_t lists = std::ranges::count_if(element.properties, is_list);
+    const std::size_t lists = std::ranges::count_if(element.properties, &PlyProperty::is_list);
     is_text() ? rest.check_lines_fit(element.count, rows_of(element), element.properties.size())
               : rest.check_fits(element.count, rows_of(element), scalars_of(element).size + lists);
   }
@@ -74,7 +73,7 @@ class PlyDecoder final : public Decoder {
 
   /// With no targets, the rows are passed over.
   void take(const PlyElement& element, std::span<const Strided> targets, std::int64_t rows) {
-    if (is_text() || std::ranges::any_of(element.properties, is_list)) {
+    if (is_text() || element.has_lists()) {
       for (std::int64_t row = 0; row < rows; ++row) {
         is_text() ? take_line(element, targets, row) : take_uneven_record(element, targets, row);
       }
@@ -96,12 +95,12 @@ class PlyDecoder final : public Decoder {
                           std::int64_t row) {
     auto target = targets.begin();
     for (const PlyProperty& property : element.properties) {
-      if (!is_list(property) && !targets.empty()) {
+      if (!property.is_list() && !targets.empty()) {
         take_value(property.dtype, (target++)->from(row).data);
         continue;
       }
-      std::uint64_t length = is_list(property) ? 0 : 1;
-      if (is_list(property)) take_value(*property.length_dtype, &length);
+      std::uint64_t length = property.is_list() ? 0 : 1;
+      if (property.is_list()) take_value(*property.length_dtype, &length);
       if (length > lines_.rest().left() / size_of(property.dtype)) {
         lines_.rest().refuse("the file is cut off among its ", rows_of(element));
       }
@@ -119,8 +118,8 @@ class PlyDecoder final : public Decoder {
     for (const PlyProperty& property : element.properties) {
       if (needed++ >= words.size()) continue;
       const std::string_view word = words[needed - 1];
-      const std::int64_t length = is_list(property) ? parse_integer(word).value_or(-1) : 0;
-      const bool is_kept = !targets.empty() && !is_list(property);
+      const std::int64_t length = property.is_list() ? parse_integer(word).value_or(-1) : 0;
+      const bool is_kept = !targets.empty() && !property.is_list();
       if (length < 0 || length > std::numeric_limits<std::int32_t>::max() ||
           (is_kept && !store_word(word, property.dtype, (target++)->from(row)))) {
         lines_.refuse(": ", in_quotes(property.name), " is ", in_quotes(word),

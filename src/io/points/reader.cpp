@@ -3,6 +3,7 @@
 
 #include "io/compression.h"
 #include "io/points/formats.h"
+#include "io/points/ply_elements.h"
 #include "voxlace/context.h"
 
 namespace voxlace::io {
@@ -150,6 +151,8 @@ PointCloud PointReader::read(std::int64_t most) {
                                                                  : state_->read_in_blocks(most);
   piece.las = contents.las;
   piece.pcd = contents.pcd;
+  piece.ply = contents.ply;
+  for (const auto& [name, shape] : contents.shapes) piece.shapes[as_utf8(name)] = shape;
   return piece;
 }
 
@@ -163,6 +166,7 @@ PointCloud PointReader::read_rest() {
                   (count().value_or(state_->done) - state_->done) * state_->point_bytes);
   PointCloud cloud = read(std::numeric_limits<std::int64_t>::max());
   if (can_narrow(cloud)) cloud.positions = packed(Context(), cloud.positions, DType::float32);
+  if (cloud.ply) cloud.ply = PlyElements{without_points(state_->file)};
   cloud.warnings = warnings();
   return cloud;
 }

@@ -16,10 +16,16 @@ void read_column(Strided stored, const Column& column, Strided target, std::span
     for (std::int64_t i = 0; i < rows; ++i) {
       *target.from(i).data = static_cast<char>(*stored.from(i).data >> shift & mask);
     }
-  } else if (column.scaling) {
-    const auto [scale, offset] = *column.scaling;
+  } else if (column.scaling || column.no_data) {
     load_values(stored, scratch);
-    for (double& value : scratch) value = value * scale + offset;
+    if (column.scaling) {
+      const auto [scale, offset] = *column.scaling;
+      for (double& value : scratch) value = value * scale + offset;
+    }
+    for (std::int64_t i = 0; column.no_data && i < rows; ++i) {
+      if (std::memcmp(stored.from(i).data, &*column.no_data, size_of(column.stored)) == 0)
+        scratch[i] = std::numeric_limits<double>::quiet_NaN();
+    }
     store_values(scratch, target);
   } else {
     copy_values(stored, target, rows);
@@ -59,7 +65,7 @@ std::optional<double> store_column(Strided values, const Column& column, std::sp
   const std::size_t rows = records.size() / record_size;
   const Strided stored{records.data() + column.offset, static_cast<std::ptrdiff_t>(record_size),
                        column.stored};
-  if (values.dtype == column.stored && column.bits == 0 && !column.scaling) {
+  if (values.dtype == column.stored && column.bits == 0 && !column.scaling && !column.no_data) {
     copy_values(values, stored, rows);
     return {};
   }
@@ -84,7 +90,16 @@ std::optional<double> store_column(Strided values, const Column& column, std::sp
       for (double& number : numbers) number = std::rint(number);
     }
   }
+  std::vector<std::size_t> holes;
+  for (std::size_t i = 0; column.no_data && i < rows; ++i) {
+    if (!std::isnan(numbers[i])) continue;
+    holes.push_back(i);
+    numbers[i] = 0;
+  }
   const std::size_t count = store_values(numbers, stored);
+  for (const std::size_t i : holes) {
+    std::memcpy(stored.from(i).data, &*column.no_data, size_of(column.stored));
+  }
   if (count == rows) return {};
   load_values(values.from(count), std::span(numbers).first(1));
   return numbers[0];
@@ -129,6 +144,15 @@ bool store_word(std::string_view word, DType declared, Strided target) {
     return store(is_rounded ? double{static_cast<float>(*real)} : *real);
   }
   return store_values({&*real, 1}, target) == 1;  // "255.0" is an integer too
+}
+
+void append_word(std::string& text, std::string_view bytes, DType dtype) {
+  const auto append = [&]<class T>() { append_number(text, value_at<T>(bytes, 0)); };
+  is_float(dtype) ? visit_among<float, double>(dtype, append) : visit_integer(dtype, append);
+}
+
+std::string value_name(const std::string& name, std::int64_t index) {
+  return name + '_' + std::to_string(index);
 }
 
 std::string column_name(std::int64_t index) {

@@ -30,8 +30,13 @@ struct Column {
   };
   std::optional<Scaling> scaling{};
 
+  /// The stored bytes that mean NaN.
+  std::optional<std::uint64_t> no_data{};
+
   /// The type of the field's values.
-  [[nodiscard]] DType dtype() const { return scaling ? DType::float64 : stored; }
+  [[nodiscard]] DType dtype() const {
+    return scaling || (no_data && is_integer(stored)) ? DType::float64 : stored;
+  }
 };
 
 struct RecordLayout {
@@ -62,6 +67,12 @@ void read_records(Input& input, const RecordLayout& layout, std::span<const Stri
 
 /// Stores a word of text that is declared as `declared`; false if it is not such a value.
 [[nodiscard]] bool store_word(std::string_view word, DType declared, Strided target);
+
+/// Appends the value that `bytes` starts with as text. It is no half float.
+void append_word(std::string& text, std::string_view bytes, DType dtype);
+
+/// The name of one value of a field that has several: name_0, name_1, ...
+[[nodiscard]] std::string value_name(const std::string& name, std::int64_t index);
 
 /// The name of a column that has none: x, y, z, column3, column4, ...
 [[nodiscard]] std::string column_name(std::int64_t index);

@@ -1,13 +1,15 @@
 #include "io/npy.h"
 #include "io/points/asprs.h"
 #include "io/points/cloud.h"
+#include "io/points/colours.h"
 #include "io/points/formats.h"
 #include "voxlace/context.h"
 
 namespace voxlace::io {
 namespace {
 
-std::vector<FieldView> views_of(const PointCloud& cloud, Encoding encoding) {
+std::vector<FieldView> views_of(const PointCloud& cloud, const PointFormat& format,
+                                Encoding encoding) {
   std::vector<FieldView> fields;
   fields.reserve(3 + cloud.fields.size());
   for (int axis = 0; axis < 3; ++axis) {
@@ -19,6 +21,9 @@ std::vector<FieldView> views_of(const PointCloud& cloud, Encoding encoding) {
     if (encoding == Encoding::text && name == "rgb" && values.dtype() == DType::float32) {
       fields.back().values.dtype = DType::uint32;
     }
+  }
+  if (format.encode == encode_las || format.encode == encode_ply) {
+    std::ranges::move(unpacked_colours(cloud), std::back_inserter(fields));
   }
   return fields;
 }
@@ -41,7 +46,12 @@ struct PointWriter::State {
       : format(point_format_of({path.string()})),
         encoding(encoding_for({path.string()}, format, options)),
         output(path),
-        all(summary) {}
+        all(summary) {
+    if (lowered(output.name).ends_with(".copc.laz")) {
+      output.refuse("COPC cannot be written, since it reorders the points; ",
+                    "leave \".copc\" out of the name for plain LAZ");
+    }
+  }
 
   [[nodiscard]] std::int64_t count() const { return all.points + all.skipped; }
 
@@ -83,7 +93,7 @@ PointWriter::~PointWriter() = default;
 void PointWriter::write(const PointCloud& piece) {
   check_cloud(piece, "write_points");
   State& state = *state_;
-  const std::vector<FieldView> fields = views_of(piece, state.encoding);
+  const std::vector<FieldView> fields = views_of(piece, state.format, state.encoding);
   check_field_count(state.output, fields.size());
   std::string kind;
   for (const auto& [name, values] : fields) kind += name + '\0' + pack(values.dtype);
