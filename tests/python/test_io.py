@@ -312,9 +312,10 @@ def test_a_bin_file_of_another_width_is_not_misread(tmp_path, columns):
     assert len(vl.io.read_points(tmp_path / "a.bin", columns=4).positions) == table.size // 4
 
 
-def test_twice_the_usual_width_is_refused(tmp_path):
-    scan(8).tofile(tmp_path / "a.bin")
-    with pytest.raises(ValueError, match=r"rows of 4 or of 8 columns.*columns="):
+@pytest.mark.parametrize("columns", [8, 12, 16, 18, 22])
+def test_a_multiple_of_a_likely_width_is_refused(tmp_path, columns):
+    scan(columns).tofile(tmp_path / "a.bin")
+    with pytest.raises(ValueError, match=r"may be rows of.*columns="):
         vl.io.read_points(tmp_path / "a.bin")
 
 

@@ -11,6 +11,7 @@ namespace voxlace::io {
 namespace {
 
 constexpr int kWidestGuess = 16;
+constexpr int kWidestDoubt = 64;
 /// Fewer say too little about the file.
 constexpr std::size_t kFewestValues = 256;
 /// Less evidence than this shows nothing.
@@ -83,25 +84,30 @@ bool has_usual_fields(std::string_view bytes, int usual) {
 
 /// The width of a file for which none was given. `sample` is its start.
 int settled_width(const File& file, std::string_view sample, int usual) {
-  const auto refuse = [&](int other) {
-    file.refuse("its values may be rows of ", std::min(usual, other), " or of ",
-                std::max(usual, other), " columns; say which with --columns");
+  const auto refuse = [&](int narrow, int wide) {
+    file.refuse("its values may be rows of ", narrow, " or of ", wide,
+                " columns; say which with --columns");
   };
   if (sample.size() < kFewestValues * sizeof(float)) {
     if (has_usual_fields(sample, usual)) return usual;
   } else if (const std::optional<int> evident = evident_width(sample, usual)) {
-    if (*evident == usual || *evident % usual != 0) return *evident;
-    // In a grid only z and the fields follow the cycle. If x or y does too, the rows are wider, or
-    // a sensor's beams take turns.
-    const auto cycles = [&](int axis) {
-      return Magnitudes(sample, axis, usual).evidence_for(*evident / usual) >= kPlain;
-    };
-    if (file.size() % (*evident * sizeof(float)) == 0 && (cycles(0) || cycles(1))) refuse(*evident);
-    return usual;
+    if (*evident == usual) return usual;
+    // If both x and y follow a longer cycle, the rows are wider, or a sensor's beams take turns. In
+    // a grid one of them at most does.
+    const int width = *evident % usual == 0 ? usual : *evident;
+    const Magnitudes x(sample, 0, width);
+    const Magnitudes y(sample, 1, width);
+    for (int parts = 2; parts * width <= kWidestDoubt; ++parts) {
+      const bool fits = file.size() % (parts * width * sizeof(float)) == 0;
+      if (fits && std::min(x.evidence_for(parts), y.evidence_for(parts)) >= kPlain) {
+        refuse(width, parts * width);
+      }
+    }
+    return width;
   }
   // Columns that are all alike, as x, y and z about their centre are, leave only the size to go by.
   for (int width = 3; width < usual; ++width) {
-    if (file.size() % (std::lcm(width, usual) * sizeof(float)) == 0) refuse(width);
+    if (file.size() % (std::lcm(width, usual) * sizeof(float)) == 0) refuse(width, usual);
   }
   return usual;
 }
