@@ -41,7 +41,8 @@ def group_norm(
         return adapter.namespace.broadcast_to(shared, means.shape).reshape(items, channels)
 
     values = adapter.astype(x._feats, wide)
-    centred = _primitives.broadcast_add(cells, values, -group_means(values))
+    near = _primitives.broadcast_add(cells, values, -group_means(values))
+    centred = _primitives.broadcast_add(cells, near, -group_means(near))  # That mean was rounded.
     scale = (group_means(centred * centred) + eps) ** -0.5
     if weight is not None:
         scale = scale * for_each_item(weight, "weight")

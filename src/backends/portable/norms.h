@@ -7,7 +7,8 @@
 #include "core/arithmetic.h"
 
 // A norm finds a mean and a scale, 1 / sqrt(variance + eps), for each row or for each channel, and
-// then applies them. Variances are sums of centred squares, which do not cancel.
+// then applies them. Variances are sums of centred squares, which do not cancel. A mean is kept
+// as a pivot and an offset, since one number would round it by more than a small deviation allows.
 
 namespace voxlace::portable {
 
@@ -17,20 +18,24 @@ struct RowMoments {
   std::int64_t channels;
   bool centres;
   Sum eps;
-  Sum* means;
+  Sum* pivots;
+  Sum* offsets;
   Sum* scales;
 
   VOXLACE_HD void operator()(std::int64_t row) const {
     const T* values = feats + row * channels;
-    Sum mean = 0;
-    for (std::int64_t col = 0; centres && col < channels; ++col) mean += values[col];
-    mean /= static_cast<Sum>(channels);
+    const Sum pivot = centres && channels > 0 ? static_cast<Accumulator<T>>(values[0]) : 0;
+    Sum offset = 0;
+    for (std::int64_t col = 0; centres && col < channels; ++col)
+      offset += static_cast<Accumulator<T>>(values[col]) - pivot;
+    offset /= static_cast<Sum>(channels);
     Sum squares = 0;
     for (std::int64_t col = 0; col < channels; ++col) {
-      const Sum value = values[col];
-      squares += (value - mean) * (value - mean);
+      const Sum centred = static_cast<Accumulator<T>>(values[col]) - pivot - offset;
+      squares += centred * centred;
     }
-    means[row] = mean;
+    pivots[row] = pivot;
+    offsets[row] = offset;
     scales[row] = 1 / std::sqrt(squares / static_cast<Sum>(channels) + eps);
   }
 };
@@ -86,12 +91,15 @@ struct ChannelMoments {
   const double* own_means;
   const double* own_variances;
   double eps;
-  Sum* means;
+  Sum* pivots;
+  Sum* offsets;
   Sum* scales;
 
   VOXLACE_HD void operator()(std::int64_t col) const {
     const double variance = given_variances != nullptr ? given_variances[col] : own_variances[col];
-    means[col] = static_cast<Sum>(given_means != nullptr ? given_means[col] : own_means[col]);
+    const double mean = given_means != nullptr ? given_means[col] : own_means[col];
+    pivots[col] = static_cast<Sum>(mean);
+    offsets[col] = static_cast<Sum>(mean - pivots[col]);
     scales[col] = static_cast<Sum>(1 / std::sqrt(variance + eps));
   }
 };
@@ -101,7 +109,8 @@ struct ApplyNorm {
   const T* feats;
   std::int64_t channels;
   bool by_row;
-  const Sum* means;
+  const Sum* pivots;
+  const Sum* offsets;
   const Sum* scales;
   const Accumulator<T>* weight;
   const Accumulator<T>* bias;
@@ -111,7 +120,7 @@ struct ApplyNorm {
     for (std::int64_t col = first; col < last; ++col) {
       const std::int64_t moment = by_row ? row : col;
       Sum value = feats[row * channels + col];
-      value = (value - means[moment]) * scales[moment];
+      value = (value - pivots[moment] - offsets[moment]) * scales[moment];
       if (weight != nullptr) value *= weight[col];
       if (bias != nullptr) value += bias[col];
       out[row * channels + col] = rounded<T>(value);

@@ -94,13 +94,14 @@ struct Rowwise : RowwiseKernels {
     using Given = Accumulator<T>;
     const bool by_row = kind != NormKind::batch;
     const std::int64_t count = by_row ? feats.rows() : feats.cols();
-    const Array moments = ctx.empty({2, count}, dtype_of<Sum>());
-    Sum* means = moments.data<Sum>();
-    Sum* scales = means + count;
+    const Array moments = ctx.empty({3, count}, dtype_of<Sum>());
+    Sum* pivots = moments.data<Sum>();
+    Sum* offsets = pivots + count;
+    Sum* scales = offsets + count;
     if (by_row) {
       Executor::for_each(ctx, count,
                          RowMoments<T, Sum>{feats.data<T>(), feats.cols(), kind == NormKind::layer,
-                                            static_cast<Sum>(norm.eps), means, scales});
+                                            static_cast<Sum>(norm.eps), pivots, offsets, scales});
     } else {
       const ActiveRows active{active_rows.data<std::int32_t>(), feats.rows()};
       const bool is_frozen = norm.mean.defined() && norm.var.defined();
@@ -109,11 +110,11 @@ struct Rowwise : RowwiseKernels {
       Executor::for_each(ctx, count,
                          ChannelMoments<Given, Sum>{norm.mean.data<Given>(), norm.var.data<Given>(),
                                                     mean.data<double>(), var.data<double>(),
-                                                    norm.eps, means, scales});
+                                                    norm.eps, pivots, offsets, scales});
     }
     Executor::for_each_span(
         ctx, feats.rows(), feats.cols(),
-        ApplyNorm<T, Sum>{feats.data<T>(), feats.cols(), by_row, means, scales,
+        ApplyNorm<T, Sum>{feats.data<T>(), feats.cols(), by_row, pivots, offsets, scales,
                           norm.weight.data<Given>(), norm.bias.data<Given>(), out.data<T>()});
   }
 
