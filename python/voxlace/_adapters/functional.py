@@ -63,15 +63,18 @@ class FunctionalAdapter(Adapter):
         if norm.kind == "batch_norm":
             ones = without_padding(cells, self.full(feats, (cells.rows, 1), 1, values.dtype))
             count = self.namespace.maximum(ones.sum(), 1)
-            own_mean = values.sum(0, keepdims=True) / count
-            mean = own_mean if mean is None else mean
-            if var is None:
-                var = ((values - own_mean) ** 2 * ones).sum(0, keepdims=True) / count
+            near = (values - values.sum(0, keepdims=True) / count) * ones
+            own = near - near.sum(0, keepdims=True) / count  # The first mean was rounded.
+            centred = own if mean is None else values - mean
+            var = (own**2 * ones).sum(0, keepdims=True) / count if var is None else var
         else:
-            mean = values.mean(1, keepdims=True) if norm.kind == "layer_norm" else 0
-            var = ((values - mean) ** 2).mean(1, keepdims=True)
+            centred = values
+            if norm.kind == "layer_norm":
+                near = values - values.mean(1, keepdims=True)
+                centred = near - near.mean(1, keepdims=True)
+            var = (centred**2).mean(1, keepdims=True)
         scale = (var + norm.eps) ** -0.5
-        out = (values - mean) * (scale if weight is None else scale * weight)
+        out = centred * (scale if weight is None else scale * weight)
         return self.astype(out if bias is None else out + bias, feats.dtype)
 
     def reshape(self, array: Array, shape: tuple[int, ...]) -> Array:
