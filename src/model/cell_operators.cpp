@@ -5,6 +5,7 @@
 #include "coords/derived_sets.h"
 #include "model/operators.h"
 #include "voxlace/dense.h"
+#include "voxlace/selection.h"
 #include "voxlace/size_limits.h"
 
 namespace voxlace::model {
@@ -47,6 +48,40 @@ Clipping clipping_of(const Node& node, int dims, Destination to) {
   return {.margin = read("margin")};
 }
 
+/// The grid that a network was written for. Clipping would lose the cells outside it.
+struct Domain {
+  Axes shape;
+  /// For the cells beyond each of its faces.
+  std::vector<Slot> outside;
+
+  void check(Frame& frame, const CoordinateSet& set) const {
+    if (frame.capacities != nullptr) return check_later(frame, set);
+    const DenseGrid box = enclosing_grid(frame.ctx, set);
+    for (int axis = 0; axis < set.dims(); ++axis) {
+      const std::int64_t last = std::int64_t{box.origin[axis]} + box.shape[axis] - 1;
+      if (box.origin[axis] >= 0 && last < shape[axis]) continue;
+      fail<ValueError>("model", "would lose the cell ",
+                       last < shape[axis] ? box.origin[axis] : last, " of axis ", axis,
+                       ", since its network keeps only the cells 0 to ", shape[axis] - 1,
+                       " there. Move or crop the input, or export the network with an origin and "
+                       "a spatial shape that hold it");
+    }
+  }
+
+  /// A padded run cannot wait. These sets have no room, so any cell in one is a fault.
+  void check_later(Frame& frame, const CoordinateSet& set) const {
+    for (int face = 0; face < std::ssize(outside); ++face) {
+      Axes lowest;
+      Axes highest;
+      for (int axis = 0; axis < set.dims(); ++axis) {
+        lowest.push_back(face == 2 * axis ? shape[axis] : INT32_MIN);
+        highest.push_back(face == 2 * axis + 1 ? -1 : INT32_MAX);
+      }
+      frame.slots[outside[face]] = select_box(frame.ctx, set, lowest, highest, 0).set;
+    }
+  }
+};
+
 bool divides(const Axes& step, const Axes& stride) {
   return std::ranges::equal(step, stride, [](int part, int whole) { return whole % part == 0; });
 }
@@ -66,8 +101,17 @@ Value compile_cells(Builder& builder, Node& node) {
                       return stride_across(stride, spec.stride, to_finer, "cells");
                     })};
 
+  std::vector<Slot> writes{cells.slot};
+  std::optional<Domain> domain;
+  if (node.json.has("within")) {
+    for (int face = 0; face < 2 * source.dims(); ++face) writes.push_back(builder.new_slot());
+    domain = {read_axes(node.json, "within", source.dims(), 1, 1),
+              {writes.begin() + 1, writes.end()}};
+  }
+
   const auto derive = [=](Frame& frame) {
     CoordinateSet set = frame.get<CoordinateSet>(source.slot);
+    if (domain) domain->check(frame, set);
     if (set.stride() != stride) {
       set.check(frame.ctx);  // The new set knows nothing of its faults.
       set = CoordinateSet(frame.ctx, set.coords(),
@@ -79,7 +123,7 @@ Value compile_cells(Builder& builder, Node& node) {
     frame.slots[cells.slot] = (to_finer ? finer_set : coarser_set)(frame.ctx, set, spec, options);
   };
   if (to == Destination::parents) builder.add_level(source, cells);
-  builder.program.steps.push_back({StepKind::cells, {source.slot}, {cells.slot}, derive});
+  builder.program.steps.push_back({StepKind::cells, {source.slot}, writes, derive});
   builder.program.steps.back().is_replayable = !clipping.margin && stride == source.stride;
   const Slot zeros = builder.emit(StepKind::layer, {cells.slot}, [=](const Frame& frame) {
     return frame.ctx.zeros({frame.get<CoordinateSet>(cells.slot).rows(), 1}, frame.dtype);

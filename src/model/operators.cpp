@@ -29,7 +29,7 @@ const std::vector<Operator>& operators() {
       {"point_rows", compile_point_rows, 2, 2},
       {"argmax", compile_argmax, 1, 2},
 
-      {"cells", compile_cells, 1, 1, kernel_and({"to", "lower", "upper", "margin"})},
+      {"cells", compile_cells, 1, 1, kernel_and({"to", "lower", "upper", "margin", "within"})},
       {"conv", compile_conv, 1, 2, kernel_and({"weight", "bias", "groups"})},
       {"subm_conv",
        compile_subm_conv,
