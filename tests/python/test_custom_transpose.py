@@ -253,7 +253,8 @@ def test_a_compiled_backward_pass_runs_the_rule():
     torch.compiler.reset()
     torch.compile(lambda x: divide(PAIR, 4, 3 * x).sum(), backend="aot_eager")(x).backward()
     assert flat(x.grad) == [1.5, 1.5]
-    with pytest.raises(RuntimeError, match="runs outside the compiled graph"):
+    cause = "runs outside the compiled graph" if torch.__version__ >= "2.11" else "from user code"
+    with pytest.raises(RuntimeError, match=cause):
         torch.compile(lambda x: divide(PAIR, 4, x), backend="eager", fullgraph=True)(x)
 
 

@@ -29,7 +29,7 @@ class Directions(NamedTuple):
 
     def arguments(self, dtype: str | None = None) -> tuple[Any, ...]:
         """All that a product takes after its first two operands."""
-        return *((None,) * 5 if self.back is None else self.back[:5]), *self.forward, dtype
+        return *((None,) * 5 if self.back is None else tuple(self.back)[:5]), *self.forward, dtype
 
     def reversed(self) -> "Directions":
         return Directions(self.back or _transposed(self.forward), self.forward)

@@ -11,7 +11,7 @@ from voxlace._types import Array, dtype_name
 
 def alike(**arguments: Any) -> list[Array]:
     """Lists and NumPy arrays join the first other kind of array, and lists its device too."""
-    arrays = [np.asarray(x) if isinstance(x, list | tuple) else x for x in arguments.values()]
+    arrays = [np.asarray(x) if isinstance(x, (list, tuple)) else x for x in arguments.values()]
     named = list(zip(arguments, arrays, strict=True))
     leaders = [x for name, x in named if adapter_of(x, name) is not NUMPY]
     if not leaders:

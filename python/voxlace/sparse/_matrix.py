@@ -257,7 +257,6 @@ class CSR(SparseMatrix):
     gives NaN, and `check()` raises, as does every call that waits.
     """
 
-    __slots__ = ()
     format = "csr"
 
     def __init__(
@@ -292,7 +291,6 @@ class COO(SparseMatrix):
     `check` is as in CSR.
     """
 
-    __slots__ = ()
     format = "coo"
 
     def __init__(

@@ -94,7 +94,7 @@ class Pattern:
     @property
     def is_traced(self) -> bool:
         is_traced = adapter_of(self.indices.rows).is_traced
-        return any(array is not None and is_traced(array) for array in self.indices[:4])
+        return any(array is not None and is_traced(array) for array in tuple(self.indices)[:4])
 
     def derive(self, make: Callable[[], T], name: str | None = None) -> T:
         """What `make` gives, kept under `name`. Nothing traced is kept: it dies with its trace."""
@@ -138,10 +138,10 @@ class Pattern:
         """For the values in the order of `compressed(transposed)`."""
 
         def make() -> Pattern:
-            rows = self.compressed(transposed)
-            indptr, indices = map(self._in_own_dtype, rows[:2])
-            csr = Pattern(Indices(indptr, indices, None, self.indices.faults, "csr", *rows[5:]))
-            csr.cache["rows"] = rows._replace(perm=None)
+            indptr, indices, _, plan, faults, height, width = self.compressed(transposed)
+            own = self._in_own_dtype(indptr), self._in_own_dtype(indices)
+            csr = Pattern(Indices(*own, None, self.indices.faults, "csr", height, width))
+            csr.cache["rows"] = Compressed(indptr, indices, None, plan, faults, height, width)
             return csr
 
         return self.derive(make, "transposed csr" if transposed else "csr")

@@ -28,7 +28,7 @@ class custom_transpose(CustomTranspose):
 
     def _apply(self, flat: FlatFunction, res: Tree, leaves: list[Array]) -> list[Array]:
         if torch.compiler.is_compiling():
-            torch._dynamo.graph_break(msg="a custom_transpose runs outside the compiled graph")
+            torch._dynamo.graph_break()  # A custom_transpose runs outside the compiled graph.
         return _apply(flat, res, leaves)
 
     def _zeros(self, spec: Spec, like: Array | None) -> Array:
