@@ -5,7 +5,8 @@
 # installed, conda-forge's, in .conda. Each GROUP (test, lint, bench) is one of pyproject.toml's
 # dependency groups, and goes into .venv. The tests also get the real spconv to compare with, in a
 # folder of its own, and skip that if it cannot be had. The group arm is a cross-compiler and qemu,
-# and fuzz is Clang with libFuzzer. CUDA is never installed, only used if it is there.
+# and fuzz is Clang with libFuzzer. oldest-torch is the oldest PyTorch that voxlace supports, in a
+# folder of its own. CUDA is never installed, only used if it is there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -66,11 +67,24 @@ install_real_spconv() {
     --group spconv && cp pyproject.toml "$folder/installed"
 }
 
+install_oldest_torch() {
+  local folder=.venv/oldest-torch pin
+  pin=$(grep '^oldest-torch' pyproject.toml)
+  [[ -f $folder/installed && $(<"$folder/installed") == "$pin" ]] && return
+  rm -rf "$folder"
+  .venv/bin/python -m pip install --quiet --no-compile --target "$folder" --group oldest-torch
+  echo "$pin" >"$folder/installed"
+}
+
 if ! { [[ ! -f .conda/packages ]] && install_from_debian; } && ! install_from_conda; then
   echo "Could not install with apt-get or micromamba; going on with what is here." >&2
   echo "The build needs what Debian calls: ${debian[*]}" >&2
 fi
 for group in "$@"; do
-  [[ $group == arm || $group == fuzz ]] || install_group "$group"
+  case $group in
+    arm | fuzz) ;;
+    oldest-torch) install_group test; install_oldest_torch ;;
+    *) install_group "$group" ;;
+  esac
   [[ $group != test ]] || install_real_spconv || echo "Going on without the real spconv." >&2
 done
