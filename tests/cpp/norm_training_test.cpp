@@ -75,6 +75,23 @@ TEST_P(EveryBackend, TrainingANormKeepsTheVarianceOfValuesFarFromZero) {
   EXPECT_THAT(floats(factors), Pointwise(DoubleNear(0.01), {1e5, 0.5, 0.0, 0.5}));
 }
 
+TEST_P(EveryBackend, TrainingANormKeepsADeviationOfAFewLastBits) {
+  std::mt19937 random(3);
+  std::normal_distribution<float> draw(1e4F, 0.01F);
+  for (const int rows : {300, 70'000}) {
+    std::vector<float> values(rows);
+    for (float& value : values) value = draw(random);
+    double mean = 0;
+    double variance = 0;
+    for (const double value : values) mean += value / rows;
+    for (const double value : values) variance += (value - mean) * (value - mean) / rows;
+    std::vector<double> expected(values.begin(), values.end());
+    for (double& value : expected) value = (value - mean) / std::sqrt(variance + 1e-5);
+    EXPECT_THAT(floats(train_batch_norm(ctx(), column(values)).out),
+                Pointwise(DoubleNear(1e-4), expected));
+  }
+}
+
 TEST_P(EveryBackend, TrainingANormOnFewerThanTwoRowsLeavesItsStatistics) {
   const NormTraining norm{.weight = array<float>({2}), .bias = array<float>({3})};
   const RunningStatistics running{array<float>({8}), array<float>({1})};

@@ -51,7 +51,8 @@ struct MeasureSpread {
   using Wide = Accumulator<T>;
   static constexpr bool kReadsGrad = false;
 
-  /// Welford's running form, in which nothing cancels however far the values lie from zero.
+  /// Welford's running form, of each value's distance from its channel's pivot. A running mean of
+  /// the values themselves would stall once its steps fell below their last bit.
   struct Summary {
     Sum count;
     Sum mean;
@@ -66,8 +67,9 @@ struct MeasureSpread {
       count += other.count;
     }
   };
-  struct Nothing {};
 
+  /// Null if there is no row.
+  const T* first_row;
   PerChannel<T> weight;
   PerChannel<T> bias;
   PerChannel<T> running_mean;
@@ -77,11 +79,14 @@ struct MeasureSpread {
   Sum eps;
   Factors<Wide>* factors;
 
-  [[nodiscard]] VOXLACE_HD Nothing at(std::int64_t /*channel*/) const { return {}; }
+  /// The pivot. Half types need none, since their sums have bits to spare.
+  [[nodiscard]] VOXLACE_HD Sum at(std::int64_t channel) const {
+    return sizeof(T) > 2 && first_row != nullptr ? static_cast<Wide>(first_row[channel]) : 0;
+  }
 
   /// `share` is one over the count with this value, and so is the same across a row.
-  VOXLACE_HD void add(Summary& spread, Nothing /*known*/, Sum value, Sum /*grad*/,
-                      Sum share) const {
+  VOXLACE_HD void add(Summary& spread, Sum pivot, Sum value, Sum /*grad*/, Sum share) const {
+    value -= pivot;
     const Sum distance = value - spread.mean;
     spread.count += 1;
     spread.mean += distance * share;
@@ -90,12 +95,16 @@ struct MeasureSpread {
 
   VOXLACE_HD void conclude(std::int64_t channel, const Summary& spread, Sum count) const {
     const Sum inverse = 1 / std::sqrt((count > 0 ? spread.squares / count : 0) + eps);
-    factors[channel] = {static_cast<Wide>(spread.mean),
-                        static_cast<Wide>(inverse * weight.get(channel, 1)), bias.get(channel),
+    const Sum scale = inverse * weight.get(channel, 1);
+    const Sum pivot = count > 0 ? at(channel) : 0;
+    const auto mean = static_cast<Wide>(pivot + spread.mean);
+    const Sum rounding = (mean - pivot) - spread.mean;
+    factors[channel] = {mean, static_cast<Wide>(scale),
+                        static_cast<Wide>(bias.get(channel) + rounding * scale),
                         static_cast<Wide>(inverse)};
     if (channel == 0 && batches != nullptr) ++*batches;
     if (count < 2) return;
-    running_mean.set(channel, (1 - momentum) * running_mean.get(channel) + momentum * spread.mean);
+    running_mean.set(channel, (1 - momentum) * running_mean.get(channel) + momentum * mean);
     running_var.set(channel, (1 - momentum) * running_var.get(channel) +
                                  momentum * (spread.squares / (count - 1)));
   }
@@ -208,10 +217,11 @@ struct NormTrainer final : NormTrainingKernels {
       const SweptRows<T> rows = rows_of<T>(feats, {}, result.out, norm);
       Sweeps::summarize_and_map(
           ctx, rows,
-          MeasureSpread<T, Sum>{
-              PerChannel<T>(norm.weight), PerChannel<T>(norm.bias), PerChannel<T>(running.mean),
-              PerChannel<T>(running.var), running.batches.data<std::int64_t>(),
-              static_cast<Sum>(running.momentum), static_cast<Sum>(norm.eps), factors},
+          MeasureSpread<T, Sum>{feats.rows() > 0 ? rows.feats : nullptr, PerChannel<T>(norm.weight),
+                                PerChannel<T>(norm.bias), PerChannel<T>(running.mean),
+                                PerChannel<T>(running.var), running.batches.data<std::int64_t>(),
+                                static_cast<Sum>(running.momentum), static_cast<Sum>(norm.eps),
+                                factors},
           ApplyFactors<T, Sum>{factors, norm.relu});
     });
   }
