@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch import distributed, multiprocessing
+from torch import distributed, multiprocessing, nn
 from torch.testing import assert_close
 
 import voxlace as vl
 import voxlace.torch as vt
+from voxlace.compat import torchsparse
 
 sys.path.append(str(Path(__file__).parents[2] / "examples"))
 import train_minkunet as example
@@ -40,6 +41,35 @@ def norm_of(values):
     return torch.cat([out, first, *torch.autograd.grad(first.square().sum(), feats)], 1).detach()
 
 
+def far_from_zero(values, dtype):
+    """The same norm of values that differ in float32's last bits alone."""
+    feats = 1e4 + torch.tensor(values, dtype=dtype).view(-1, 1) / 1024
+    coords = torch.arange(len(values))[:, None] * torch.tensor([0, 1, 0])
+    return vt.SyncBatchNorm(1, dtype=dtype)(vl.SparseTensor(coords, feats)).feats.float()
+
+
+def converted_norms(rank, processes):
+    """What dense and sparse norms give for this process's rows, and their running means."""
+    values = torch.tensor([[1.0], [3], [11], [13]]).chunk(processes)[rank]
+    coords = (
+        torch.arange(len(values), dtype=torch.int32)[:, None] * torch.tensor([0, 1, 0, 0]).int()
+    )
+    sparse = vl.SparseTensor(coords, values)
+    cases = [
+        (vt.SyncBatchNorm, nn.BatchNorm1d, values),
+        (vt.SyncBatchNorm, nn.BatchNorm2d, values[..., None, None].expand(-1, 1, 2, 3)),
+        (vt.SyncBatchNorm, vt.BatchNorm, sparse),
+        (nn.SyncBatchNorm, vt.BatchNorm, sparse),
+        (nn.SyncBatchNorm, torchsparse.nn.BatchNorm, torchsparse.SparseTensor(values, coords)),
+    ]
+    results = []
+    for converter, kind, x in cases:
+        network = converter.convert_sync_batchnorm(vt.Sequential(kind(1, momentum=1)))
+        y = network(x)
+        results += [getattr(y, "feats", y).flatten(1)[:, 0], network[0].running_mean]
+    return results
+
+
 def in_a_group(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     store = distributed.FileStore(str(folder / "store"), 2)
@@ -47,20 +77,28 @@ def in_a_group(rank, folder):
         "gloo", store=store, rank=rank, world_size=2, timeout=timedelta(seconds=120)
     )
     norms = [norm_of(shares[rank]) for shares in ([[1, 2, 7], []], [[1], [2, 7]])]
-    torch.save((one_step(rank, 2), norms), folder / f"{rank}.pt")
+    far = far_from_zero([[1, 2], [7]][rank], torch.float32)
+    torch.save((one_step(rank, 2), norms, far, converted_norms(rank, 2)), folder / f"{rank}.pt")
     distributed.destroy_process_group()
 
 
 @pytest.mark.skipif(not distributed.is_available(), reason="needs torch.distributed")
 def test_two_processes_give_the_gradients_of_one_on_the_joined_batch(tmp_path):
     multiprocessing.spawn(in_a_group, (tmp_path,), nprocs=2)
-    steps, norms = zip(*(torch.load(tmp_path / f"{rank}.pt") for rank in range(2)), strict=True)
+    results = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    steps, norms, far, converted = zip(*results, strict=True)
     expected = one_step(0, 1)
     assert all(grad.abs().max() > 1e-6 for grad in expected[1])
     for step in steps:
         assert_close(step, expected, atol=1e-10, rtol=1e-8)
     for shares in zip(*norms, strict=True):  # A process may have one row, or none.
         assert_close(torch.cat(shares), norm_of([1, 2, 7]))
+    assert_close(torch.cat(far), far_from_zero([1, 2, 7], torch.float64))
+    for first, second, alone in zip(*converted, converted_norms(0, 1), strict=True):
+        if len(alone) == 1:
+            assert first.item() == second.item() == 7
+        else:
+            assert_close(torch.cat([first, second]), alone)
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, capsys):

@@ -239,6 +239,12 @@ NETWORKS = {
         vt.Conv3d(4, 5, 3, 2, 1),
         vt.ConvTranspose3d(5, 3, 3, 2, 1),
     ),
+    "keywords": lambda: Net(
+        lambda x, down, up, pool: up(coordinates=x, x=pool(target=down(x=x), x=x)),
+        vt.Conv3d(4, 2, 2, 2),
+        vt.ConvTranspose3d(4, 3),
+        vt.MaxPool3d(),
+    ),
     "in place": lambda: Net(in_place, vt.SubmConv3d(4, 5), vt.ReLU(inplace=True)),
     "on features": lambda: Net(
         on_features, vt.SubmConv3d(4, 5), nn.Linear(5, 5), nn.BatchNorm1d(5), nn.Dropout()
@@ -345,6 +351,17 @@ def hooked():
     return conv
 
 
+def patched():
+    conv = vt.SubmConv3d(4, 4)
+    plain = conv.forward
+    conv.forward = lambda x: plain(x) + x
+    return conv
+
+
+def by_type(x, conv):
+    return conv(conv(x)) if isinstance(x, vl.SparseTensor) else conv(x)
+
+
 def huge():
     conv = vt.SubmConv3d(4, 4)
     conv.weight.data[0, 0, 0] = 1e6
@@ -370,7 +387,8 @@ def huge():
         (lambda: Net(lambda x, c: c(x) + x, vt.Conv3d(4, 4, 2, 2)), "joins stride"),
         (lambda: nn.Sequential(vt.Linear(4, 5), vt.Linear(4, 5)), r"of shape \(5, "),
         (hooked, "with hooks"),
-        (lambda: vt.freeze(nn.Sequential(vt.SubmConv3d(4, 4))), "made by freeze"),
+        (patched, "a forward that was replaced"),
+        (lambda: Net(by_type, vt.SubmConv3d(4, 4)), "on a smaller scene, 'output' is not what"),
         (huge, "not finite as torch.float16"),
     ],
 )

@@ -145,6 +145,64 @@ def test_submanifold_layers_need_no_example_and_can_start_from_points(path):
     assert_same(vl.load(path)(points), wanted)
 
 
+def down_and_up(levels):
+    return sp.SparseSequential(
+        *(sp.SparseConv3d(3, 3, 2, 2, indice_key=f"{level}") for level in range(levels)),
+        *(sp.SparseInverseConv3d(3, 3, 2, f"{level}") for level in reversed(range(levels))),
+    )
+
+
+def sized_by_its_cells(margin):
+    def forward(x, layers):
+        shape = x.indices[:, 1:].amax(0) + margin
+        return layers(sp.SparseConvTensor(x.features, x.indices, shape, x.batch_size))
+
+    return Net(forward, down_and_up(3))
+
+
+def test_a_shape_that_follows_the_cells_holds_a_scene_of_any_size(path, device):
+    net = sized_by_its_cells(96).to(device)
+    vt.export(net, path, inputs=[random_tensor(sp, SHAPE, 3, device)])
+    x = random_tensor(sp, [300, 200, 5], 3, device, density=0.002)
+    assert_same(vl.load(path)(vl.SparseTensor(x.indices, x.features.detach())), net(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("margin", [1, 2, 7])
+def test_a_shape_that_follows_the_cells_and_clips_them_is_refused(path, margin, dtype):
+    x = random_tensor(sp, SHAPE, 3, "cpu")
+    x = x.replace_feature(x.features.to(dtype))
+    with pytest.raises(ValueError, match="is not what the model file gives"):
+        vt.export(sized_by_its_cells(margin).to(dtype), path, inputs=[x])
+
+
+@pytest.mark.parametrize("replay", [False, True])
+def test_cells_outside_the_spatial_shape_are_refused(path, device, replay):
+    net, x = down_and_up(2).to(device), random_tensor(sp, SHAPE, 3, device)
+    vt.export(net, path, inputs=[x])
+    model, inside = vl.load(path, replay=replay), vl.SparseTensor(x.indices, x.features.detach())
+    for axis, size in enumerate(SHAPE):
+        for cell in -1, size:
+            assert_same(model(inside), net(x))
+            coords = x.indices.clone()
+            coords[0, 1 + axis] = cell
+            with pytest.raises(ValueError, match=f"cell {cell} of axis {axis}.* 0 to {size - 1}"):
+                model(vl.SparseTensor(coords, inside.feats))
+
+
+def test_a_strided_network_loses_no_point_of_a_raw_scan(path, device):
+    net, points = down_and_up(2).to(device), torch.rand(500, 3, device=device) * 8 - 4
+    options = {"voxel_size": 0.5, "features": ["offset"]}
+    example = random_tensor(sp, [16, 16, 16], 3, device)
+    vt.export(net, path, inputs=[example], **options)
+    with pytest.raises(ValueError, match=r"would lose the cell -8 .* an origin"):
+        vl.load(path)(points)
+    vt.export(net, path, inputs=[example], origin=-4, **options)
+    x, rows = vl.ops.voxel_features(points + 4, 0.5, ["offset"])
+    wanted = net(sp.SparseConvTensor(x.feats, x.coords, [16, 16, 16], 1)).features[rows]
+    assert_same(vl.load(path)(points), wanted)
+
+
 def shifted(x, conv):
     x.indices[:, 1] *= 2
     return conv(x)
@@ -157,7 +215,8 @@ def shifted(x, conv):
         (lambda x, conv: conv(x).dense(), "setitem"),
         (lambda x, conv: functional.elu(conv(x).features), "elu"),
         (lambda x, conv: conv(x) if x.features.sum() > 0 else x, "sum"),
-        (lambda x, conv: conv(x).features / len(x.indices), "on other cells, 'output' is not"),
+        (lambda x, conv: conv(x).features / len(x.indices), "smaller scene, 'output' is not"),
+        (lambda x, conv: conv(x) if x.indices.max() < 100 else x, "on a shifted scene"),
         (lambda x, conv: conv(x).features * x.indices[:, 1:], "not a tensor of the network"),
         (lambda x, conv: conv(x).indices, "does not follow from the input"),
     ],
@@ -208,6 +267,7 @@ def test_a_cells_node_derives_a_set(path, device, cells, wanted):
         ({"to": "parents", "upper": 4}, "cannot clip parents"),
         ({"to": "reached", "lower": 4}, "no upper one"),
         ({"to": "children", "margin": 0}, "has a margin"),
+        ({"to": "reached", "within": 0}, "within"),
         ({"to": "reached", "offsets": []}, "at least one tap"),
         ({"to": "reached", "offsets": [[0, 0], [0, 0]]}, "twice"),
         ({"to": "reached", "offsets": [[0, 0, 0]]}, "needs 2 values"),

@@ -118,6 +118,13 @@ def test_torchsparse_networks(mode, path, device):
     check_export(UNet(conv, torchsparse_block, torchsparse.cat), path, device, as_input, lowest=0)
 
 
+def test_negative_cells_that_the_file_would_clip_are_refused(path):
+    compat.install("2.1", only=[])
+    vt.export(spnn.Conv3d(3, 4, 3, 2, config={"kmap_mode": "hashmap"}), path)
+    with pytest.raises(ValueError, match="would lose the cell -5 of axis 1"):
+        vl.load(path)(vl.SparseTensor(torch.tensor([[0, 2, -5, 2]]), torch.ones(1, 3)))
+
+
 def test_cells_that_depend_on_the_lowest_input_are_refused(path):
     compat.install("1.4", only=[])
     with pytest.raises(ValueError, match="lowest"):

@@ -123,6 +123,71 @@ def test_sync_batch_norm_alone_is_batch_norm(x):
     assert_close(converted.state_dict(), plain.state_dict())
 
 
+class Doubled(vt.BatchNorm):
+    def forward(self, x):
+        return (y := super().forward(x)) + y
+
+
+@pytest.mark.parametrize("converter", [vt.SyncBatchNorm, nn.SyncBatchNorm])
+def test_conversion_keeps_what_each_norm_does(x, converter):
+    plain = randomized(nn.Sequential(vt.BatchNorm(4), Doubled(4)), x)
+    converted = pickle.loads(pickle.dumps(converter.convert_sync_batchnorm(copy.deepcopy(plain))))
+    assert all(isinstance(norm, vt.SyncBatchNorm) for norm in converted)
+    assert_close(converted(x).feats, plain(x).feats)
+    assert type(converter.convert_sync_batchnorm(vt.BatchNorm(4))) is vt.SyncBatchNorm
+
+
+def test_a_dense_norm_with_its_own_forward_is_not_left_out_silently():
+    norms = nn.Sequential(vt.BatchNorm(4), nn.BatchNorm2d(4))
+    norms[1].forward = torch.relu
+    with pytest.raises(ValueError, match=r"'1', a BatchNorm2d.*forward of its own"):
+        vt.SyncBatchNorm.convert_sync_batchnorm(norms)
+    assert type(norms[0]) is vt.BatchNorm
+
+
+def far_from_zero(rows, channels):
+    """Cells, float32 features whose deviation is ten last bits, and the same in float64."""
+    feats = np.random.default_rng(0).normal(1e4, 0.01, (rows, channels)).astype(np.float32)
+    return np.arange(rows)[:, None] * [0, 1, 0], feats, feats.astype(np.float64)
+
+
+def standardized(exact, axis):
+    centred = exact - exact.mean(axis, keepdims=True)
+    return centred / np.sqrt(exact.var(axis, keepdims=True) + 1e-5)
+
+
+def check_operators_far_from_zero(on):
+    coords, feats, exact = far_from_zero(3000, 200)
+    x = vl.SparseTensor(on.ints(coords), on.array(feats, "float32"))
+    by_row = [] if on.kind is torch.Tensor else [(ops.layer_norm, 1)]  # That is PyTorch's own.
+    for norm, axis in (ops.batch_norm, 0), (ops.instance_norm, 0), *by_row:
+        np.testing.assert_allclose(host(norm(x).feats), standardized(exact, axis), atol=1e-4)
+
+
+def test_operators_keep_the_variance_of_values_far_from_zero(on):
+    check_operators_far_from_zero(on)
+
+
+def test_jax_keeps_the_variance_of_values_far_from_zero(on_jax):
+    check_operators_far_from_zero(on_jax)
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+@pytest.mark.parametrize("momentum", [0.1, None])
+def test_training_keeps_the_variance_of_values_far_from_zero(device, momentum, padding):
+    coords, feats, exact = far_from_zero(20_000, 4)
+    real = len(feats) - padding
+    active = torch.tensor([real], device=device).int() if padding else None
+    arrays = (torch.tensor(array, device=device) for array in (coords, feats))
+    x = vl.SparseTensor(*arrays, active_rows=active)
+    out = vt.Sequential(vt.BatchNorm(4, momentum=momentum)).to(device)(x).feats[:real]
+    by_pytorch = nn.BatchNorm1d(4).to(device)(x.feats[:real])
+    ours, theirs = (
+        np.abs(host(y) - standardized(exact[:real], 0)).max() for y in (out, by_pytorch)
+    )
+    assert ours <= (1e-4 if momentum or padding else theirs)
+
+
 class Network(nn.Module):
     def __init__(self):
         super().__init__()
@@ -159,6 +224,29 @@ def test_a_frozen_network_follows_autocast_and_passes_gradients(x):
         assert_close(frozen(x).feats, network(x).feats, atol=0.02, rtol=0.02)
     x.feats.requires_grad_()
     assert_close(*(torch.autograd.grad(run(x).feats.sum(), x.feats) for run in (frozen, network)))
+
+
+def test_a_frozen_block_is_one_kernel_whose_weight_is_packed_once(x, monkeypatch):
+    frozen = vt.freeze(
+        randomized(nn.Sequential(vt.SubmConv3d(4, 3), vt.BatchNorm(3), vt.ReLU()), x)
+    )
+    first = frozen.float().double()(input=x).feats
+    for owner, name in (vl._core, "pack_weight"), (vt.BatchNorm, "on_rows"), (vt.ReLU, "on_rows"):
+        monkeypatch.setattr(owner, name, None)
+    monkeypatch.setattr(vl._core, "convolve_with_norm", None)
+    assert torch.equal(frozen(x).feats, first)
+
+
+def test_a_frozen_network_has_the_state_of_the_network(x, tmp_path):
+    network, other = (randomized(Network(), x).eval() for _ in range(2))
+    with torch.inference_mode():
+        frozen = vt.freeze(network)
+        frozen(x)
+    torch.save(frozen.state_dict(), tmp_path / "state.pt")
+    assert_close(torch.load(tmp_path / "state.pt", weights_only=True), network.state_dict())
+    frozen.load_state_dict(other.state_dict())
+    assert_close(frozen(x).feats, other(x).feats)
+    assert_close(copy.deepcopy(frozen)(x).feats, other(x).feats)
 
 
 def test_freezing_leaves_hooked_layers_alone(x):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from targets import random_cells
+from test_compile import IS_ONE_GRAPH
 from torch import nn
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
@@ -228,7 +229,7 @@ def test_it_is_a_sequential_to_every_tool(device, tmp_path):
     named = OrderedDict(zip(("conv", "norm", "relu"), block(x), strict=True))
     network = pickle.loads(pickle.dumps(vt.Sequential(named)))
     assert list(network.state_dict()) == list(nn.Sequential(named).state_dict())
-    compiled = torch.compile(copy.deepcopy(network), backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(copy.deepcopy(network), backend="aot_eager", fullgraph=IS_ONE_GRAPH)
     assert_close(compiled(x).feats, network(x).feats)
     vt.export(network, tmp_path / "block.safetensors")
     with torch.no_grad():

@@ -48,7 +48,7 @@ from voxlace.torch._normalized import (
     NormalizedSubmConv3d,
     NormalizedSubmConv4d,
 )
-from voxlace.torch._norms import GroupNorm, InstanceNorm, SyncBatchNorm
+from voxlace.torch._norms import GroupNorm, InstanceNorm
 from voxlace.torch._pool import (
     AvgPool2d,
     AvgPool3d,
@@ -71,6 +71,7 @@ from voxlace.torch._pool import (
 )
 from voxlace.torch._sequential import Sequential
 from voxlace.torch._sparse import from_torch_sparse, to_torch_sparse
+from voxlace.torch._sync_norm import SyncBatchNorm
 
 __all__ = [
     "ELU",

@@ -132,7 +132,7 @@ class TorchAdapter(Adapter):
     def normalize(self, cells: Cells, feats: Tensor, norm: Norm) -> Tensor:
         check_norm(feats, norm)
         weight, bias, mean, var = (
-            None if array is None else as_tensor(array, norm.kind) for array in norm[1:5]
+            None if array is None else as_tensor(array, norm.kind) for array in tuple(norm)[1:5]
         )
         return _rowwise.normalize(cells, feats, Norm(norm.kind, weight, bias, mean, var, norm.eps))
 

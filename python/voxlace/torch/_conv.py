@@ -16,6 +16,7 @@ from voxlace.ops._build import check_kernel
 from voxlace.ops._conv import check_dims
 from voxlace.ops._relations import Target, relation_onto
 from voxlace.torch._layer import Layer, check_input
+from voxlace.torch._packing import FrozenParameter, convolve_frozen
 from voxlace.torch._weights import draw_uniform
 
 
@@ -67,7 +68,9 @@ class Convolution(Layer):
     def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
         """`coordinates` fixes the output set: a tensor such as the skip, a key, or an array."""
         arguments = self._arguments(x, coordinates)
-        feats = adapter_of(x._feats).bind(convolve, arguments)
+        is_frozen = type(arguments[2]) is FrozenParameter and not torch.compiler.is_compiling()
+        if not is_frozen or (feats := convolve_frozen(None, False, *arguments)) is None:
+            feats = adapter_of(x._feats).bind(convolve, arguments)
         return tensor_on(arguments[0]._output, feats, x._manager)
 
     def _arguments(self, x: SparseTensor, coordinates: Target | None) -> tuple[Any, ...]:

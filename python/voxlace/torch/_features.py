@@ -20,7 +20,8 @@ from voxlace.torch._host_inference import host_batch_norm
 from voxlace.torch._layer import Layer, check_input
 from voxlace.torch._modes import is_transformed, is_watched
 from voxlace.torch._norm_training import Steps, train
-from voxlace.torch._rowwise import layer_norm, moments
+from voxlace.torch._packing import FrozenParameter
+from voxlace.torch._rowwise import Moments, layer_norm, moments
 
 
 class _OnRows(Layer):
@@ -93,6 +94,20 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
             feats, weight, bias, mean, var, True, self.momentum, self.eps, False
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_frozen = type(vars(self).get("_buffers", {}).get(name)) is FrozenParameter
+        # A frozen buffer looks like a parameter, but what replaces it must not become one.
+        super().__setattr__(name, value.detach() if is_frozen and value is not None else value)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        """`to` and its kin replace buffers, which must stay frozen."""
+        buffers: dict[str, Any] = self._buffers
+        frozen = [name for name, values in buffers.items() if type(values) is FrozenParameter]
+        super()._apply(*args, **kwargs)
+        for name in frozen:
+            buffers[name].__class__ = FrozenParameter
+        return self
+
     def _state(self) -> tuple[Any, ...]:
         try:  # Quicker than Module.__getattr__.
             own, buffers = self._parameters, self._buffers
@@ -142,20 +157,22 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
     def _has_peers(self) -> bool:
         return False
 
-    def _moments(self, values: Tensor, padded: Cells | None) -> tuple[Tensor, Tensor, Tensor]:
+    def _moments(self, values: Tensor, padded: Cells | None) -> Moments:
         return moments(padded, values)
 
     def _from_moments(self, feats: Tensor, padded: Cells | None) -> Tensor:
         values = feats.to(torch.promote_types(feats.dtype, torch.float32))
-        count, mean, squares = self._moments(values, padded)
+        count, pivot, offset, squares = self._moments(values, padded)
         if self.training and self.track_running_stats:
-            self._track(mean.detach(), squares.detach(), count.detach())
-        return self._normalized(values, mean, squares / count.clamp(min=1)).to(feats.dtype)
+            self._track((pivot + offset).detach(), squares.detach(), count.detach())
+        return self._normalized(values - pivot, offset, squares / count.clamp(min=1)).to(
+            feats.dtype
+        )
 
     def _normalized(self, feats: Tensor, mean: Any, var: Any) -> Tensor:
         centred, scale = feats - mean, torch.rsqrt(var + self.eps)
-        out = centred * (scale * self.weight) + self.bias if self.affine else centred * scale
-        return out.to(feats.dtype)  # type: ignore[no-any-return]
+        out = centred * (scale if self.weight is None else scale * self.weight)
+        return (out if self.bias is None else out + self.bias).to(feats.dtype)  # type: ignore[no-any-return]
 
     def _track(self, mean: Tensor, squares: Tensor, count: Tensor) -> None:
         assert self.running_mean is not None and self.running_var is not None

@@ -1,195 +1,112 @@
-"""Copies of networks for inference, whose weights cannot change and so are packed only once."""
+"""Copies of networks for inference, whose weights are packed only once."""
 
-import copy
-from types import ModuleType
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
+from torch.nn.modules import module as registry
 
-from voxlace import _core
-from voxlace._kernel import ONE_TAP, request
-from voxlace._relation import KernelRelation
+from voxlace._kernel import ONE_TAP
 from voxlace._tensor import SparseTensor, tensor_on
-from voxlace.ops._conv import check_dims, relation_of
-from voxlace.ops._convolve import convolve, pack_weight
-from voxlace.ops._relations import Target
 from voxlace.torch._conv import Convolution
+from voxlace.torch._copying import copy_of
 from voxlace.torch._features import BatchNorm, Linear, ReLU
-from voxlace.torch._layer import Layer, check_input
-from voxlace.torch._modes import is_any_autocast_enabled, is_watched
-from voxlace.torch._norms import SyncBatchNorm
-from voxlace.torch._operands import lowered
-from voxlace.torch._sequential import Sequential
+from voxlace.torch._packing import convolve_frozen, frozen_copies
+from voxlace.torch._sequential import Sequential, is_stock
+from voxlace.torch._sync_norm import SyncBatchNorm
 
 Network = TypeVar("Network", bound=nn.Module)
 
 
 def freeze(network: Network) -> Network:
-    """A copy of `network` in evaluation mode that runs faster and cannot be trained.
+    """A copy of `network` in evaluation mode, with the same layers and state, that runs faster.
 
-    Each convolution keeps its weight packed. In a `Sequential` it also takes over a `BatchNorm` and
-    a `ReLU` that follow it, and so runs the three as one kernel. So does a `Linear` that is on
-    the CPU. Layers with hooks are left alone.
+    Each convolution keeps its weight packed, until that changes. In a `Sequential` it runs as one
+    kernel with a `BatchNorm` and a `ReLU` that follow it. So does a `Linear` on the CPU.
     """
     if not isinstance(network, nn.Module):
         raise TypeError(f"[network] needs a torch.nn.Module, but got {type(network).__name__}")
-    attributes = (value for part in network.modules() for value in vars(part).values())
-    # A Python module cannot be copied, and need not be.
-    shared = {id(value): value for value in attributes if isinstance(value, ModuleType)}
-    with torch.no_grad():
-        return cast(Network, _frozen(copy.deepcopy(network, shared).eval().requires_grad_(False)))
+    layers = [x for x in network.modules() if isinstance(x, Convolution | Linear | BatchNorm)]
+    state: list[Tensor] = [x for layer in layers for x in layer.parameters(recurse=False)]
+    state += [x for layer in layers if isinstance(layer, BatchNorm) for x in layer.buffers(False)]
+    with torch.inference_mode(False):  # The tensors of that mode do not count their writes.
+        frozen = copy_of(network, frozen_copies(state)).eval().requires_grad_(False)
+    for part in frozen.modules():
+        if type(part) in (nn.Sequential, Sequential):
+            part.__class__ = FrozenSequential
+    return cast(Network, frozen)
 
 
-def is_frozen(network: nn.Module) -> bool:
-    return any(isinstance(part, _Packed) for part in network.modules())
+class FrozenSequential(Sequential):
+    """Finds its steps once, since a GPU waits for the host at every layer."""
 
+    _plan: tuple[list[Any], list[Callable[[Any], Any]]] = [], []
 
-class _Packed(Layer):
-    """A layer with what followed it folded in."""
-
-    _weight: Tensor
-    _bias: Tensor | None
-    groups = 1
-
-    def __init__(self, name: str, weight: Tensor, bias: Tensor | None, relu: bool) -> None:
-        super().__init__()
-        self.name, self.relu = name, relu
-        # Out of the state_dict: loading one would leave the packed copies behind.
-        self.register_buffer("_weight", weight.detach(), persistent=False)
-        self.register_buffer("_bias", None if bias is None else bias.detach(), persistent=False)
-        self._packed: dict[tuple[torch.dtype, int], _core.PackedWeight] = {}
-        self.eval()
-
-    def _over(self, relation: KernelRelation, x: SparseTensor) -> SparseTensor:
-        feats = x._feats
-        if torch.compiler.is_compiling() or self.groups > 1 or feats.requires_grad or is_watched():
-            out = convolve(relation, feats, self._weight, self._bias, groups=self.groups)
-            return tensor_on(relation._output, out.relu() if self.relu else out, x._manager)
-        if is_any_autocast_enabled() and torch.is_autocast_enabled(device := feats.device.type):
-            feats = lowered(feats, torch.get_autocast_dtype(device))
-        packed = self._packed.get((feats.dtype, feats.get_device())) or self._pack(feats)
-        out = _core.convolve_packed(relation._in_use(), feats, packed, self.relu)
-        return tensor_on(relation._output, out, x._manager)
-
-    def extra_repr(self) -> str:
-        return f"{self.name}, weight={tuple(self._weight.shape)}, relu={self.relu}"
-
-    def _pack(self, feats: Tensor) -> _core.PackedWeight:
-        wide = torch.promote_types(self._weight.dtype, torch.float32)  # It suits either half type.
-        bias = None if self._bias is None else self._bias.to(wide)
-        packed = pack_weight(self._weight.to(wide), bias, dtype=feats.dtype)
-        if self._weight.is_cuda:  # Any stream may read it from now on.
-            torch.cuda.current_stream(self._weight.device).synchronize()
-        self._packed[feats.dtype, feats.get_device()] = packed
-        return packed
-
-    def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        self._packed = {}
-        return super()._apply(*args, **kwargs)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_packed": {}}
-
-
-class FrozenConvolution(_Packed):
-    def __init__(self, layer: Convolution, norm: BatchNorm | None, relu: bool) -> None:
-        super().__init__(type(layer).__name__, *_folded(layer.weight, layer.bias, norm), relu)
-        self.dims, self.groups = layer.dims, layer.groups
-        self.in_channels, self.out_channels = layer.in_channels, layer.out_channels
-        kernel = layer.kernel_size, layer.stride, layer.padding, layer.dilation
-        self.kernel_size, self.stride, self.padding, self.dilation = kernel
-        self.asked = request(layer.kind, *kernel, None)
-
-    def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
-        if type(x) is not SparseTensor or type(x._feats) is not Tensor:
-            check_input(x, self.name)
-        if x._cells.dims != self.dims:
-            check_dims(x, self.dims, self.name)
-        return self._over(relation_of(x, self.asked, coordinates), x)
-
-
-class FrozenLinear(_Packed):
-    def __init__(self, layer: Linear, norm: BatchNorm | None, relu: bool) -> None:
-        super().__init__("Linear", *_folded(layer.weight.T[None], layer.bias, norm), relu)
-        self.in_features, self.out_features = layer.in_features, layer.out_features
-
-    def forward(self, x: SparseTensor) -> SparseTensor:
-        check_input(x, self.name)
-        return self._over(relation_of(x, ONE_TAP, None), x)
-
-
-class Folded(nn.Identity):
-    """Keeps the place of a layer that the one before it has taken over."""
-
-
-class FrozenSequential(Layer, nn.Sequential):
-    def forward(self, x: Any) -> Any:
-        for layer in self._modules.values():
-            if layer is not None and type(layer) is not Folded:
-                x = layer(x)
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        (x,) = (*inputs, *named.values()) if named else inputs  # The two containers' names differ.
+        if is_compiling():
+            return super().forward(x)
+        layers, steps = self._plan
+        if layers != [*self._modules.values()]:
+            layers = list(self)
+            self._plan = layers, (steps := _steps_of(layers))
+        for step in steps:
+            x = step(x)
         return x
 
-
-def _frozen(module: nn.Module) -> nn.Module:
-    if _is_convolution(module):
-        return FrozenConvolution(cast(Convolution, module), None, False)
-    if type(module) in (nn.Sequential, Sequential):
-        _fuse(cast(nn.Sequential, module))
-    for name, child in module._modules.items():
-        if child is not None:
-            module._modules[name] = _frozen(child)
-    return module
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_plan"}
 
 
-def _fuse(sequence: nn.Sequential) -> None:
-    sequence.__class__ = FrozenSequential
-    for place in range(len(sequence)):
-        layer = sequence[place]
-        if _is_convolution(layer):
-            norm = _norm_at(sequence, place + 1, cast(Convolution, layer).out_channels)
-            frozen: type[FrozenConvolution | FrozenLinear] = FrozenConvolution
-        elif _is_at(sequence, place, Linear) and cast(Linear, layer).weight.is_cpu:
-            norm = _norm_at(sequence, place + 1, cast(Linear, layer).out_features)
-            frozen = FrozenLinear
-        else:
-            continue
-        end = place + 1 + (norm is not None)
-        relu = _is_at(sequence, end, ReLU)
-        sequence[place] = frozen(cast(Any, layer), norm, relu)
-        for later in range(place + 1, end + relu):
-            sequence[later] = Folded().eval()
+def _steps_of(layers: list[Any]) -> list[Callable[[Any], Any]]:
+    steps, waiting = [], layers[::-1]
+
+    def take(*kinds: type) -> Any:
+        is_next = waiting and type(waiting[-1]) in kinds and is_stock(type(waiting[-1]))
+        return waiting.pop() if is_next else None
+
+    while waiting:
+        step = waiting.pop()
+        if (isinstance(step, Convolution) or type(step) is Linear) and is_stock(type(step)):
+            step = _Fused(step, take(BatchNorm, SyncBatchNorm), take(ReLU)).run
+        steps.append(step)
+    return steps
 
 
-def _norm_at(sequence: nn.Sequential, place: int, channels: int) -> BatchNorm | None:
-    """One of another width is left to raise."""
-    if not _is_at(sequence, place, BatchNorm, SyncBatchNorm):
-        return None
-    norm = cast(BatchNorm, sequence[place])
-    return norm if norm.running_var is not None and norm.num_features == channels else None
+class _Fused:
+    """A layer and what follows it. They run one by one whenever something would tell."""
 
+    def __init__(self, layer: Any, norm: Any, relu: Any) -> None:
+        self.layer, self.norm, self.relu = layer, norm, relu is not None
+        self.is_linear = isinstance(layer, Linear)
+        self.parts = [part for part in (layer, norm, relu) if part is not None]
+        self.attributes = [vars(part) for part in self.parts]
 
-def _folded(
-    weight: Tensor, bias: Tensor | None, norm: BatchNorm | None
-) -> tuple[Tensor, Tensor | None]:
-    """The weight and bias that do the norm's work too. With one, they are at least float32."""
-    if norm is None:
-        return weight, bias
-    assert norm.running_mean is not None and norm.running_var is not None
-    wide = torch.promote_types(weight.dtype, torch.float32)
-    scale = torch.rsqrt(norm.running_var.to(wide) + norm.eps) * (norm.weight if norm.affine else 1)
-    shift = (0 if bias is None else bias) - norm.running_mean.to(wide)
-    return weight * scale, shift * scale + (norm.bias if norm.affine else 0)
-
-
-def _is_convolution(module: nn.Module) -> bool:
-    return type(module).forward is Convolution.forward and not _has_hooks(module)
-
-
-def _is_at(sequence: nn.Sequential, place: int, *kinds: type) -> bool:
-    is_kind = place < len(sequence) and type(sequence[place]) in kinds
-    return is_kind and not _has_hooks(sequence[place])
-
-
-def _has_hooks(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks)
+    def run(self, x: Any) -> Any:
+        layer, norm = self.layer, self.norm
+        is_seen: Any = registry._global_forward_hooks or registry._global_forward_pre_hooks
+        for own in self.attributes:
+            is_seen = (
+                is_seen or own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own
+            )
+        if (
+            type(x) is SparseTensor
+            and type(x._feats) is Tensor
+            and not is_seen
+            and (norm is None or not norm.training)
+            and (not self.is_linear or (x._feats.is_cpu and "bias" in layer._parameters))
+        ):
+            if self.is_linear:
+                relation = x._manager._relation(x._cells, ONE_TAP)
+                own = layer._parameters  # Quicker than Module.__getattr__.
+                feats, weight, bias, groups = x._feats, own.get("weight"), own["bias"], 1
+            else:
+                relation, feats, weight, bias, groups = layer._arguments(x, None)
+            feats = convolve_frozen(norm, self.relu, relation, feats, weight, bias, groups)
+            if feats is not None:
+                return tensor_on(relation._output, feats, x._manager)
+        for part in self.parts:
+            x = part(x)
+        return x

@@ -10,6 +10,7 @@ from torch import Tensor
 from voxlace import _core
 from voxlace._types import Array
 from voxlace.torch._modes import is_any_autocast_enabled, is_watched
+from voxlace.torch._packing import PLAIN_KINDS
 
 
 def is_host_inference(first: Tensor, *others: Array) -> bool:
@@ -26,7 +27,7 @@ def is_host_inference(first: Tensor, *others: Array) -> bool:
 
 
 def _is_per_channel(values: Tensor, feats: Tensor) -> bool:
-    is_plain = type(values) in (Tensor, torch.nn.Parameter) and values.is_cpu
+    is_plain = type(values) in PLAIN_KINDS and values.is_cpu
     return is_plain and values.shape == feats.shape[1:] and values.dtype == feats.dtype
 
 
@@ -37,7 +38,9 @@ def host_batch_norm(feats: Tensor, state: tuple[Tensor | None, ...], eps: float)
     """
     weight, bias, mean, var = state
     if not (
-        is_host_inference(feats, mean, var)
+        is_host_inference(feats)
+        and mean is not None
+        and var is not None
         and feats.is_contiguous()
         and feats.numel() > 0
         and all(values is None or _is_per_channel(values, feats) for values in state)

@@ -25,12 +25,13 @@ class Layer(nn.Module):
 
 def is_observed(module: nn.Module) -> bool:
     """Whether a call of it does more than `forward`."""
+    own = module.__dict__  # Quicker than a module's attributes.
     return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or module._compiled_call_impl
+        own["_forward_hooks"]
+        or own["_forward_pre_hooks"]
+        or own["_backward_hooks"]
+        or own["_backward_pre_hooks"]
+        or own.get("_compiled_call_impl")
         or registry._global_forward_hooks
         or registry._global_forward_pre_hooks
         or registry._global_backward_hooks

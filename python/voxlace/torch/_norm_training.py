@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, is_grad_enabled
 from torch.autograd import Function
+from torch.autograd.graph import increment_version
 
 from voxlace import _core
 from voxlace._cells import Cells
@@ -41,6 +42,8 @@ class _Trained(Function):
             feats = convolved = convolve.compute(relation, feats, taps, taps_bias, groups)
         cells = None if padded is None else padded.in_use()
         out, ctx.factors = _core.train_batch_norm(cells, feats, weight, bias, eps, relu, running)
+        if running[2] is not None:  # A frozen layer learns from it that the statistics have moved.
+            increment_version(running[2])
         ctx.steps, ctx.to_save = steps, (convolved, *operands)
         return out
 
@@ -78,14 +81,14 @@ def _differentiable_grads(
         return values if steps.padded is None else without_padding(steps.padded, values)
 
     values = real(rows.to(torch.promote_types(rows.dtype, torch.float32)))
-    count, mean, squares = moments(steps.padded, values)
-    count = count.clamp(min=1)
+    count, pivot, offset, squares = moments(steps.padded, values)
+    count, centred = count.clamp(min=1), values - pivot - offset
     inverse = torch.rsqrt(squares / count + steps.eps)
     scale = inverse if weight is None else inverse * weight
     grad = real(grad.to(values.dtype))
     if steps.relu:
-        grad = grad.masked_fill((values - mean) * scale + (0 if bias is None else bias) <= 0, 0)
-    units = (values - mean) * inverse
+        grad = grad.masked_fill(centred * scale + (0 if bias is None else bias) <= 0, 0)
+    units = centred * inverse
     of_weight, of_bias = (grad * units).sum(0), grad.sum(0)
     return (
         real(scale * (grad - (of_bias + units * of_weight) / count)).to(rows.dtype),

@@ -12,6 +12,8 @@ from voxlace._layers import Activation, Norm
 from voxlace._primitives import without_padding
 from voxlace.torch._modes import is_transformed
 
+Moments = tuple[Tensor, Tensor, Tensor, Tensor]
+
 BINARY_OPS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "add": torch.add,
     "sub": torch.sub,
@@ -38,15 +40,17 @@ def activate(feats: Tensor, activation: Activation) -> Tensor:
 def normalize(cells: Cells, feats: Tensor, norm: Norm) -> Tensor:
     """`feats` has zeros in its padding rows, and the arrays of `norm` are tensors."""
     values = feats.to(torch.promote_types(feats.dtype, torch.float32))
-    weight, bias, mean, var = (None if x is None else x.to(values.dtype) for x in norm[1:5])
+    given = norm.weight, norm.bias, norm.mean, norm.var
+    weight, bias, mean, var = (None if x is None else x.to(values.dtype) for x in given)
     if norm.kind == "layer_norm":
         out = layer_norm(values, weight, bias, norm.eps)
     elif norm.kind == "rms_norm":
         out = functional.rms_norm(values, [values.shape[1]], weight, norm.eps)
     else:
         if mean is None or var is None:
-            count, own_mean, squares = moments(cells, values)
-            mean = own_mean if mean is None else mean
+            count, pivot, offset, squares = moments(cells, values)
+            if mean is None:
+                values, mean = values - pivot, offset
             var = squares / count.clamp(min=1) if var is None else var
         scale = torch.rsqrt(var + norm.eps)
         out = (values - mean) * (scale if weight is None else scale * weight)
@@ -58,13 +62,15 @@ def layer_norm(values: Tensor, weight: Tensor | None, bias: Tensor | None, eps: 
     if not is_transformed():
         return functional.layer_norm(values, values.shape[1:], weight, bias, eps)
     # The second derivatives of PyTorch's own are wrong under torch.func (2.11).
-    out = functional.rms_norm(values - values.mean(1, keepdim=True), [values.shape[1]], weight, eps)
+    near = values - values.detach().mean(1, keepdim=True)
+    out = functional.rms_norm(near - near.mean(1, keepdim=True), [values.shape[1]], weight, eps)
     return out if bias is None else out + bias
 
 
-def moments(cells: Cells | None, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The count of real rows, their mean, and their summed squared distance from it.
+def moments(cells: Cells | None, values: Tensor) -> Moments:
+    """The count of real rows, their mean in two parts, and their summed squared distance from it.
 
+    The parts are a pivot near the mean, and the offset from there, which their sum would round.
     `values` has zeros in its padding rows. Nothing here waits for the GPU or branches on a size.
     """
 
@@ -72,5 +78,7 @@ def moments(cells: Cells | None, values: Tensor) -> tuple[Tensor, Tensor, Tensor
         return rows if cells is None else without_padding(cells, rows)
 
     count = real(values.new_ones(values.shape[0], 1)).sum()
-    mean = values.sum(0) / count.clamp(min=1)
-    return count, mean, real(values - mean).square().sum(0)
+    pivot = values.detach().sum(0) / count.clamp(min=1)
+    near = real(values - pivot)
+    offset = near.sum(0) / count.clamp(min=1)
+    return count, pivot, offset, real(near - offset).square().sum(0)

@@ -8,23 +8,28 @@ from torch.compiler import is_compiling
 from voxlace._primitives import convolve
 from voxlace._tensor import SparseTensor, tensor_on
 from voxlace.torch._conv import Convolution
-from voxlace.torch._features import BatchNorm, ReLU
+from voxlace.torch._features import BatchNorm, ReLU, _OnRows
 from voxlace.torch._layer import Layer, is_observed
 from voxlace.torch._modes import is_any_autocast_enabled, is_watched
 from voxlace.torch._operands import autocast
+from voxlace.torch._sync_norm import SyncBatchNorm
+
+# As they are here. A subclass or a patch that does something else must be called.
+_FORWARDS = {Convolution.forward, _OnRows.forward, SyncBatchNorm.forward}
+_CALL = Layer.__call__
 
 
 class Sequential(Layer, nn.Sequential):
     """`torch.nn.Sequential`, with the same layers, state and results, but for rounding.
 
     A `BatchNorm` runs as one step with a convolution before it and a `ReLU` after it, in training
-    mode or where no gradient is recorded. A layer with hooks runs by itself.
+    mode or where no gradient is recorded. A layer with hooks or its own `forward` runs by itself.
     """
 
     def forward(self, x: Any) -> Any:
         if is_compiling() or is_watched():
             return super().forward(x)
-        layers: list[Any] = [*self._modules.values(), None, None]  # Room to look ahead.
+        layers: list[Any] = [*self, None, None]  # Room to look ahead.
         place = 0
         while place < len(layers) - 2:
             x, taken = _fused(x, *layers[place : place + 3]) or (layers[place](x), 1)
@@ -66,4 +71,9 @@ def _fused(x: Any, first: Any, second: Any, third: Any) -> tuple[SparseTensor, i
 
 def _is_unseen(layer: nn.Module) -> bool:
     """Whether nothing would miss a call of it. Some libraries wrap the `forward` of an instance."""
-    return not is_observed(layer) and "forward" not in layer.__dict__
+    return is_stock(type(layer)) and not is_observed(layer) and "forward" not in layer.__dict__
+
+
+def is_stock(kind: Any) -> bool:
+    """Whether a call of such a layer runs voxlace's own code."""
+    return kind.forward in _FORWARDS and kind.__call__ is _CALL

@@ -12,13 +12,15 @@ from torch import fx, nn
 from voxlace import ops
 from voxlace.torch._conv import Convolution
 from voxlace.torch._features import _OnRows
+from voxlace.torch._freeze import FrozenSequential
 from voxlace.torch._layers import ToDense
 from voxlace.torch._normalized import Normalized
 from voxlace.torch._norms import GroupNorm
 from voxlace.torch._pool import GlobalPooling, Pooling, Upsampling
+from voxlace.torch._sync_norm import SyncBatchNorm
 
 _LEAVES: tuple[type[nn.Module], ...] = (
-    *(Convolution, Normalized, Pooling, Upsampling, GlobalPooling, _OnRows),
+    *(Convolution, Normalized, Pooling, Upsampling, GlobalPooling, _OnRows, SyncBatchNorm),
     *(GroupNorm, ToDense),  # So that they are refused by name.
 )
 
@@ -49,6 +51,11 @@ class _Tracer(fx.Tracer):
     def proxy(self, node: fx.Node) -> fx.Proxy:
         return _Proxy(node, self)
 
+    def call_module(self, m: nn.Module, forward: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(m, nn.Sequential):  # It needs no name, and a slice of one has none.
+            return forward(*args, **kwargs)
+        return super().call_module(m, forward, args, kwargs)
+
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         is_ours = any(type(m).forward is leaf.forward for leaf in _LEAVES)
         return is_ours or super().is_leaf_module(m, module_qualified_name)
@@ -68,7 +75,7 @@ class _Root(nn.Module):
 
 def input_names(module: nn.Module) -> list[str]:
     """The arguments that `forward` requires."""
-    if type(module).forward is nn.Sequential.forward:
+    if type(module).forward in (nn.Sequential.forward, FrozenSequential.forward):
         return ["x"]
     return [
         name

@@ -1,5 +1,6 @@
 """Turns traced steps into the nodes of a model file."""
 
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -76,7 +77,10 @@ class Translator:
         if step.op == "call_module":
             module = step.meta["module"]
             nodes = Nodes(self._graph, name, f"{type(module).__name__} ({name})")
-            return _module(nodes, module, *args, *kwargs.values())
+            if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
+                nodes.refuse(" with hooks, or with a forward that was replaced")
+            given = inspect.signature(module.forward).bind(*args, **kwargs)
+            return _module(nodes, module, *given.args)
         function: Any = step.target
         nodes = Nodes(self._graph, name, str(getattr(function, "__name__", function)))
         if nodes.what in ops.__all__ and getattr(ops, nodes.what) is function:
@@ -85,8 +89,6 @@ class Translator:
 
 
 def _module(nodes: Nodes, module: nn.Module, x: Value, second: Any = None) -> Value:
-    if module._forward_hooks or module._forward_pre_hooks:
-        nodes.refuse(" with hooks")
     if isinstance(module, Convolution | Pooling):
         return _with_kernel(nodes, module, x, second)
     if isinstance(module, Upsampling):

@@ -6,23 +6,38 @@ happens below the drop-ins, which therefore have no translation of their own. Th
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from voxlace.torch._drop_ins.check import check_against
-from voxlace.torch._drop_ins.examples import Example, dims_of, examples_for, uses_drop_ins
 from voxlace.torch._drop_ins.recorder import Recorder
+from voxlace.torch._drop_ins.sets import NO_LIMIT
+from voxlace.torch._examples import Example, far_away
 from voxlace.torch._graph import Graph
 from voxlace.torch._trace import evaluating
-
-__all__ = ["dims_of", "examples_for", "translate", "uses_drop_ins"]
 
 
 def translate(graph: Graph, module: nn.Module, examples: Sequence[Example]) -> dict[str, Any]:
     """Adds what `module` does to the graph, and returns the node of each output."""
     with evaluating(module), torch.no_grad():
         outputs = Recorder(graph).record(module, examples)
-        check_against(module, graph, outputs, examples)
+        if any("upper" in node.attributes for node in graph.nodes.values()):
+            _lift_bounds_that_follow_the_scene(graph, module, examples)
     return outputs
+
+
+def _lift_bounds_that_follow_the_scene(
+    graph: Graph, module: nn.Module, examples: Sequence[Example]
+) -> None:
+    """A spatial shape that `forward` takes from its cells is meant to hold them all."""
+    other = Graph(graph.inputs)
+    moved = [example._replace(tensor=far_away(example.tensor)) for example in examples]
+    with suppress(Exception):  # A network of a fixed shape may well refuse those cells.
+        Recorder(other).record(module, moved)
+    for name in graph.nodes.keys() & other.nodes.keys():
+        here, there = graph.nodes[name].attributes, other.nodes[name].attributes
+        for key in {"upper", "within"} & here.keys() & there.keys():
+            here[key] = np.where(np.equal(here[key], there[key]), here[key], NO_LIMIT).tolist()

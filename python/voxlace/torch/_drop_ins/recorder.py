@@ -18,9 +18,9 @@ from voxlace._primitives import Primitive
 from voxlace._relation import KernelRelation
 from voxlace._tensor import SparseTensor, tensor_on
 from voxlace.torch._adapter import TorchAdapter
-from voxlace.torch._drop_ins.examples import Example, results_of
 from voxlace.torch._drop_ins.functions import Call, translate_torch
 from voxlace.torch._drop_ins.sets import Sets
+from voxlace.torch._examples import Example, results_of
 from voxlace.torch._graph import Graph
 from voxlace.torch._nodes import Nodes, Value
 from voxlace.torch._translate_ops import translate_call
@@ -46,6 +46,9 @@ class Recorded(Tensor):
 
 
 class _RecordingAdapter(TorchAdapter):
+    def export(self, array: Tensor) -> object:
+        return super().export(_plain(array))
+
     def bind(self, primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
         return arguments[1].recorder.primitive(primitive, arguments)
 
@@ -146,14 +149,18 @@ class Recorder:
             if inspect.isfunction(function := getattr(ops, name)):
                 replace(ops, name, partial(self._operator, function))
         for name, part in module.named_modules():
-            undo.enter_context(part.register_forward_pre_hook(partial(self._enter, name)))
+            enter = partial(self._enter, name)
+            undo.enter_context(part.register_forward_pre_hook(enter, with_kwargs=True))
             undo.enter_context(part.register_forward_hook(self._leave, always_call=True))
 
-    def _enter(self, name: str, *_: object) -> None:
+    def _enter(self, name: str, part: nn.Module, args: Any, kwargs: Any) -> None:
         self._modules.append(name)
+        if hasattr(part, "_tensor_type"):
+            self._sets.shape = _shape_of(next(iter([*args, *kwargs.values()]), None))
 
     def _leave(self, *_: object) -> None:
         self._modules.pop()
+        self._sets.shape = None
 
     def _nodes(self, step: str) -> Nodes:
         module = self._modules[-1]
@@ -175,6 +182,11 @@ def _plain(x: Any) -> Any:
     if isinstance(x, SparseTensor):
         return tensor_on(x._cells, _plain(x.feats), x._manager)
     return x.plain if isinstance(x, Recorded) else x
+
+
+def _shape_of(x: Any) -> Sequence[int] | None:
+    """Of spconv's tensor or TorchSparse's, in which it starts with the batch size."""
+    return getattr(x, "spatial_shape", None) or (getattr(x, "spatial_range", None) or ())[1:]
 
 
 def _overlap(a: Tensor, b: Tensor) -> bool:

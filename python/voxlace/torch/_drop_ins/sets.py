@@ -1,5 +1,6 @@
 """The graph's name for each coordinate set that a recorded run makes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +9,9 @@ from voxlace._cells import Cells
 from voxlace._kernel import Request
 from voxlace._relation import KernelRelation
 from voxlace.torch._nodes import Nodes, Value
+
+NO_LIMIT = 2**30 - 1
+"""The greatest bound that a model file takes."""
 
 
 class Sets:
@@ -18,6 +22,9 @@ class Sets:
         self._cells: dict[str, Cells] = {}
         self._built: dict[KernelRelation, Request] = {}
         self._derived: dict[str, str] = {}
+        self._clipped: set[str] = set()
+        self.shape: Sequence[int] | None = None
+        """That of the running layer's input, if it has one."""
 
     def name(self, cells: Cells, name: str) -> str:
         """The set's name, which is `name` if it had none."""
@@ -83,9 +90,13 @@ class Sets:
             attributes["lower"], attributes["upper"] = bounds
         name = self._find(nodes, source)
         question = repr((name, attributes))
+        if bounds is not None and name not in self._clipped:
+            attributes["within"] = [*(self.shape or ()), *[NO_LIMIT] * source.dims][: source.dims]
         if question not in self._derived:
             beside = Nodes(nodes.graph, f"{nodes.name}.cells", nodes.what)
             self._derived[question] = beside.add("cells", [Value(name, name)], **attributes).name
+        if bounds is not None:
+            self._clipped.add(self._derived[question])
         return self._derived[question]
 
 

@@ -1,6 +1,6 @@
-"""The inputs on which a drop-in network is watched."""
+"""The inputs on which export watches a network, and those on which it tries the file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,17 +8,22 @@ from torch import Tensor, nn
 
 from voxlace._tensor import SparseTensor
 from voxlace.torch._graph import by_name
+from voxlace.torch._operands import as_tensor
+
+_MOST_ROWS = 2000
+_ALIGNED = 1024
 
 
 class Example(NamedTuple):
     name: str
     tensor: SparseTensor
-    library_type: Any
-    like: Any
+    library_type: Any = None
+    """The drop-in's tensor class, if the network is written for one."""
+    like: Any = None
     """The user's own tensor of that type, or None."""
 
     def as_input(self, x: SparseTensor) -> Any:
-        return self.library_type._from_voxlace(x, self.like)
+        return x if self.library_type is None else self.library_type._from_voxlace(x, self.like)
 
 
 def uses_drop_ins(module: nn.Module, inputs: Sequence[Any] | None) -> bool:
@@ -53,6 +58,61 @@ def examples_for(
                 f"but features and fields make {channels}"
             )
     return examples
+
+
+def native_example(
+    module: nn.Module, name: str, port: dict[str, Any], given: SparseTensor | None
+) -> Example:
+    """Random cells, or the user's if they are coarse: a decoder makes very many of each."""
+    x = _random(module, port["dims"], port["channels"])
+    if given is not None and max(given.stride) > 1:
+        coords, feats = (
+            as_tensor(array, "inputs")[: given.count].detach() if given.count else own[:8]
+            for array, own in ((given.coords, x.coords), (given.feats, x.feats))
+        )
+        x = SparseTensor(coords.to(x.feats.device), feats.to(x.feats), given.stride)
+    return Example(name, x)
+
+
+def far_away(x: SparseTensor) -> SparseTensor:
+    return SparseTensor(_moved(x.coords, _ALIGNED), x.feats, x.stride)
+
+
+def _part_of(x: SparseTensor, highest: int | None = None) -> SparseTensor:
+    """Most of one batch item, cut off along the first axis, and moved to end at `highest`."""
+    coords = x.coords
+    rows = (coords[:, 0] == coords[0, 0]).nonzero()[:, 0]
+    rows = rows[coords[rows, 1].argsort(stable=True)[: min(_MOST_ROWS, 1 + len(rows) * 3 // 4)]]
+    coords = coords[rows]
+    coords[:, 0] = 0
+    if highest is not None:
+        coords = _moved(coords, highest - coords.amax(0))
+    return SparseTensor(coords, x.feats[rows].detach(), x.stride)
+
+
+def _twice(x: SparseTensor) -> SparseTensor:
+    coords = x.coords
+    beside = _moved(coords, coords.amax(0) - coords.amin(0) + 1)
+    if torch.equal(beside, coords):
+        return x
+    return SparseTensor(torch.cat([coords, beside]), x.feats.detach().repeat(2, 1), x.stride)
+
+
+def _moved(coords: Tensor, by: Tensor | int) -> Tensor:
+    """The batch index stays, and so does an axis of zeros, which may be how a line is held."""
+    moves = coords.any(0)
+    moves[0] = False
+    return torch.where(moves, coords + by, coords)
+
+
+# What strided layers keep at a scene's edge depends on how that divides by their strides.
+SCENES: dict[str, Callable[[SparseTensor], SparseTensor]] = {
+    "a smaller": _part_of,
+    "a larger": _twice,
+    "a shifted": lambda x: _part_of(x, _ALIGNED),
+    "another shifted": lambda x: _part_of(x, _ALIGNED - 1),
+    "a partly negative": lambda x: _part_of(x, 2),
+}
 
 
 def results_of(module: nn.Module, inputs: Sequence[Any]) -> dict[str, SparseTensor | Tensor]:
@@ -96,7 +156,9 @@ def _random(module: nn.Module, dims: int, channels: int | None) -> SparseTensor:
         raise ValueError("[export] no layer shows how many channels the input has; pass inputs=")
     generator = torch.Generator().manual_seed(0)
     draws = torch.randn(1000, 1 + dims, generator=generator)
-    coords = torch.cat([draws[:, :1] > 0, draws[:, 1:].abs() * 12], dim=1).int().unique(dim=0)
+    spread = 12 ** (3 / dims)  # Cells then have neighbours in any count of dimensions.
+    coords = torch.cat([draws[:, :1] > 0, draws[:, 1:].abs() * spread], dim=1).int().unique(dim=0)
     feats = torch.randn(len(coords), channels, generator=generator)
-    feats = feats.to(next(module.parameters(), feats))
+    state = (x for x in (*module.parameters(), *module.buffers()) if x.is_floating_point())
+    feats = feats.to(next(state, feats))
     return SparseTensor(coords.to(feats.device), feats)
