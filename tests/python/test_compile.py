@@ -12,6 +12,7 @@ import torch
 from primitive_cases import CASES, INDEX_CASES, Call
 from targets import Target, random_cells
 from torch import nn
+from torch._inductor import config as inductor
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -20,6 +21,10 @@ import voxlace.torch as vt
 from voxlace import ops
 from voxlace.torch._compile.operators import operator_arguments
 from voxlace.torch._compile.twins.base import TWINS
+
+# Before that, only the results are checked.
+IS_ONE_GRAPH = torch.__version__ >= "2.6"
+needs_one_graph = pytest.mark.skipif(not IS_ONE_GRAPH, reason="needs PyTorch 2.6")
 
 
 @pytest.fixture(autouse=True)
@@ -35,12 +40,12 @@ def scan(device, rows, seed=0, **options):
 
 def compiled(function, compilations=1, **options):
     """Raises if a call after the first `compilations` needs another graph."""
-    options = {"fullgraph": True, "dynamic": True, **options}
+    options = {"fullgraph": IS_ONE_GRAPH, "dynamic": True, **options}
     fast, calls = torch.compile(function, backend="aot_eager", **options), itertools.count()
 
     def call(*arguments):
-        stance = "default" if next(calls) < compilations else "fail_on_recompile"
-        with torch.compiler.set_stance(stance):
+        is_settled = IS_ONE_GRAPH and next(calls) >= compilations
+        with torch._dynamo.config.patch(error_on_recompile=is_settled):
             return fast(*arguments)
 
     return call
@@ -70,6 +75,7 @@ def test_opcheck(device, case):
     torch.library.opcheck(operator, operator_arguments(arguments))
 
 
+@needs_one_graph
 def test_opcheck_of_the_operator_that_builds_topology(device):
     checked = []
 
@@ -121,6 +127,13 @@ def test_default_settings_compile_once_more_when_a_size_first_changes(device):
     for rows in 50, 60, 70, 80:
         x = scan(device, rows, rows)
         assert_close(fast(x).feats, network(x).feats)
+
+
+def test_a_frozen_network_compiles_after_it_has_run(device):
+    network = UNet().to(device, torch.float64).eval()
+    frozen, x = vt.freeze(network), scan(device, 50)
+    for run in frozen, compiled(frozen, fullgraph=torch.__version__ >= "2.7"):
+        assert_close(run(x).feats, network(x).feats)
 
 
 def on_points(x):
@@ -243,7 +256,8 @@ def test_forward_mode_is_never_taken_for_zero(device):
 
     assert_close(compiled(tangent, fullgraph=False)(x.feats), ops.sum_pool3d(x).feats)
     *leading, _ = operator_arguments((x._cells, x.feats))
-    with pytest.raises(NotImplementedError, match="forward mode"):
+    refusal = "forward mode" if torch.__version__ >= "2.5" else "functorch transforms"
+    with pytest.raises(RuntimeError, match=refusal):
         torch.func.jvp(
             lambda f: torch.ops.voxlace.zero_padding(*leading, f), (x.feats,), (x.feats,)
         )
@@ -273,6 +287,7 @@ def test_sparse_algebra_in_one_graph(device):
         assert_close(*(torch.autograd.grad(out.sin().sum(), x) for out in results))
 
 
+@inductor.patch({"cpp.vec_isa_ok": False})
 def test_inductor(device):
     # A generated kernel for the CPU would take a minute to compile.
     between = vt.ReLU() if device == "cuda" else nn.Identity()
@@ -280,7 +295,7 @@ def test_inductor(device):
         vt.Conv3d(3, 4, 2, 2, bias=False), between, vt.SubmConv3d(4, 2, bias=False)
     )
     network.to(device, torch.float64)
-    fast = torch.compile(network, fullgraph=True, dynamic=True, options={"cpp.vec_isa_ok": False})
+    fast = torch.compile(network, fullgraph=IS_ONE_GRAPH, dynamic=True)
     for rows in 40, 53:
         x = scan(device, rows, rows)
         results = fast(x).feats, network(x).feats

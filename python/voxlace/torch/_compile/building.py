@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._library.fake_impl import allocate_size
 
 from voxlace.torch._compile.handles import follow, handle_to
 from voxlace.torch._compile.operators import LIBRARY
@@ -51,7 +50,7 @@ def constant(value: Any) -> Any:
     if isinstance(value, (tuple, list)):
         return tuple([constant(item) for item in value])
     if isinstance(value, float):
-        return float.fromhex(value.hex())
+        return operator.truediv(*value.as_integer_ratio())
     if value is None or isinstance(value, (bool, str)):
         return value
     return operator.index(value)
@@ -95,7 +94,8 @@ def _fake(
 ) -> tuple[Tensor, Tensor]:
     if shape is None:
         # `new_dynamic_size` would break the graph at each new set unless fullgraph=True.
-        shape = [allocate_size(torch.library.get_ctx()._shape_env), 0]
+        shape = [torch.library.get_ctx()._shape_env.create_unbacked_symint(), 0]
+        torch.fx.experimental.symbolic_shapes._constrain_range_for_size(shape[0])
     handle = torch.empty(1, dtype=torch.int64, device="cpu")
     return handle, torch.empty(shape, dtype=torch.int32, device=device)
 

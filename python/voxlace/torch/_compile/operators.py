@@ -67,7 +67,7 @@ def _register(primitive: Primitive) -> None:
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         arguments = on_stand_in(*inputs)
-        if primitive.expand(*arguments) is not None:
+        if any(ctx.needs_input_grad[_LEADING:]) and primitive.expand(*arguments) is not None:
             raise NotImplementedError(f"[{primitive.name}] leaves this gradient to other operators")
         ctx.save_for_backward(*_rules.remember(ctx, primitive, arguments, output))
 

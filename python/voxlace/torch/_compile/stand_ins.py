@@ -120,6 +120,7 @@ class _Maker(dict[Any, StandIn]):
 
     made: ClassVar[WeakKeyDictionary[Any, StandIn]] = WeakKeyDictionary()
 
+    @_disable_dynamo
     def __missing__(self, real: Any) -> StandIn:
         with unwatched():
             if type(real) is _core.RowMap:  # It lasts for one call, and so is never guarded.

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from voxlace import _adapters, _checks, _core
@@ -42,12 +41,13 @@ def _adapter_of(array: Any, name: str = "feats") -> Any:
 
 @twin_of(_checks.check_operands)
 def _check_operands(op: str, lhs: Tensor, rhs: Tensor) -> None:
-    torch._check(lhs.shape[1] == rhs.shape[1], lambda: "the tensors need equal channel counts")
+    if lhs.shape[1] != rhs.shape[1]:
+        raise ValueError("the tensors need equal channel counts")
 
 
 @twin_of(_checks.check_norm)
 def _check_norm(feats: Tensor, norm: Any) -> None:
-    for array in norm[1:5]:
+    for array in norm.weight, norm.bias, norm.mean, norm.var:
         if array is not None and array.shape != feats.shape[1:]:
             raise ValueError("a norm needs one value for each channel")
 

@@ -79,5 +79,5 @@ def _batch_size(cells: Cells) -> int:
 def _checked(cells: Cells, feats: Tensor) -> Tensor:
     if feats.ndim != 2 or not feats.is_floating_point():
         raise ValueError("[feats] must be floats of shape (rows, channels)")
-    torch._check(feats.shape[0] == cells.rows, lambda: "[feats] needs a row for each cell")
+    torch._check(feats.shape[0] == cells.rows)  # The features need a row for each cell.
     return feats
