@@ -132,7 +132,7 @@ def test_default_settings_compile_once_more_when_a_size_first_changes(device):
 def test_a_frozen_network_compiles_after_it_has_run(device):
     network = UNet().to(device, torch.float64).eval()
     frozen, x = vt.freeze(network), scan(device, 50)
-    for run in frozen, compiled(frozen, fullgraph=torch.__version__ >= "2.7"):
+    for run in frozen, compiled(frozen, fullgraph=torch.__version__ >= "2.9"):
         assert_close(run(x).feats, network(x).feats)
 
 

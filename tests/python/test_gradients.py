@@ -136,8 +136,9 @@ def test_unsupported_transformations_raise(on_torch):
     def function(feats):
         return ops.convolve(relation, feats, weight).sum()
 
-    with pytest.raises(NotImplementedError, match="voxlace"):
-        torch.jit.trace(function, x.feats)
+    if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none.
+        with pytest.raises(NotImplementedError, match="voxlace"):
+            torch.jit.trace(function, x.feats)
 
     def packed(feats):
         return ops.convolve(relation, feats, ops.pack_weight(weight)).sum()
