@@ -53,7 +53,7 @@ class Model:
         if (out_stride, name) not in self.sets:
             if transposed or expand:
                 reached = {moved(cell, tap) for cell in x.rows for tap in taps}
-                cells = {cell for cell in reached if parent(cell, out_stride) == cell}
+                cells = {cell for cell in reached if transposed or parent(cell, out_stride) == cell}
             else:
                 cells = {parent(cell, out_stride) for cell in x.rows}
             self.sets[out_stride, name] = sorted(cells)

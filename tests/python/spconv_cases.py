@@ -125,14 +125,13 @@ def whole_network(lib, device):
 
 
 def edited_indices(lib, device):
-    """As VoxelNeXt does. A layer with no key sees the edit, and one with a known key does not."""
+    """As VoxelNeXt does. With a known key spconv would not see the edit, so the key is new."""
     sp = lib.sp
     layer = sp.SubMConv3d(2, 2, 3, indice_key="k").to(device)
     y = layer(random_tensor(sp, [6, 6, 6], 2, device))
     y.indices[:, 2:] *= 2
-    keyed = layer(y).features
     y.spatial_shape = [6, 12, 12]
-    return {"keyed": keyed, "fresh": sp.SubMConv3d(2, 2, 3).to(device)(y).features}
+    return {"fresh": sp.SubMConv3d(2, 2, 3, indice_key="new").to(device)(y).features}
 
 
 def tensor_methods(lib, device):

@@ -72,6 +72,24 @@ def test_a_name_comes_from_the_originals_source_file_too(statement):
     assert callable(torchsparse.utils.to_dense)
 
 
+def test_minkowskis_files_need_no_prefix_once_it_is_imported(tmp_path):
+    (tmp_path / "modules.py").write_text("OWN = True")
+    program = """
+        import importlib.util, sys, voxlace.compat
+        voxlace.compat.install()
+        assert importlib.util.find_spec("MinkowskiOps") is None
+        import MinkowskiEngine as ME
+        from MinkowskiOps import cat
+        from utils.gradcheck import gradcheck
+        from modules import OWN
+        assert cat is ME.cat and gradcheck is ME.utils.gradcheck.gradcheck
+        voxlace.compat.uninstall()
+        assert "utils" not in sys.modules and "modules" in sys.modules
+    """
+    done = python("-c", textwrap.dedent(program), folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
 def test_what_openpcdet_asks_of_spconv():
     voxlace.compat.install()
     import spconv

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 import voxlace.compat.minkowski as ME
 from voxlace.compat.minkowski.modules import resnet_block, senet_block
+from voxlace.compat.minkowski.utils.gradcheck import gradcheck
 
 KINDS = [
     "Convolution",
@@ -101,16 +102,24 @@ def random_layer(random, x):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_chains_follow_the_rules(seed, device):
+@pytest.mark.parametrize("on_lattice", [True, False])
+def test_random_chains_follow_the_rules(seed, on_lattice, device):
     random = np.random.default_rng(seed)
     torch.manual_seed(seed)
     x = first = cloud(device, 1 + seed % 4, 24, stride=int(random.choice([1, 2, 6])), reach=3)
+    if not on_lattice:
+        cells = x.C // x.C.new_tensor([1, *x.tensor_stride])
+        x = first = ME.SparseTensor(x.F.detach(), cells, 2, requires_grad=True)
     level = Level(by_cell(x), tuple(x.tensor_stride))
     model, leaves = Model(level), [first.F]
     for _ in range(4):
         kind, layer, shape, rules = random_layer(random, x)
         if getattr(layer, "use_mm", False) or len(x) * layer.kernel_generator.kernel_volume > 1500:
             continue
+        is_by_parent = rules["pooling"] and shape[0] == shape[1]
+        is_coarser = not rules["transposed"] and min(x.tensor_stride + list(shape[1])) > 1
+        if is_by_parent and not (on_lattice or is_coarser):
+            continue  # The model, like the original, finds no parents between cells.
         y = layer(x)
         if not len(y):
             break
@@ -137,6 +146,113 @@ def test_taps_run_first_axis_fastest(device):
     cells = torch.tensor([[0, 0, 0], [0, 1, 0], [0, 0, 1]])
     y = conv(ME.SparseTensor(torch.tensor([[1.0], [2], [3]]), cells, device=device))
     assert y.F.flatten().tolist() == [321, 2, 3]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("edit", ["assigned", "one number", "in place"])
+@pytest.mark.parametrize("name", ["dilation", "stride"])
+def test_a_kernel_that_is_changed_later_is_used(kind, edit, name, device):
+    def layer(**options):
+        channels = [] if "Pooling" in kind else [2] if "Channelwise" in kind else [2, 2]
+        make = getattr(ME, f"Minkowski{kind}")
+        torch.manual_seed(0)
+        return make(*channels, 3, **{"stride": 1} | options, dimension=2).to(device, x.dtype)
+
+    x = cloud(device, dims=2, stride=2)
+    changed = layer()
+    changed(x)
+    if edit == "in place":
+        getattr(changed.kernel_generator, f"kernel_{name}")[:] = 2, 2
+    else:
+        setattr(changed.kernel_generator, f"kernel_{name}", [2, 2] if edit == "assigned" else 2)
+    assert_close(by_cell(changed(x)), by_cell(layer(**{name: 2})(x)))
+
+
+def test_modes_that_are_changed_later_are_used(device):
+    x, pool = line([0, 1], [1.0, 3], device), ME.MinkowskiAvgPooling(2, 2, dimension=1)
+    pool.pooling_mode = ME.PoolingMode.LOCAL_MAX_POOLING
+    spread = ME.MinkowskiBroadcastAddition()
+    spread.operation_type = ME.BroadcastMode.ELEMENTWISE_MULTIPLICATION
+    assert pool(x).F.item() == 3
+    assert along_line(spread(x, ME.MinkowskiGlobalSumPooling()(x))) == {0: 4, 1: 12}
+
+
+def test_every_convolution_lands_on_a_given_set(device):
+    x, cells = line([0, 1], [1.0, 3], device), torch.tensor([[0, 1], [0, 5]])
+    for conv in (
+        ME.MinkowskiConvolution(1, 1, 1, dimension=1),
+        ME.MinkowskiChannelwiseConvolution(1, 1, dimension=1),
+    ):
+        nn.init.constant_(conv.to(device).kernel, 2)
+        assert along_line(conv(x, cells)) == {1: 6, 5: 0}
+
+
+def test_base_classes_take_the_originals_positional_arguments():
+    x = line([0], [1.0], "cpu", tensor_stride=2)
+    conv = ME.MinkowskiConvolutionBase(1, 1, 2, 2, 1, False, None, True, False, None, 1)
+    pool = ME.MinkowskiPoolingBase(3, 2, 1, None, False, ME.PoolingMode.LOCAL_SUM_POOLING, 1)
+    assert (conv(x).tensor_stride, pool(x).tensor_stride) == ([1], [4])
+    for block in (
+        senet_block.SEBasicBlock(8, 8, 1, 1, None, 4, 2),
+        senet_block.SEBottleneck(8, 2, 1, 1, None, 2, 4),
+    ):
+        assert (block.conv1.dimension, block.se.fc[0].linear.out_features) == (2, 2)
+
+
+def test_the_autograd_functions_are_the_layers(device):
+    x = cloud(device, dims=2, stride=2)
+    feats, key, manager = x.F, x.coordinate_map_key, x.coordinate_manager
+    down = ME.MinkowskiConvolution(2, 3, 3, 2, dimension=2).to(device, x.dtype)
+    up = ME.MinkowskiConvolutionTranspose(2, 3, 3, 2, dimension=2).to(device, x.dtype)
+    pool, unpool = (
+        ME.MinkowskiMaxPooling(3, 2, dimension=2),
+        ME.MinkowskiPoolingTranspose(3, 2, dimension=2),
+    )
+    total, mask = ME.MinkowskiGlobalSumPooling(), feats[:, 0] > 0
+    for name, arguments, wanted in [
+        ("Convolution", (down.kernel, down.kernel_generator, None), down(x)),
+        ("ConvolutionTranspose", (up.kernel, up.kernel_generator, None), up(x)),
+        ("LocalPooling", (pool.pooling_mode, pool.kernel_generator), pool(x)),
+        ("LocalPoolingTranspose", (unpool.pooling_mode, unpool.kernel_generator), unpool(x)),
+        ("GlobalPooling", (total.pooling_mode,), total(x)),
+        ("Pruning", (mask,), ME.MinkowskiPruning()(x, mask)),
+    ]:
+        function, found = getattr(ME, f"Minkowski{name}Function"), ME.CoordinateMapKey(3)
+        for out_key in (None, found, wanted.coordinate_map_key):
+            assert torch.equal(function.apply(feats, *arguments, key, out_key, manager), wanted.F)
+        assert torch.equal(manager.get_coordinates(found), wanted.C)
+
+    sums, parent = total(x), pool(x)
+    arguments = feats, sums.F, ME.BroadcastMode(1), key, sums.coordinate_map_key, manager
+    assert_close(ME.MinkowskiBroadcastFunction.apply(*arguments), feats * sums.F[x.C[:, 0]])
+    normalized = ME.MinkowskiInstanceNorm(2).to(device, x.dtype)(x).F
+    assert_close(ME.MinkowskiInstanceNormFunction.apply(feats, key, None, manager), normalized)
+    assert_close(
+        ME.MinkowskiInterpolationFunction.apply(feats, x.C.double(), key, manager)[0], feats
+    )
+    keys = [key, parent.coordinate_map_key], ME.CoordinateMapKey(3)
+    union = ME.MinkowskiUnionFunction.apply(*keys, manager, feats, parent.F)
+    assert_close(
+        dict(zip(map(tuple, manager.get_coordinates(keys[1]).tolist()), union.cpu(), strict=True)),
+        by_cell(x + parent),
+    )
+    assert gradcheck(ME.MinkowskiInstanceNormFunction, (feats, key, None, manager))
+
+
+def test_products_with_listed_entries(device):
+    rows, cols = torch.tensor([[1, 0, 1], [2, 0, 0]], device=device)
+    values, dense = torch.tensor([[2.0, 3, 4], [10, 20, 30]], device=device)
+    assert ME.spmm(rows, cols, values, (3, 3), dense[:, None]).flatten().tolist() == [30, 100, 0]
+    mean = ME.MinkowskiSPMMAverageFunction.apply(rows, cols, (2, 3), dense[:, None])
+    greatest = ME.MinkowskiDirectMaxPoolingFunction.apply(cols, rows, dense[:, None], 2)
+    assert (mean.tolist(), greatest.tolist()) == ([[10], [20]], [[10], [30]])
+
+
+def test_a_summary_counts_parameters(capsys):
+    network = nn.Sequential(ME.MinkowskiConvolution(1, 4, 3, dimension=1), ME.MinkowskiLinear(4, 2))
+    network[1].requires_grad_(False)
+    assert ME.utils.summary(network, line([0, 1], [1.0, 2], "cpu")) == (22, 12)
+    assert "[2, 4]" in capsys.readouterr().out
 
 
 def test_parameters_have_the_originals_names_and_shapes():
@@ -304,6 +420,8 @@ def test_a_tensor_without_rows_passes_through(device):
         (lambda x: ME.MinkowskiPoolingTranspose(2, 2, dimension=3)(x), "must divide"),
         (lambda x: ME.KernelGenerator(2, region_type=ME.RegionType(1), dimension=3), "odd"),
         (lambda x: ME.MinkowskiBroadcast()(x, x), "each of the batch items"),
+        (lambda x: ME.MinkowskiGlobalMaxPooling()(x, x), "origin"),
+        (lambda x: ME.KernelGenerator(3, region_offsets=x.C[:, 1:], dimension=3), "no effect"),
     ],
 )
 def test_bad_layers_are_named(call, message):

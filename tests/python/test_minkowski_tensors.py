@@ -97,6 +97,41 @@ def test_batch_items_come_apart_in_row_order(device):
     assert [part.flatten().tolist() for part in coords] == [[6], [], [5, 4]]
     assert [part.flatten().tolist() for part in feats] == [[2], [], [1, 3]]
     assert x.features_at(2).tolist() == [[1], [3]] and x.coordinates_at(0).tolist() == [[6]]
+    assert x.features_at(3).shape == x.coordinates_at(3).shape == (0, 1)
+
+
+def test_coordinates_may_lie_between_multiples_of_the_stride(device):
+    x = ME.SparseTensor(column([1, 2, 4], device), on_line([3, 2, 5], device), tensor_stride=2)
+    other = ME.SparseTensor(x.F[:1], x.C[1:2], 2, coordinate_manager=x.coordinate_manager)
+    assert x.C[:, 1].tolist() == [3, 2, 5] and x.tensor_stride == (x + other).tensor_stride == [2]
+    assert dict(zip((x + other).C[:, 1].tolist(), (x + other).F[:, 0].tolist(), strict=True)) == {
+        2: 3,
+        3: 1,
+        5: 4,
+    }
+    assert x.features_at_coordinates(on_line([3.0], device)).item() == 1
+    assert x.dense(contract_stride=False)[0].flatten().tolist() == [0, 0, 2, 1, 0, 4]
+    with pytest.raises(ValueError, match="would share a cell"):
+        x.dense()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_points_of_a_half_type_count_at_their_values(dtype, device):
+    torch.manual_seed(0)
+    points = (torch.rand(50, 2, device=device) * torch.tensor([0, 90], device=device)).to(dtype)
+    x = ME.TensorField(torch.randn(50, 1, device=device), points).sparse(3)
+    assert_close(*(x.features_at_coordinates(p) for p in (points, points.float())))
+    assert torch.equal(
+        *(ME.utils.sparse_quantize(p, quantization_size=0.3) for p in (points, points.float()))
+    )
+
+
+def test_cells_far_from_the_origin_do_not_merge(device):
+    far = on_line([2**25, 2**25 + 1], device)
+    for points in (far, far.double()):
+        assert ME.TensorField(column([1, 2], device), points).sparse().C.tolist() == far.tolist()
+        with pytest.raises(ValueError, match="subtract an origin"):
+            ME.utils.batched_coordinates([points[:, 1:]], torch.float32)
 
 
 def test_dense_tensors_go_both_ways(device):
@@ -178,6 +213,37 @@ def test_relations_go_with_their_tensors_without_a_collection():
         gc.enable()
 
 
+def fresh(x):
+    cells = on_line(torch.randint(50, (2,)).tolist(), x.device)
+    return {"features": x.F[:2], "coordinates": cells, "coordinate_manager": x.coordinate_manager}
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda x: ME.MinkowskiPruning()(x, torch.rand(len(x)) < 0.5),
+        lambda x: x + ME.SparseTensor(**fresh(x)),
+        lambda x: ME.TensorField(**fresh(x)).sparse(),
+        lambda x: x.slice(x).sparse(),
+        lambda x: ME.MinkowskiSumPooling(3, dimension=1)(x, fresh(x)["coordinates"]),
+        lambda x: ME.MinkowskiPoolingTranspose(3, 1, 1, None, True, 1)(x),
+    ],
+)
+def test_sets_that_nothing_can_reach_leave_a_long_lived_manager(derive, device):
+    x = ME.SparseTensor(column(range(20), device), on_line(range(20), device))
+    pool, registry = ME.MinkowskiSumPooling(2, 2, dimension=1), x.coordinate_manager._registry
+    tables, sizes = [table for table in vars(registry).values() if isinstance(table, dict)], []
+    for _ in range(3):
+        derive(x)
+    key = pool(derive(x)).coordinate_map_key
+    wanted = x.coordinate_manager.get_coordinates(key)
+    for _ in range(30):
+        pool(pool(derive(x)))
+        sizes.append(sum(map(len, tables)))
+    assert sizes[-1] == sizes[15] and len(registry._uncounted) < 10
+    assert torch.equal(x.coordinate_manager.get_coordinates(key), wanted)
+
+
 @pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
 @pytest.mark.parametrize("dims", [1, 3, 6])
 def test_quantisation_keeps_first_points_and_marks_conflicts(kind, dims):
@@ -198,6 +264,14 @@ def test_quantisation_keeps_first_points_and_marks_conflicts(kind, dims):
         labels[rows[0]] if len(set(labels[rows])) == 1 else 255 for rows in voxels.values()
     ]
     assert ME.utils.sparse_quantize(kind(points), quantization_size=0.5).tolist() == cells.tolist()
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
+def test_a_column_of_labels_gives_a_vector(kind):
+    points, labels = kind([[0.5], [1.5], [0.25]]), kind([[3], [4], [5]])
+    assert ME.utils.sparse_quantize(points, labels=labels)[1].tolist() == [-100, 4]
+    found = ME.utils.quantization.quantize_label(points, labels, 9)
+    assert [part.tolist() for part in found] == [[0, 1], [0, 1, 0], [9, 4]]
 
 
 def test_quantisation_does_not_round_labels():
@@ -231,7 +305,6 @@ def test_hashes_and_initial_weights():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"tensor_stride": 2}, "multiples of tensor_stride"),
         ({"quantization_mode": Mode.NO_QUANTIZATION}, "cannot merge"),
         ({"coordinates": None}, "either"),
         ({"coordinates": torch.zeros(3, 2)}, "3 rows"),
@@ -242,6 +315,12 @@ def test_hashes_and_initial_weights():
 def test_bad_tensors_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         ME.SparseTensor(torch.ones(2, 1), **{"coordinates": on_line([1, 1], "cpu")} | options)
+
+
+def test_what_the_original_asserts_can_be_caught_as_there():
+    a, b = (ME.SparseTensor(torch.ones(1, 1), on_line([1], "cpu")) for _ in range(2))
+    with pytest.raises(AssertionError, match="one coordinate manager"):
+        a + b
 
 
 def test_a_row_wise_layer_refuses_plain_features():
@@ -262,7 +341,7 @@ def test_the_originals_import_paths_lead_here():
         ]:
             assert callable(getattr(importlib.import_module(f"MinkowskiEngine.{path}"), name))
         assert importlib.import_module("MinkowskiEngine") is ME
-        with pytest.raises(compat.NotProvidedError, match="spmm"):
-            ME.spmm  # noqa: B018
+        with pytest.raises(compat.NotProvidedError, match="CoordsManager"):
+            ME.CoordsManager  # noqa: B018
     finally:
         compat.uninstall()

@@ -12,7 +12,11 @@ from torch import nn
 from torch.nn import functional
 
 import voxlace.compat.spconv.pytorch as sp
+from voxlace.compat.cumm.tensorview import from_numpy
+from voxlace.compat.spconv import utils
+from voxlace.compat.spconv.pytorch.hash import HashTable
 from voxlace.compat.spconv.pytorch.utils import PointToVoxel, gather_features_by_pc_voxel_id
+from voxlace.compat.spconv.test_utils import generate_sparse_data
 
 
 @pytest.fixture(autouse=True)
@@ -110,8 +114,9 @@ def test_a_voxel_has_the_same_bits_in_any_row_order(device):
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("edit", ["in place", "assigned"])
-def test_a_layer_without_a_key_sees_edited_indices(device, mode, edit):
-    layer = sp.SubMConv3d(2, 2, 3).to(device)
+@pytest.mark.parametrize("key", [None, "k"])
+def test_a_layer_sees_edited_indices(device, mode, edit, key):
+    layer = sp.SubMConv3d(2, 2, 3, indice_key=key).to(device)
     with mode():
         x = random_tensor(sp, [6, 6, 6], 2, device)
         for y in (layer(x), sp.SparseMaxPool3d(2)(x), x):
@@ -121,7 +126,125 @@ def test_a_layer_without_a_key_sees_edited_indices(device, mode, edit):
             else:
                 y.indices = y.indices * y.indices.new_tensor([1, 2, 1, 1])
             fresh = sp.SparseConvTensor(y.features, y.indices.clone(), y.spatial_shape, 2)
-            assert torch.equal(layer(y).features, layer(fresh).features)
+            assert torch.equal(layer(layer(y)).features, layer(layer(fresh)).features)
+            assert torch.equal(layer(y).indices, fresh.indices)
+
+
+def test_a_key_sees_an_edit_through_numpy():
+    layer, x = sp.SubMConv3d(2, 2, 3, indice_key="k"), random_tensor(sp, [6, 6, 6], 2, "cpu")
+    array = x.indices.numpy()
+    y = layer(layer(x))
+    array[:, 1] *= 2
+    fresh = sp.SparseConvTensor(y.features, torch.tensor(array), y.spatial_shape, 2)
+    assert torch.equal(layer(y).features, layer(fresh).features)
+
+
+@pytest.mark.parametrize("edited", ["input", "output"])
+def test_an_inverse_layer_refuses_a_relation_that_an_edit_outdated(device, edited):
+    down, up = sp.SparseConv2d(2, 2, 3, 2, indice_key=1), sp.SparseInverseConv2d(2, 2, 3, 1)
+    x = random_tensor(sp, [7, 8], 2, device)
+    y = down.to(device)(x)
+    wanted, indices = up.to(device)(y).features, (x if edited == "input" else y).indices
+    indices[:, 1] += 1
+    with pytest.raises(ValueError, match="indices were changed"):
+        up(y)
+    indices[:, 1] -= 1
+    assert torch.equal(up(y).features, wanted)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        sp.SparseConv1d(1, 1, 3, 2, 1),
+        sp.SparseConvTranspose1d(1, 1, 2, 2),
+        sp.SparseMaxPool1d(2),
+        sp.ToDense(),
+    ],
+)
+@pytest.mark.parametrize("cell", [-2, 9])
+def test_rows_that_the_shape_would_lose_are_refused(device, step, cell):
+    with pytest.raises(ValueError, match=rf"\[{cell}\].* outside the spatial_shape \[8\]"):
+        copy.deepcopy(step).to(device)(on_a_line([1, cell], [1.0, 2], device))
+
+
+def test_the_greatest_index_may_serve_as_the_shape_until_the_grid_is_dense(device):
+    x = on_a_line([1, 8], [1.0, 2], device)
+    assert sp.SparseMaxPool1d(2)(x).dense().flatten().tolist() == [1, 0, 0, 0]
+    with pytest.raises(ValueError, match="outside the spatial_shape"):
+        x.dense()
+
+
+def test_a_shape_that_is_assigned_later_is_checked_too(device):
+    y = sp.SparseMaxPool1d(2)(on_a_line([1, 5], [1.0, 2], device))
+    y.spatial_shape = [3]
+    assert y.dense().flatten().tolist() == [1, 0, 2]
+    y.spatial_shape = [2]
+    with pytest.raises(ValueError, match="outside the spatial_shape"):
+        y.dense()
+
+
+@pytest.mark.parametrize("step", [sp.ToDense(), sp.SparseGlobalAvgPool(), sp.SparseGlobalMaxPool()])
+def test_too_small_a_batch_size_is_refused(device, step):
+    x = random_tensor(sp, [6, 6], 2, device)
+    x.batch_size = 1
+    for y in (x, sp.SparseMaxPool2d(2)(x)):
+        with pytest.raises(ValueError, match=r"batch_size.* at least 2"):
+            step(y)
+
+
+def test_fx_traces_a_network_that_makes_its_tensor():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = sp.SparseSequential(sp.SubMConv2d(2, 3, 3), sp.SparseConv2d(3, 4, 2, 2))
+
+        def forward(self, features, indices):
+            return self.layers(sp.SparseConvTensor(features, indices, [6, 6], batch_size=2))
+
+    class Tracer(torch.fx.Tracer):
+        def is_leaf_module(self, module, name):
+            return sp.modules.is_sparse_conv(module)
+
+    net, x = Net(), random_tensor(sp, [6, 6], 2, "cpu")
+    traced = torch.fx.GraphModule(net, Tracer().trace(net))
+    assert torch.equal(*(run(x.features, x.indices).features for run in (traced, net)))
+
+
+def test_a_submanifold_layer_has_no_voxel_count_among_its_arguments():
+    assert sp.SubMConv3d(1, 1, 3, 1, 0, 1, 1, True, "k", None, None, False, "stem").name == "stem"
+
+
+def test_the_hash_table_is_a_dictionary(device):
+    table, known = HashTable(torch.device(device), torch.int32, torch.int64, 8), {}
+    for _ in range(3):
+        keys, values = torch.randint(-9, 9, (8,)).int(), torch.randint(99, (8,))
+        table.insert(keys.to(device), values.to(device))
+        for key, value in zip(keys.tolist(), values.tolist(), strict=True):
+            known.setdefault(key, value)
+    asked = torch.arange(-9, 9, device=device).int()
+    values, is_missing = table.query(asked)
+    assert (
+        dict(zip(asked[~is_missing].tolist(), values[~is_missing].tolist(), strict=True)) == known
+    )
+    assert torch.equal(table.insert_exist_keys(asked, asked.long()).bool(), is_missing)
+    assert [part.tolist() for part in table.items()] == [sorted(known), sorted(known), [len(known)]]
+    assert table.assign_arange_() == len(known)
+    assert table.items()[1].tolist() == list(range(len(known)))
+
+
+def test_generated_test_data_is_the_same_sparse_and_dense():
+    data = generate_sparse_data([4, 5, 6], [7, 30], 2)
+    indices = torch.tensor(data["indices"]).roll(1, 1)
+    x = sp.SparseConvTensor(torch.tensor(data["features"]), indices, [4, 5, 6], 2)
+    assert indices.unique(dim=0)[:, 0].bincount().tolist() == [7, 30]
+    assert torch.equal(x.dense(), torch.tensor(data["features_dense"]))
+
+
+def test_the_gpu_voxeliser_gives_what_the_cpus_does(device):
+    options, points = ([1, 1], [0, 0, 4, 4], 2, 9, 3), from_numpy(torch.rand(20, 2).numpy() * 5)
+    wanted = utils.Point2VoxelCPU2d(*options).point_to_voxel(points)
+    got = utils.Point2VoxelGPU2d(*options).point_to_voxel_hash(getattr(points, device)())
+    assert [part.cpu().numpy().tolist() for part in got] == [p.numpy().tolist() for p in wanted]
 
 
 def test_layers_share_relations_with_or_without_a_key(device):

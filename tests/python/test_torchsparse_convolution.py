@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from torch.testing import assert_close
 
 from voxlace import compat
 from voxlace.compat import torchsparse
-from voxlace.compat.torchsparse import SparseTensor
+from voxlace.compat.torchsparse import SparseTensor, backbones
 from voxlace.compat.torchsparse import nn as spnn
 from voxlace.compat.torchsparse.nn import functional as F
 
@@ -63,8 +64,7 @@ def output_cells(mode, cells, size, stride, padding, extent, negatives):
         return cells
     places = cells[:, 1:]
     if mode != "on_the_fly" and (mode == "minkowski" or np.all((stride == 1) | (stride == size))):
-        parents = np.trunc(places / stride).astype(int) if mode == "2.0" else places // stride
-        return np.unique(np.c_[cells[:, 0], parents], axis=0)
+        return np.unique(np.c_[cells[:, 0], places // stride], axis=0)
     if mode in ("1.4", "2.0"):
         shifts = taps_of(size) - (size // 2 * (size % 2) if mode == "2.0" else (size - 1) // 2)
         low, high = places.min(0) / stride, np.inf
@@ -72,6 +72,9 @@ def output_cells(mode, cells, size, stride, padding, extent, negatives):
         shifts, margin = padding - taps_of(size), 2 * padding - (size - 1)
         low = np.trunc((places.min(0) - margin) / stride) if negatives else 0
         high = ((places.max(0) if extent is None else np.array(extent[1:]) - 1) + margin) // stride
+        if places.min() < 0:
+            low = np.minimum(low, places.min(0) // stride)
+            high = np.maximum(high, places.max(0) // stride)
     sites = [
         (b, *((place + shift) / stride)) for (b, *place), shift in itertools.product(cells, shifts)
     ]
@@ -154,6 +157,37 @@ def test_the_default_mode_drops_an_even_top_plane_unless_told_otherwise(device):
     assert config["kmap_mode"] == "hashmap" and conv(x).C[:, 1].tolist() == [0, 2]
 
 
+@pytest.mark.parametrize("mode", CONFIGS)
+@pytest.mark.parametrize("extent", [None, (2, 8, 8, 8)])
+@pytest.mark.parametrize("allowed", [False, True])
+@pytest.mark.parametrize("lowest", [-3, -2, -12])
+def test_a_scan_with_negative_cells_loses_none(mode, extent, allowed, lowest, device):
+    is_old = mode in ("1.4", "2.0")
+    compat.install(mode if is_old else "2.1", only=[])
+    torchsparse.tensor.set_allow_negative_coordinates(allowed)
+    feats, cells = cloud(device, lowest=lowest)
+    x = SparseTensor(torch.ones_like(feats[:, :1]), cells.roll(-is_old, 1), spatial_range=extent)
+    count = spnn.Conv3d(1, 1, 2, 2, config=CONFIGS[mode]).to(device, feats.dtype)
+    nn.init.ones_(count.kernel)
+    x = count(count(x))
+    parents = cells // cells.new_tensor([1, 4, 4, 4])
+    assert x.F.flatten().tolist() == parents.unique(dim=0, return_counts=True)[1].tolist()
+
+
+def test_a_raw_scan_keeps_every_parent(shared_data):
+    points = np.fromfile(shared_data / "scans/kitti_000000.bin", np.float32).reshape(-1, 4)
+    cells = torch.tensor(np.unique(np.floor(points[:, :3] / 0.2), axis=0)).int()
+    x = SparseTensor(torch.ones(len(cells), 1), nn.functional.pad(cells, (1, 0)))
+    assert torch.equal(spnn.Conv3d(1, 1, 2, 2)(x).C[:, 1:], (cells // 2).unique(dim=0))
+
+
+def test_a_negative_cell_keeps_its_children(device):
+    cells = torch.tensor([[0, -3, 1, 1]], dtype=torch.int32, device=device)
+    conv = spnn.Conv3d(1, 1, 2, 2, transposed=True, generative=True, config=HASHMAP).to(device)
+    y = conv(SparseTensor(torch.ones(1, 1, device=device), cells, 2, (1, 24, 24, 24)))
+    assert y.C.tolist() == [[0, *child] for child in itertools.product((-6, -5), (2, 3), (2, 3))]
+
+
 @pytest.mark.parametrize("size", [2, 3])
 def test_a_generative_layer_clamps_its_cells_and_mirrors_its_taps(size, device):
     feats, cells = cloud(device, rows=12)
@@ -195,6 +229,50 @@ def test_edited_coordinates_are_read_again(device):
         assert torch.equal(conv(tensor).F, conv(SparseTensor(tensor.F, tensor.C.clone())).F)
         tensor.C = tensor.C // 2
         assert torch.equal(conv(tensor).F, conv(SparseTensor(tensor.F, tensor.C.clone())).F)
+
+
+@pytest.mark.parametrize("edited", ["input", "output"])
+def test_a_transposed_layer_refuses_a_relation_that_an_edit_outdated(edited, device):
+    x = SparseTensor(*cloud(device))
+    down, up = (spnn.Conv3d(2, 2, 2, 2, transposed=t).to(device, x.F.dtype) for t in (False, True))
+    y = down(x)
+    wanted, coords = up(y).F, (x if edited == "input" else y).C
+    coords[:, 1] += 1
+    with pytest.raises(ValueError, match="edit only copies"):
+        up(y)
+    coords[:, 1] -= 1
+    assert torch.equal(up(y).F, wanted)
+
+
+def test_a_long_lived_cache_does_not_grow(device):
+    x = SparseTensor(*cloud(device))
+    down, up = (spnn.Conv3d(2, 2, 2, 2, transposed=t).to(device, x.F.dtype) for t in (False, True))
+    first, sets = down(x), weakref.WeakSet()
+    for _ in range(40):
+        total = torchsparse.generative_add(x, SparseTensor(*cloud(device, rows=5)))
+        assert torch.equal(up(down(total)).C, total.C)
+        sets.add(total._sites())
+    assert len(sets) < 10 and torch.equal(up(first).C, x.C)
+
+
+def test_geometry_that_is_assigned_later_is_used(device):
+    x, conv = SparseTensor(*cloud(device)), spnn.Conv3d(2, 2).to(device, torch.float64)
+    conv(x)
+    conv.stride, conv.padding = 2, [1, 0, 1]
+    wanted = F.conv3d(x, conv.kernel, 3, stride=2, padding=(1, 0, 1))
+    assert torch.equal(conv(x).F, wanted.F) and conv(x).s == (2, 2, 2)
+
+
+def test_the_backbones_have_the_originals_stages_and_names():
+    cells = torch.randint(0, 64, (300, 4)).int() * torch.tensor([0, 1, 1, 1]).int()
+    x = SparseTensor(torch.randn(300, 4), cells)
+    unet = backbones.SparseResUNet42(width_multiplier=0.125).eval()
+    found = [(y.s[0], y.F.shape[1]) for y in unet(x)]
+    assert found == [(1, 4), (2, 4), (4, 8), (8, 16), (16, 32), (8, 32), (4, 16), (2, 12), (1, 12)]
+    assert unet.state_dict()["decoders.0.fuse.0.shortcut.0.kernel"].shape == (48, 32)
+    resnet = backbones.SparseResNet21D(width_multiplier=0.125).eval()
+    assert [y.s[1] for y in resnet(x)] == [1, 2, 4, 8, 16]
+    assert resnet.state_dict()["1.2.main.3.kernel"].shape == (27, 4, 4)
 
 
 @pytest.mark.parametrize("dialect", ["2.1", "1.4"])

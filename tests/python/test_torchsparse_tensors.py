@@ -131,3 +131,11 @@ def test_views_from_above_merge_each_column(dialect, device):
     image = spnn.ToBEVHeightCompression(1, (2, 2, 3)).to(device)(x)
     assert image.shape == (2, 2, 2, 3) and image.sum() == 9
     assert image[0, :, 1, 2].tolist() == [1, 3] and image[1, :, 0, 0].tolist() == [0, 5]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_points_of_a_half_type_count_at_their_values(dtype, device):
+    points = (torch.rand(50, 4, device=device) * 100).to(dtype)
+    corners = torch.zeros(50, 8, dtype=torch.int64, device=device)
+    assert_close(*(F.calc_ti_weights(p, corners, 3) for p in (points, points.float())))
+    assert np.array_equal(*(sparse_quantize(p[:, :3], 0.3) for p in (points, points.float())))

@@ -52,10 +52,14 @@ class Coordinates:
 
     @property
     def tensor(self) -> Array:
+        self._lent = True
+        return self.peek()
+
+    def peek(self) -> Array:
+        """`tensor`, without counting as having been in the user's hand."""
         if self._tensor is None and self._sites is not None:
             with torch.inference_mode(False):
                 self._remember(self.units.from_cells(self._sites.coords()))
-        self._lent = True
         return self._tensor
 
     def holds(self, tensor: Array) -> bool:
@@ -72,18 +76,16 @@ class Coordinates:
             or (self._version is not None and self._version != tensor._version)
             or (self._lent and self._copy is not None and not torch.equal(self._copy, tensor))
         ):
-            sites = self._sites = Sites.read(self.units.to_cells(tensor), self.units.stride)
+            cells = self.units.to_cells(tensor)
+            sites = self._sites = Sites.read_with_box(cells, self.units.stride)
             self._remember(tensor)
         return sites
 
     def kept(self) -> Coordinates:
-        """For the output of a layer that keeps the rows: the next layer then compares nothing."""
-        if not self._lent or self._copy is None or self._sites is None:
+        """For the output of a layer that keeps the rows: no later layer waits to compare them."""
+        if self._copy is None or self._sites is None or self._copy.is_cpu:
             return self
-        kept = Coordinates.of(self._sites, self.units)
-        if self._version is not None:
-            kept._tensor, kept._version, kept._copy = self._tensor, self._version, self._copy
-        return kept
+        return Coordinates.of(self._sites, self.units)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Coordinates, (self.tensor, self.units)

@@ -24,6 +24,15 @@ LIBRARIES = {
     "torchsparse": {"torchsparse": "voxlace.compat.torchsparse"},
 }
 
+# The source files of MinkowskiEngine that its drop-in's package stands for.
+MINKOWSKI_FILES = """
+    MinkowskiBroadcast MinkowskiChannelwiseConvolution MinkowskiCommon MinkowskiConvolution
+    MinkowskiCoordinateManager MinkowskiInterpolation MinkowskiKernelGenerator MinkowskiNetwork
+    MinkowskiNonlinearity MinkowskiNormalization MinkowskiOps MinkowskiPooling MinkowskiPruning
+    MinkowskiSparseTensor MinkowskiTensor MinkowskiTensorField MinkowskiUnion
+    sparse_matrix_functions
+"""
+
 
 class _Aliases(MetaPathFinder, Loader):
     """Imports `spconv.a.b` as the very module `voxlace.compat.spconv.a.b`, and so on."""
@@ -49,18 +58,50 @@ class _Aliases(MetaPathFinder, Loader):
         root, dot, rest = module.__name__.partition(".")
         package = self.packages[root]
         import_module(package + dot + rest)
-        # All that is loaded is named at once: importing a submodule later would bind it in its
-        # parent again, over any function or class of that name.
-        for name, loaded in list(sys.modules.items()):
-            if f"{name}.".startswith(f"{package}."):
-                sys.modules[root + name.removeprefix(package)] = loaded
+        _alias_all(root, package)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Unpickling installs the same drop-ins."""
         return _install, (self.dialect, [name for name in LIBRARIES if name in self.packages])
 
 
+class _MinkowskiFiles(MetaPathFinder, Loader):
+    """Once MinkowskiEngine is imported, its files need no prefix: it puts its folder on the path.
+
+    This finder comes last, so a program's own `utils` wins.
+    """
+
+    names = frozenset([*MINKOWSKI_FILES.split(), "MinkowskiFunctional", "modules", "utils"])
+
+    def __init__(self) -> None:
+        self.imported: list[str] = []
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        is_offered = fullname in self.names and "MinkowskiEngine" in sys.modules
+        return ModuleSpec(fullname, self) if is_offered else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        self.imported += _alias_all(module.__name__, f"MinkowskiEngine.{module.__name__}")
+
+
+def _alias_all(alias: str, package: str) -> list[str]:
+    """Names all that is loaded of a package at once, and returns those names.
+
+    Importing a submodule later would bind it in its parent again, over a function of that name.
+    """
+    aliases = {
+        alias + name.removeprefix(package): loaded
+        for name, loaded in list(sys.modules.items())
+        if f"{name}.".startswith(f"{package}.")
+    }
+    sys.modules.update(aliases)
+    return list(aliases)
+
+
 _aliases = _Aliases()
+_minkowski_files = _MinkowskiFiles()
 _preparation_data = spawn.get_preparation_data
 
 
@@ -89,10 +130,10 @@ def install(torchsparse: str | None = None, *, only: Iterable[str] | None = None
 def uninstall() -> None:
     """Frees the import names again. What was imported through them keeps working."""
     for name in list(sys.modules):
-        if _aliases.own_name(name):
+        if _aliases.own_name(name) or name in _minkowski_files.imported:
             del sys.modules[name]
-    if _aliases in sys.meta_path:
-        sys.meta_path.remove(_aliases)
+    sys.meta_path[:] = [one for one in sys.meta_path if one not in (_aliases, _minkowski_files)]
+    _minkowski_files.imported.clear()
     _aliases.packages.clear()
     _aliases.dialect = DIALECTS[0]
     spawn.get_preparation_data = _preparation_data
@@ -109,6 +150,8 @@ def _install(dialect: str, names: list[str]) -> None:
         _aliases.packages |= LIBRARIES[name]
     if _aliases not in sys.meta_path:
         sys.meta_path.insert(0, _aliases)
+    if "MinkowskiEngine" in names and _minkowski_files not in sys.meta_path:
+        sys.meta_path.append(_minkowski_files)
     spawn.get_preparation_data = _preparation_data_with_aliases
 
 

@@ -19,6 +19,11 @@ def as_tensor(array: Array) -> Tensor:
     return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
+def at_least_float32(values: Tensor) -> Tensor:
+    """Points that were made under autocast are of a half type, too coarse to compute cells in."""
+    return values.float() if values.is_floating_point() and values.element_size() < 4 else values
+
+
 def floored(points: Tensor) -> Tensor:
     """As int32, or an error where that would wrap."""
     if points.dtype is torch.int32:
@@ -43,10 +48,10 @@ def distinct_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
     return first_rows(groups.long(), count), groups.long()
 
 
-def ravel_hash(cells: Array) -> Array:
+def ravel_hash(x: Array) -> Array:
     """uint64 (N,): each cell's place in the bounding box, last axis fastest."""
-    shifted = (cells - cells.min(axis=0)).astype(np.uint64)
-    places = np.zeros(len(cells), np.uint64)
+    shifted = (x - x.min(axis=0)).astype(np.uint64)
+    places = np.zeros(len(x), np.uint64)
     for column in shifted.T:
         places = places * (column.max() + np.uint64(1)) + column
     return places

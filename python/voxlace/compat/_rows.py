@@ -34,6 +34,14 @@ def first_rows(index: Tensor, rows: int) -> Tensor:
     return places.new_zeros(rows).scatter_reduce_(0, index, places, "amin", include_self=False)
 
 
+def places_in(ordered: Tensor, queries: Tensor) -> Tensor:
+    """For each query, the first place where the ascending `ordered` holds it, or -1."""
+    if not len(ordered):
+        return torch.full_like(queries, -1, dtype=torch.int64)
+    places = torch.searchsorted(ordered, queries.contiguous()).clamp_(max=len(ordered) - 1)
+    return torch.where(ordered[places] == queries, places, -1)
+
+
 def sorted_sites(cells: Tensor, stride: Axes) -> Sites:
     """The distinct rows of `cells`, in ascending order."""
     return Sites.read(ops.downsample_coords(cells, 1).coords, stride)

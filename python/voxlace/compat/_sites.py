@@ -6,7 +6,6 @@ tap reads the cell's lowest row, once.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import cast
 
 import torch
@@ -19,21 +18,26 @@ from voxlace._manager import CoordinateManager
 from voxlace._primitives import gather_rows, reduce_rows
 from voxlace._relation import KernelRelation
 from voxlace._tensor import SparseTensor, tensor_on
-from voxlace._types import Array, Axes, PoolMode, Reduction
+from voxlace._types import Array, Axes, Bounds, PoolMode, Reduction
+from voxlace.compat._box import Box, measure
+from voxlace.compat._taps import Cell
 from voxlace.ops._convolve import convolve
 from voxlace.ops._pool import pool_features
-
-
-class ExtentBounds(tuple[int, tuple[int, ...]]):
-    """Bounds that follow from a set's greatest cell, and so differ from input to input."""
-
-    margin: tuple[int, ...]
 
 
 class Sites:
     """Rows, and the set of their cells. Immutable."""
 
-    __slots__ = ("_apart", "cells", "copies", "manager", "rows")
+    __slots__ = (
+        "__weakref__",
+        "_apart",
+        "_box",
+        "_enclosure",
+        "cells",
+        "copies",
+        "manager",
+        "rows",
+    )
 
     def __init__(
         self, cells: Cells, manager: CoordinateManager, copies: _core.RowMap | None = None
@@ -44,6 +48,8 @@ class Sites:
         """Each row's cell, if the cells are fewer than the rows."""
         self.rows: int = cells.rows if copies is None else len(copies.index(cells.place))
         self._apart: Sites | None = None
+        self._box: Box | None = None
+        self._enclosure: Box | None = None  # Known without a wait, and perhaps larger than `_box`.
 
     @staticmethod
     def read(coords: Tensor, stride: Axes = 1) -> Sites:
@@ -55,6 +61,14 @@ class Sites:
             pass  # If the fault is not a duplicate, merging raises it again.
         merged, copies = _core.merge_duplicates(coords, stride, None)
         return Sites(manager._insert(merged, _core.Place.of(coords, "coords")), manager, copies)
+
+    @staticmethod
+    def read_with_box(coords: Tensor, stride: Axes = 1) -> Sites:
+        """`read`, whose wait serves `box` too."""
+        measured = measure(coords)
+        sites = Sites.read(coords, stride)
+        sites._box = sites._enclosure = measured()
+        return sites
 
     @staticmethod
     def of_tensor(x: SparseTensor) -> Sites:
@@ -82,22 +96,32 @@ class Sites:
     def with_stride(self, stride: Axes) -> Sites:
         """The same rows, as cells of another size. Does not wait."""
         again = _core.CoordinateSet.make(self.cells.coords(), stride, None, False)
-        return Sites(self.manager._insert(*again), self.manager, self.copies)
+        sites = Sites(self.manager._insert(*again), self.manager, self.copies)
+        sites._box, sites._enclosure = self._box, self._enclosure
+        return sites
 
-    def bounds_from_extent(self, margin: Sequence[int], stride: Sequence[int]) -> ExtentBounds:
-        """From 0 to (greatest cell + margin) // stride inclusive, on each axis. Waits."""
-        top = self.cells.coords()[:, 1:].amax(0).tolist() if self.rows else [0] * self.cells.dims
-        upper = tuple((t + m) // s + 1 for t, m, s in zip(top, margin, stride, strict=True))
-        bounds = ExtentBounds((0, upper))
-        bounds.margin = tuple(margin)
-        return bounds
+    def box(self) -> Box:
+        """All zeros without rows. Waits for the device once, unless `read_with_box` has."""
+        if self._box is None:
+            self._box = self._enclosure = measure(self.cells.coords())()
+        return self._box
+
+    def lies_within(self, limits: Box) -> bool:
+        """Does not wait if the bounds that these rows were made in settle it."""
+        if not self.rows or (self._enclosure is not None and limits.holds(self._enclosure)):
+            return True
+        return limits.holds(self.box())
+
+    def has_rows_of(self, other: Sites) -> bool:
+        """Waits for the device if the two were indexed apart."""
+        return self is other or (self.rows == other.rows and self.coords().equal(other.coords()))
 
     def link(self, asked: Request, target: Sites | None = None) -> Link:
-        """The relation that was asked for, from these rows. The manager caches it."""
+        """The relation that was asked for, from these rows. Any bounds name every axis."""
         manager, cells = self.manager, self.cells
         if target is None:
             relation = manager._relation(cells, asked)
-            target = self if relation._output is cells else Sites(relation._output, manager)
+            target = self if relation._output is cells else self._made(relation._output, asked[3])
         elif target.manager is manager:
             relation = manager._relation(cells, asked, target.cells)
         else:
@@ -128,6 +152,15 @@ class Sites:
         if self._apart is None:
             self._apart = one_cell_each(self.coords()[:, 0])
         return self._apart
+
+    def _made(self, cells: Cells, bounds: Bounds | None) -> Sites:
+        """The output of a relation from these rows."""
+        sites, own = Sites(cells, self.manager), self._enclosure
+        if bounds is not None and own is not None:
+            lower, upper = cast(tuple[Cell, Cell], bounds)
+            highest = (own.highest[0], *[end - 1 for end in upper])
+            sites._enclosure = Box((own.lowest[0], *lower), highest)
+        return sites
 
 
 def one_cell_each(batch_indices: Tensor) -> Sites:

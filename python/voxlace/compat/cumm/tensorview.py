@@ -3,10 +3,10 @@
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from voxlace.compat._missing import not_provided
+from voxlace.compat._points import as_tensor
 from voxlace.compat.cumm.core_cc.tensorview_bind import Activation, Tensor
 
 __all__ = ["Activation", "Tensor", "from_numpy", "gemm"]
@@ -15,7 +15,7 @@ gemm = SimpleNamespace(Activation=Activation)
 
 
 def from_numpy(array: NDArray[Any]) -> Tensor:
-    return Tensor(np.asarray(array))
+    return Tensor(as_tensor(array))
 
 
 __getattr__ = not_provided(__name__)

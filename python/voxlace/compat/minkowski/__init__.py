@@ -2,8 +2,16 @@
 
 # ruff: noqa: F401
 from voxlace import cuda_is_available as is_cuda_available
+from voxlace.compat._install import MINKOWSKI_FILES
 from voxlace.compat._missing import not_provided, stand_for_files
 from voxlace.compat.minkowski import MinkowskiFunctional, modules, utils
+from voxlace.compat.minkowski._common import (
+    convert_to_int_list,
+    convert_to_int_tensor,
+    cuda_version,
+    get_gpu_memory_info,
+    set_gpu_allocator,
+)
 from voxlace.compat.minkowski._convolution import (
     MinkowskiChannelwiseConvolution,
     MinkowskiConvolution,
@@ -20,6 +28,7 @@ from voxlace.compat.minkowski._dense import (
     to_sparse_all,
 )
 from voxlace.compat.minkowski._enums import (
+    BroadcastMode,
     ConvolutionMode,
     CoordinateMapType,
     GPUMemoryAllocatorType,
@@ -30,9 +39,23 @@ from voxlace.compat.minkowski._enums import (
     SparseTensorQuantizationMode,
 )
 from voxlace.compat.minkowski._field import TensorField
+from voxlace.compat.minkowski._functions import (
+    MinkowskiBroadcastFunction,
+    MinkowskiConvolutionFunction,
+    MinkowskiConvolutionTransposeFunction,
+    MinkowskiDirectMaxPoolingFunction,
+    MinkowskiGlobalPoolingFunction,
+    MinkowskiInstanceNormFunction,
+    MinkowskiInterpolationFunction,
+    MinkowskiLocalPoolingFunction,
+    MinkowskiLocalPoolingTransposeFunction,
+    MinkowskiPruningFunction,
+    MinkowskiUnionFunction,
+)
 from voxlace.compat.minkowski._global import (
     MinkowskiBroadcast,
     MinkowskiBroadcastAddition,
+    MinkowskiBroadcastBase,
     MinkowskiBroadcastConcatenation,
     MinkowskiBroadcastMultiplication,
     MinkowskiGlobalAvgPooling,
@@ -40,7 +63,7 @@ from voxlace.compat.minkowski._global import (
     MinkowskiGlobalPooling,
     MinkowskiGlobalSumPooling,
 )
-from voxlace.compat.minkowski._kernel import KernelGenerator
+from voxlace.compat.minkowski._kernel import KernelGenerator, get_kernel_volume
 from voxlace.compat.minkowski._key import CoordinateMapKey
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase, MinkowskiNetwork
 from voxlace.compat.minkowski._manager import CoordinateManager
@@ -97,6 +120,7 @@ from voxlace.compat.minkowski._sharing import (
     set_sparse_tensor_operation_mode,
     sparse_tensor_operation_mode,
 )
+from voxlace.compat.minkowski._spmm import MinkowskiSPMMAverageFunction, MinkowskiSPMMFunction, spmm
 from voxlace.compat.minkowski._stacks import (
     MinkowskiStackCat,
     MinkowskiStackMean,
@@ -111,20 +135,13 @@ from voxlace.compat.minkowski._tensor import SparseTensor
 
 __version__ = "0.5.4"
 
-
-def set_gpu_allocator(backend: GPUMemoryAllocatorType) -> None:
-    """Does nothing: GPU memory always comes from PyTorch."""
-
-
 set_memory_manager_backend = set_gpu_allocator
+cudart_version = cuda_version
 
-_FILES = """
-    MinkowskiBroadcast MinkowskiChannelwiseConvolution MinkowskiCommon MinkowskiConvolution
-    MinkowskiCoordinateManager MinkowskiInterpolation MinkowskiKernelGenerator MinkowskiNetwork
-    MinkowskiNonlinearity MinkowskiNormalization MinkowskiOps MinkowskiPooling MinkowskiPruning
-    MinkowskiSparseTensor MinkowskiTensor MinkowskiTensorField MinkowskiUnion
-"""
-stand_for_files(__name__, _FILES)
-stand_for_files(__name__, "_C")  # MinkowskiEngineBackend's, for its keys and enumerations.
+# MinkowskiEngineBackend._C is this package too.
+quantize_np = quantize_th = utils.quantization.quantize
+quantize_label_np = quantize_label_th = utils.quantization.quantize_label
+
+stand_for_files(__name__, MINKOWSKI_FILES + " _C")
 
 __getattr__ = not_provided(__name__)

@@ -38,7 +38,47 @@ class _Weighted(KernelLayer):
 class MinkowskiConvolutionBase(_Weighted):
     """`kernel` is (K, C_in, C_out), first axis fastest, or (C_in, C_out) if `use_mm`."""
 
-    _is_transpose = False
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Axes = -1,
+        stride: Axes = 1,
+        dilation: Axes = 1,
+        bias: bool = False,
+        kernel_generator: KernelGenerator | None = None,
+        is_transpose: bool = False,
+        expand_coordinates: bool = False,
+        convolution_mode: ConvolutionMode = ConvolutionMode.DEFAULT,
+        dimension: int | None = -1,
+    ) -> None:
+        shape = kernel_generator or KernelGenerator(
+            kernel_size, stride, dilation, dimension=dimension
+        )
+        shape.expand_coordinates = expand_coordinates
+        super().__init__(shape, is_transpose)
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.convolution_mode = convolution_mode
+        # On a line the original overlooks the stride of a single tap, and checkpoints show it.
+        keeps_cells = max(shape.kernel_stride) == 1 or self.dimension == 1
+        self.use_mm = shape.kernel_volume == 1 and keeps_cells
+        taps = () if self.use_mm else (shape.kernel_volume,)
+        self._make_parameters((*taps, in_channels, out_channels), bias)
+
+    def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
+        """`coordinates` fixes the output set."""
+        if self.use_mm and coordinates is None:
+            self._check(input)
+            features = input._sites().pointwise(input._F, self.kernel, self._flat_bias())
+            return tensor_on(features, input._key, input._manager)
+        link, key = self._link(input, coordinates, self.kernel_generator.expand_coordinates)
+        weight = self.kernel[None] if self.use_mm else self.kernel
+        return tensor_on(link.convolve(input._F, weight, self._flat_bias()), key, input._manager)
+
+
+class _OfFixedDirection(MinkowskiConvolutionBase):
+    is_transpose = False
 
     def __init__(
         self,
@@ -53,45 +93,22 @@ class MinkowskiConvolutionBase(_Weighted):
         convolution_mode: ConvolutionMode = ConvolutionMode.DEFAULT,
         dimension: int | None = None,
     ) -> None:
-        shape = kernel_generator or KernelGenerator(
-            kernel_size, stride, dilation, dimension=dimension
-        )
-        shape.expand_coordinates = expand_coordinates
-        super().__init__(shape, is_transpose=self._is_transpose, is_pooling=False)
-        self.in_channels = in_channels
-        self.out_channels = out_channels
-        self.convolution_mode = convolution_mode
-        # On a line the original overlooks the stride of a single tap, and checkpoints show it.
-        keeps_cells = max(shape.kernel_stride) == 1 or self.dimension == 1
-        self.use_mm = shape.kernel_volume == 1 and keeps_cells
-        taps = () if self.use_mm else (shape.kernel_volume,)
-        self._make_parameters((*taps, in_channels, out_channels), bias)
-
-    def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
-        """`coordinates` fixes the output set, unless `use_mm`."""
-        if self.use_mm:
-            self._check(input)
-            features = input._sites().pointwise(input._F, self.kernel, self._flat_bias())
-            return tensor_on(features, input._key, input._manager)
-        link, key = self._link(input, coordinates, self.kernel_generator.expand_coordinates)
-        features = link.convolve(input._F, self.kernel, self._flat_bias())
-        return tensor_on(features, key, input._manager)
+        layer = in_channels, out_channels, kernel_size, stride, dilation, bias, kernel_generator
+        super().__init__(*layer, self.is_transpose, expand_coordinates, convolution_mode, dimension)
 
 
-class MinkowskiConvolution(MinkowskiConvolutionBase):
+class MinkowskiConvolution(_OfFixedDirection):
     """Onto the input's parent cells, or with `expand_coordinates` onto each input plus offset."""
 
 
-class MinkowskiConvolutionTranspose(MinkowskiConvolutionBase):
+class MinkowskiConvolutionTranspose(_OfFixedDirection):
     """Onto the manager's first set at the finer stride, or else onto each input plus offset."""
 
-    _is_transpose = True
+    is_transpose = True
 
 
 class MinkowskiGenerativeConvolutionTranspose(MinkowskiConvolutionBase):
     """Onto a new set: each input plus offset."""
-
-    _is_transpose = True
 
     def __init__(
         self,
@@ -105,17 +122,8 @@ class MinkowskiGenerativeConvolutionTranspose(MinkowskiConvolutionBase):
         convolution_mode: ConvolutionMode = ConvolutionMode.DEFAULT,
         dimension: int | None = None,
     ) -> None:
-        shape = kernel_size, stride, dilation
-        super().__init__(
-            in_channels,
-            out_channels,
-            *shape,
-            bias,
-            kernel_generator,
-            True,
-            convolution_mode,
-            dimension,
-        )
+        layer = in_channels, out_channels, kernel_size, stride, dilation, bias, kernel_generator
+        super().__init__(*layer, True, True, convolution_mode, dimension)
 
 
 class MinkowskiChannelwiseConvolution(_Weighted):
@@ -134,13 +142,12 @@ class MinkowskiChannelwiseConvolution(_Weighted):
         shape = kernel_generator or KernelGenerator(
             kernel_size, stride, dilation, dimension=dimension
         )
-        super().__init__(shape, is_transpose=False, is_pooling=False)
+        super().__init__(shape, False)
         self.in_channels = self.out_channels = in_channels
         self._make_parameters((shape.kernel_volume, in_channels), bias)
 
     def forward(self, input: SparseTensor, coords: Target = None) -> SparseTensor:
-        """`coords` is ignored, as in the original."""
-        link, key = self._link(input, None, False)
+        link, key = self._link(input, coords, False)
         weight, bias = self.kernel.unsqueeze(1), self._flat_bias()
         features = ops.convolve(link.relation, input._F, weight, bias, groups=self.in_channels)
         return tensor_on(features, key, input._manager)

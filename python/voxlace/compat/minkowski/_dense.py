@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from voxlace.compat._errors import UsageError
 from voxlace.compat.minkowski._features import Device, Features
 from voxlace.compat.minkowski._field import TensorField
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase
@@ -12,7 +13,7 @@ from voxlace.compat.minkowski._tensor import SparseTensor
 def dense_coordinates(shape: torch.Size | list[int]) -> Tensor:
     """Every cell of a (B, C, *sizes) tensor, in ascending order."""
     if len(shape) < 3:
-        raise ValueError(f"[shape] needs a batch size, channels and spatial sizes: {shape}")
+        raise UsageError(f"[shape] needs a batch size, channels and spatial sizes: {shape}")
     axes = [torch.arange(size, dtype=torch.int32) for size in (shape[0], *shape[2:])]
     return torch.stack(torch.meshgrid(axes, indexing="ij"), dim=-1).flatten(0, -2)
 
@@ -23,7 +24,7 @@ def to_sparse(
     """The cells with a channel that is not zero. `format` is like "BCXX", the default."""
     format = format or "BC" + "X" * (x.dim() - 2)
     if len(format) != x.dim() or format.rfind("B") != 0 or format.count("C") != 1:
-        raise ValueError(f"[format] needs B first, one C and {x.dim()} letters, but is {format!r}")
+        raise UsageError(f"[format] needs B first, one C and {x.dim()} letters, but is {format!r}")
     rows = x.movedim(format.index("C"), -1)
     is_occupied = (rows != 0).any(dim=-1)
     return SparseTensor(rows[is_occupied], is_occupied.nonzero(), device=device)

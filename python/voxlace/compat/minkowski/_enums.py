@@ -39,6 +39,11 @@ class PoolingMode(IntEnum):
     GLOBAL_MAX_POOLING_PYTORCH_INDEX = 11
 
 
+class BroadcastMode(IntEnum):
+    ELEMENTWISE_ADDITON = 0  # The original's spelling.
+    ELEMENTWISE_MULTIPLICATION = 1
+
+
 class MinkowskiAlgorithm(IntEnum):
     DEFAULT = 0
     MEMORY_EFFICIENT = 1

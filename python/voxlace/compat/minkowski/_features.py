@@ -14,6 +14,7 @@ from torch import Tensor
 
 from voxlace._tensor import SparseTensor as VoxlaceTensor
 from voxlace._types import Reduction
+from voxlace.compat._errors import UsageError
 from voxlace.compat.minkowski._enums import MinkowskiAlgorithm
 from voxlace.compat.minkowski._enums import SparseTensorQuantizationMode as Mode
 from voxlace.compat.minkowski._key import CoordinateMapKey as Key
@@ -108,10 +109,10 @@ class Features:
         return self.decomposed_coordinates, self.decomposed_features
 
     def coordinates_at(self, batch_index: int) -> Tensor:
-        return self._C[self._batchwise_row_indices[batch_index], 1:]
+        return self._C[self._rows_of_item(batch_index), 1:]
 
     def features_at(self, batch_index: int) -> Tensor:
-        return self._F[self._batchwise_row_indices[batch_index]]
+        return self._F[self._rows_of_item(batch_index)]
 
     def coordinates_and_features_at(self, batch_index: int) -> tuple[Tensor, Tensor]:
         return self.coordinates_at(batch_index), self.features_at(batch_index)
@@ -183,6 +184,11 @@ class Features:
             f"  {self._key!r}\n  spatial dimension={self.D})"
         )
 
+    def _rows_of_item(self, batch_index: int) -> Tensor | slice:
+        """None at all for an item after the last."""
+        items = self._batchwise_row_indices
+        return items[batch_index] if batch_index < len(items) else slice(0)
+
     def _become(self, features: Tensor) -> Self:
         self._F = features
         return self
@@ -196,14 +202,14 @@ class Features:
             return other
         self._check_manager(other, where)
         if other._key is not self._key and other._key != self._key:
-            raise ValueError(f"[{where}] needs one key, but has {self._key!r} and {other._key!r}")
+            raise UsageError(f"[{where}] needs one key, but has {self._key!r} and {other._key!r}")
         if other._is_field != self._is_field:
             raise TypeError(f"[{where}] cannot join a SparseTensor and a TensorField")
         return other._F
 
     def _check_manager(self, other: Features, where: str) -> None:
         if other._manager is not self._manager:
-            raise ValueError(
+            raise UsageError(
                 f"[{where}] needs tensors of one coordinate manager; "
                 "pass coordinate_manager= when making the second"
             )
@@ -221,19 +227,19 @@ class Features:
         if not isinstance(features, Tensor):
             raise TypeError(f"[features] needs a torch.Tensor, not {type(features).__name__}")
         if features.dim() != 2:
-            raise ValueError(f"[features] need shape (N, C), not {tuple(features.shape)}")
+            raise UsageError(f"[features] need shape (N, C), not {tuple(features.shape)}")
         if not isinstance(manager, CoordinateManager | None) or not isinstance(key, Key | None):
             raise TypeError(f"[key, manager] cannot be {key!r} and {manager!r}")
         self._F = features if device is None else features.to(device)
         if coordinates is None and key is not None and manager is not None:
-            self._key, self._manager = key, manager
+            self._key, self._manager = manager._registry.held(key), manager
             return None
         if coordinates is None or key is not None:
-            raise ValueError("[coordinates] give either these, or a key and its manager")
+            raise UsageError("[coordinates] give either these, or a key and its manager")
         dims = dims_of(coordinates)
         coordinates = coordinates if device is None else coordinates.to(device)
         if len(coordinates) != len(features) or coordinates.device != self._F.device:
-            raise ValueError(
+            raise UsageError(
                 f"[coordinates] have {len(coordinates)} rows on {coordinates.device}, "
                 f"but features have {len(features)} on {self._F.device}"
             )
@@ -243,5 +249,5 @@ class Features:
 
 def reduction_of(mode: Mode) -> Reduction:
     if mode not in _REDUCTIONS:
-        raise ValueError(f"[quantization_mode] {mode} cannot merge the rows that share a cell")
+        raise UsageError(f"[quantization_mode] {mode} cannot merge the rows that share a cell")
     return _REDUCTIONS[mode]

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from voxlace._tensor import SparseTensor as VoxlaceTensor
 from voxlace._types import Axes
+from voxlace.compat._errors import UsageError
 from voxlace.compat._rows import first_rows, reduce
 from voxlace.compat._sites import Sites, one_cell_each
 from voxlace.compat.minkowski import _lattice
@@ -104,6 +105,6 @@ class TensorField(Features):
 
     def _name(self, cells: Tensor, stride: tuple[int, ...]) -> Key:
         if not self._points().isfinite().all():
-            raise ValueError("[coordinates] of a field must be finite")
+            raise UsageError("[coordinates] of a field must be finite")
         rows = _lattice.read_cells(cells, stride)
         return self._manager._registry.add(Sites(rows.cells, rows.manager), stride)

@@ -7,9 +7,12 @@ from voxlace.compat._taps import Cell
 
 
 class CoordinateMapKey:
-    """A tensor stride and a string. Given a coordinate size alone, it names no set yet."""
+    """A tensor stride and a string. Given a coordinate size alone, it names no set yet.
 
-    __slots__ = ("_hash", "_is_set", "stride", "string_id")
+    Where the manager made the string up, the sets that have it last as long as a key does.
+    """
+
+    __slots__ = ("_hash", "_is_set", "_lease", "stride", "string_id")
 
     stride: Cell
     string_id: str
@@ -28,6 +31,7 @@ class CoordinateMapKey:
         self.string_id = string_id
         self._hash = hash((self.stride, string_id))
         self._is_set = True
+        self._lease: object = None
 
     def is_key_set(self) -> bool:
         return self._is_set
@@ -40,6 +44,19 @@ class CoordinateMapKey:
 
     def get_coordinate_size(self) -> int:
         return len(self.stride) + 1
+
+    def _with_lease(self, lease: object) -> "CoordinateMapKey":
+        """An equal key. With None, it keeps no set alive."""
+        if lease is self._lease:
+            return self
+        key = CoordinateMapKey(self.stride, self.string_id)
+        key._lease = lease
+        return key
+
+    def _fill(self, found: "CoordinateMapKey") -> None:
+        """For a key that a caller gave in order to learn an output's."""
+        self.set_key(found.get_key())
+        self._lease = found._lease
 
     def __hash__(self) -> int:
         return self._hash

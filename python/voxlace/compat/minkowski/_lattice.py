@@ -1,6 +1,8 @@
 """Between MinkowskiEngine's coordinates, in units of the finest level, and voxlace's cells.
 
 voxlace has at least two spatial axes, so a line gets a second one on which every cell is 0.
+A set's cells are as large as its tensor stride, or smaller if some coordinate is no multiple of
+that. Their size is the set's unit.
 """
 
 import math
@@ -11,7 +13,7 @@ from torch.nn import functional
 
 from voxlace._kernel import Kind, Request, request
 from voxlace._types import Support
-from voxlace.compat._points import floored
+from voxlace.compat._points import at_least_float32, floored
 from voxlace.compat._rows import corner_weights, corners
 from voxlace.compat._sites import Link, Sites
 from voxlace.compat._taps import Cell, Taps
@@ -22,28 +24,31 @@ def read_cells(cells: Tensor, stride: Cell) -> Sites:
     return Sites.read(_widened(cells), _lifted(stride, 1))
 
 
-def cells_of_coordinates(coordinates: Tensor, stride: Cell) -> Tensor:
+def read_coordinates(coordinates: Tensor, stride: Cell) -> Sites:
     """Floats are floored first."""
     cells = floored(coordinates) if coordinates.is_floating_point() else coordinates
-    if max(stride) == 1:
-        return cells
-    scale = cells.new_tensor((1, *stride))
-    if (between := (cells % scale).any(dim=1)).any():
-        raise ValueError(
-            f"[coordinates] must be multiples of tensor_stride {list(stride)}, "
-            f"but one is {cells[between][0].tolist()}"
-        )
-    return cells // scale
+    if max(stride) > 1 and not lie_between(cells, stride):
+        return read_cells(cells // cells.new_tensor((1, *stride)), stride)
+    return read_cells(cells, (1,) * len(stride))
 
 
-def coordinates_of(sites: Sites, stride: Cell) -> Tensor:
-    cells = sites.coords()[:, : 1 + len(stride)].contiguous()
-    return cells if max(stride) <= 1 else cells * cells.new_tensor((1, *stride))
+def lie_between(coordinates: Tensor, stride: Cell) -> bool:
+    """Whether any of them is no multiple of the stride."""
+    return bool((coordinates[:, 1:] % coordinates.new_tensor(stride)).any())
+
+
+def unit_of(sites: Sites, dims: int) -> Cell:
+    return sites.cells.stride[:dims]
+
+
+def coordinates_of(sites: Sites, unit: Cell) -> Tensor:
+    cells = sites.coords()[:, : 1 + len(unit)].contiguous()
+    return cells if max(unit) <= 1 else cells * cells.new_tensor((1, *unit))
 
 
 def containing_cells(points: Tensor, stride: Cell) -> tuple[Tensor, Tensor]:
     """Each point's cell, and where in that cell it lies, from 0 to 1."""
-    points = points.detach()
+    points = at_least_float32(points.detach())
     places = points[:, 1:] if max(stride) == 1 else points[:, 1:] / points.new_tensor(stride)
     lower = places.floor()
     return torch.cat([points[:, :1].round(), lower], dim=1).long(), places - lower
@@ -62,11 +67,27 @@ def find(sites: Sites, cells: Tensor) -> Tensor:
     return rows
 
 
-def refined(sites: Sites, stride: Cell, unit: Cell) -> Sites:
+def refined(sites: Sites, unit: Cell) -> Sites:
     """The same rows, counted in the smaller cells `unit`."""
-    if stride == unit:
+    if (own := unit_of(sites, len(unit))) == unit:
         return sites
-    return read_cells(coordinates_of(sites, over(stride, unit)), unit)
+    return read_cells(coordinates_of(sites, over(own, unit)), unit)
+
+
+def parents(sites: Sites, stride: Cell) -> Sites:
+    """The cells of size `stride` in which the rows lie."""
+    step = over(stride, unit_of(sites, len(stride)))
+    return sites.link(ask("forward", ((0,) * len(stride),), step)).output
+
+
+def spread(sites: Sites, taps: Taps, spacing: Cell, multiples_of: Cell | None) -> Sites:
+    """Each coordinate plus each tap times `spacing`, for a set whose unit is not its stride."""
+    coordinates = coordinates_of(sites, unit_of(sites, len(spacing)))
+    offsets = coordinates.new_tensor([(0, *times(tap, spacing)) for tap in taps])
+    reached = (coordinates[:, None] + offsets).flatten(0, 1)
+    if multiples_of is not None:
+        reached = reached[(reached[:, 1:] % reached.new_tensor(multiples_of) == 0).all(dim=1)]
+    return read_coordinates(torch.unique(reached, dim=0), multiples_of or spacing)
 
 
 def ask(kind: Kind, taps: Taps, step: Cell, support: Support = "parents") -> Request:
@@ -77,11 +98,11 @@ def ask(kind: Kind, taps: Taps, step: Cell, support: Support = "parents") -> Req
 def link_between(
     fine: Sites, fine_stride: Cell, coarse: Sites, coarse_stride: Cell, kernel: Kernel
 ) -> Link:
-    """Taps count cells of `fine`. Either stride may be anything, even the smaller."""
-    unit = tuple(map(math.gcd, fine_stride, coarse_stride))
-    step, spacing = over(coarse_stride, unit), over(fine_stride, unit)
-    taps = tuple(times(tap, spacing) for tap in kernel.taps(step))
-    return refined(fine, fine_stride, unit).link(ask("target", taps, step), coarse)
+    """Taps count steps of `fine_stride`. Either stride may be anything, even the smaller."""
+    fine_unit, coarse_unit = unit_of(fine, len(fine_stride)), unit_of(coarse, len(fine_stride))
+    unit = tuple(map(math.gcd, fine_unit, coarse_unit))
+    taps = kernel.taps(over(coarse_stride, unit), over(fine_stride, unit))
+    return refined(fine, unit).link(ask("target", taps, over(coarse_unit, unit)), coarse)
 
 
 def _lifted(axes: Cell, fill: int) -> Cell:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from voxlace._types import Axes
+from voxlace.compat._errors import UsageError
 from voxlace.compat._rows import first_rows, sorted_sites
 from voxlace.compat._sites import Sites
 from voxlace.compat._taps import Cell
@@ -55,9 +56,9 @@ class CoordinateManager:
         key, step = coordinate_map_key, per_axis(stride, self.D, "stride")
         coarser = Key(times(key.stride, step), string_id or key.string_id)
         if coarser not in self._registry.sets:
-            parents = _lattice.ask("forward", ((0,) * self.D,), step)
-            self._registry.sets[coarser] = self._registry.sites(key).link(parents).output
-        return coarser
+            sites = self._registry.sites(key)
+            self._registry.sets[coarser] = _lattice.parents(sites, coarser.stride)
+        return self._registry.held(coarser)
 
     def origin(self) -> Key:
         return self._registry.origin().key
@@ -72,10 +73,10 @@ class CoordinateManager:
 
     def get_coordinates(self, coords_key_or_tensor_strides: Key | Axes) -> Tensor:
         key = self._key(coords_key_or_tensor_strides)
-        return _lattice.coordinates_of(self._registry.sites(key), key.stride)
+        return _lattice.coordinates_of(self._registry.sites(key), self._registry.unit(key))
 
     def get_coordinate_field(self, coords_key_or_tensor_strides: Key) -> Tensor:
-        return self._registry.points(coords_key_or_tensor_strides).clone()
+        return self._registry.points(coords_key_or_tensor_strides).to(torch.float32, copy=True)
 
     def get_unique_coordinate_map_key(self, tensor_stride: Axes) -> Key:
         return self._registry.free_key(per_axis(tensor_stride, self.D, "tensor_stride"))
@@ -88,13 +89,14 @@ class CoordinateManager:
         kernel_size: Axes = 3,
         dilation: Axes = 1,
         region_type: RegionType = RegionType.HYPER_CUBE,
-        region_offset: object = None,
+        region_offset: Tensor | None = None,
         is_transpose: bool = False,
         is_pool: bool = False,
     ) -> dict[int, Tensor]:
         """For each tap that has edges, int32 (2, E): their input rows, then their output rows."""
-        shape = KernelGenerator(kernel_size, stride, dilation, False, region_type, dimension=self.D)
-        kernel = shape._kernel(is_transposed=is_transpose, is_pooling=is_pool)
+        axes = kernel_size, stride, dilation
+        shape = KernelGenerator(*axes, False, region_type, region_offset, dimension=self.D)
+        kernel = shape._kernel(is_transpose, is_pool)
         pairs, taps = self._edges(self._key(in_key), self._key(out_key), kernel)
         if is_pool and kernel.size == kernel.stride:
             return {0: pairs}
@@ -118,10 +120,10 @@ class CoordinateManager:
 
     def union_map(self, in_keys: Sequence[Key], out_key: Key) -> list[Tensor]:
         """Makes `out_key` name the union. For each set, (2, N): its rows, then the union's."""
-        parts, unit = self._on_one_lattice(in_keys)
+        parts, stride = self._on_one_lattice(in_keys)
         cells = [part.coords() for part in parts]
         union = sorted_sites(torch.cat(cells), parts[0].cells.stride)
-        out_key.set_key(self._registry.add(union, unit, "merge").get_key())
+        out_key._fill(self._registry.add(union, stride, "merge"))
         found = [_lattice.find(union, part).long() for part in cells]
         return [torch.stack([torch.arange(len(rows), device=rows.device), rows]) for rows in found]
 
@@ -132,20 +134,20 @@ class CoordinateManager:
         return rows[is_present], is_present.nonzero()[:, 0].int(), weights[is_present]
 
     def __repr__(self) -> str:
-        sets = ", ".join(f"{key!r}: {sites.rows}" for key, sites in self._registry.sets.items())
-        return f"CoordinateManager({sets})"
+        sets = [f"{key!r}: {sites.rows}" for key, sites in list(self._registry.sets.items())]
+        return f"CoordinateManager({', '.join(sets)})"
 
     def _insert(
         self, coordinates: Tensor, tensor_stride: Axes, string_id: str = ""
     ) -> tuple[Key, Sites]:
         """The key of the distinct cells, and the rows as they were given."""
         stride = self._stride_for(coordinates, tensor_stride)
-        rows = _lattice.read_cells(_lattice.cells_of_coordinates(coordinates, stride), stride)
+        rows = _lattice.read_coordinates(coordinates, stride)
         return self._registry.insert(rows, stride, string_id), rows
 
     def _stride_for(self, coordinates: Tensor, tensor_stride: Axes) -> Cell:
         if dims_of(coordinates) != self.D:
-            raise ValueError(
+            raise UsageError(
                 f"[coordinates] need {1 + self.D} columns for this manager, "
                 f"but have shape {tuple(coordinates.shape)}"
             )
@@ -155,7 +157,8 @@ class CoordinateManager:
         if isinstance(key_or_stride, Key):
             return key_or_stride
         stride = per_axis(key_or_stride, self.D, "tensor_stride")
-        return next((key for key in self._registry.sets if key.stride == stride), Key(stride))
+        known = (key for key in list(self._registry.sets) if key.stride == stride)
+        return next(known, Key(stride))
 
     def _edges(self, source: Key, target: Key, kernel: Kernel) -> tuple[Tensor, Tensor]:
         in_rows, out_rows, taps = self._registry.link(source, kernel, target)[0].relation.edges
@@ -168,21 +171,22 @@ class CoordinateManager:
         return torch.tensor(origin.items, dtype=torch.int64, device=batch.device), rows
 
     def _on_one_lattice(self, keys: Sequence[Key]) -> tuple[list[Sites], Cell]:
-        """The sets in the largest cells that measure them all."""
-        unit = tuple(map(math.gcd, *(key.stride for key in keys)))
-        return [_lattice.refined(self._registry.sites(key), key.stride, unit) for key in keys], unit
+        """The sets in the largest cells that measure them all, and the stride of their union."""
+        unit = tuple(map(math.gcd, *map(self._registry.unit, keys)))
+        parts = [_lattice.refined(self._registry.sites(key), unit) for key in keys]
+        return parts, tuple(map(math.gcd, *(key.stride for key in keys)))
 
     def _corners(self, key: Key, points: Tensor) -> tuple[Tensor, Tensor]:
         """(N, 2^D) twice: the rows around each point or -1, and their weights."""
         cells, weights = _lattice.surrounding_cells(points, self._stride_for(points, key.stride))
-        return _lattice.find(self._registry.sites(key), cells).view(weights.shape), weights
+        return self._registry.find(key, cells).view(weights.shape), weights
 
 
 def dims_of(coordinates: Tensor) -> int:
     if not isinstance(coordinates, Tensor):
         raise TypeError(f"[coordinates] needs a torch.Tensor, not {type(coordinates).__name__}")
     if coordinates.dim() != 2:
-        raise ValueError(f"[coordinates] need shape (N, 1 + D), not {tuple(coordinates.shape)}")
+        raise UsageError(f"[coordinates] need shape (N, 1 + D), not {tuple(coordinates.shape)}")
     return coordinates.shape[1] - 1
 
 

@@ -105,3 +105,6 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
 
 class MinkowskiStableInstanceNorm(MinkowskiInstanceNorm):
     eps = 1e-6
+
+    def forward(self, x: Features) -> Features:
+        return super().forward(x)

@@ -1,15 +1,26 @@
 """The sets that a manager has named, and the rules by which a layer picks its output set."""
 
-from typing import NamedTuple
+import weakref
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from voxlace.compat._errors import UsageError
 from voxlace.compat._sites import Link, Sites
 from voxlace.compat._taps import Cell, mirrored
 from voxlace.compat.minkowski import _lattice
 from voxlace.compat.minkowski._kernel import Kernel, over, times
 from voxlace.compat.minkowski._key import CoordinateMapKey as Key
+
+_MOST_UNCOUNTED = 8
+
+
+class _Lease:
+    """Held by every key in a user's hands that has one made-up string, and by nothing else."""
+
+    __slots__ = ("__weakref__",)
 
 
 class Origin(NamedTuple):
@@ -25,7 +36,11 @@ class Origin(NamedTuple):
 
 
 class Registry:
-    """A set is found by its key alone, so a layer lands on whichever set first took that key."""
+    """A set is found by its key alone, so a layer lands on whichever set first took that key.
+
+    A set whose key was taken gets a string of its own, which its coarser sets inherit. Nothing can
+    ask for those once the keys are gone, so they go too.
+    """
 
     def __init__(self, dims: int) -> None:
         self.dims = dims
@@ -36,20 +51,35 @@ class Registry:
         self._origin = Origin(Key((0,) * dims), [], 0)
         self._uncounted: list[Sites | Tensor] = []  # Inputs whose batch items the origin may lack.
         self._suffix = 0
+        self._leases: dict[str, weakref.ref[_Lease]] = {}
 
     def __getstate__(self) -> dict[str, object]:
         """A copy builds its relations again, onto the sets that it has."""
-        return vars(self) | {"_links": {}}
+        return vars(self) | {"_links": {}, "_leases": {}}
+
+    def held(self, key: Key) -> Key:
+        """`key`, in the form that keeps its sets alive."""
+        lease = self._leases.get(key.string_id)
+        return key if lease is None else key._with_lease(lease())
 
     def sites(self, key: Key) -> Sites:
         sites = self.sets.get(key)
         if sites is None:
-            raise ValueError(f"[coordinate_map_key] this manager has no set with the {key!r}")
+            raise UsageError(f"[coordinate_map_key] this manager has no set with the {key!r}")
         return sites
+
+    def unit(self, key: Key) -> Cell:
+        return _lattice.unit_of(self.sites(key), self.dims)
+
+    def find(self, key: Key, cells: Tensor) -> Tensor:
+        """The row of each cell of the key's stride, or -1."""
+        if max(scale := over(key.stride, self.unit(key))) > 1:
+            cells = cells * cells.new_tensor((1, *scale))
+        return _lattice.find(self.sites(key), cells)
 
     def points(self, key: Key) -> Tensor:
         if key not in self.fields:
-            raise ValueError(f"[coordinate_field_map_key] this manager has no field with {key!r}")
+            raise UsageError(f"[coordinate_field_map_key] this manager has no field with {key!r}")
         return self.fields[key]
 
     def free_key(self, stride: Cell, string_id: str = "", *, of_field: bool = False) -> Key:
@@ -61,27 +91,31 @@ class Registry:
 
     def add(self, sites: Sites, stride: Cell, string_id: str = "") -> Key:
         """Names a set that was derived from others."""
-        key = self.free_key(stride, string_id)
-        self.sets[key] = sites
+        key = self._new_key(stride, string_id)
+        self.sets[_bare(key)] = sites
         return key
 
     def insert(self, sites: Sites, stride: Cell, string_id: str = "") -> Key:
         """Names the distinct cells of a user's rows."""
         distinct = Sites(sites.cells, sites.manager)
-        self._uncounted.append(distinct)
+        self._count_later(distinct)
         return self.add(distinct, stride, string_id)
 
     def insert_field(self, points: Tensor, stride: Cell, string_id: str = "") -> Key:
-        key = self.free_key(stride, string_id, of_field=True)
-        self.fields[key] = points.detach().to(torch.float32, copy=True)
-        self._uncounted.append(self.fields[key])
+        """The original narrows all points to float32, which would merge cells far from 0."""
+        key = self._new_key(stride, string_id, of_field=True)
+        is_narrow = points.is_floating_point() and points.element_size() <= 4
+        own = points.detach().to(torch.float32 if is_narrow else torch.float64, copy=True)
+        self.fields[_bare(key)] = own
+        self._count_later(own)
         return key
 
     def rows_of_points(self, field: Key, key: Key) -> Tensor:
         rows = self._rows_of_points.get((field, key))
         if rows is None:
             cells, _ = _lattice.containing_cells(self.points(field), key.stride)
-            rows = self._rows_of_points[field, key] = _lattice.find(self.sites(key), cells).long()
+            rows = self.find(key, cells).long()
+            self._rows_of_points[_bare(field), _bare(key)] = rows
         return rows
 
     def origin(self) -> Origin:
@@ -104,24 +138,40 @@ class Registry:
         """A layer's relation, and the key of its output. `expand` always makes a new key."""
         if expand and target is None:
             return self._grow(key, kernel)
-        question = key, kernel, target
-        answer = self._links.get(question)
+        answer = self._links.get((key, kernel, target))
         if answer is None:
-            answer = self._links[question] = self._answer(key, kernel, target)
-        return answer
+            link, output = self._answer(key, kernel, target)
+            answer = self._links[_bare(key), kernel, target and _bare(target)] = link, _bare(output)
+        if answer[1].string_id not in self._leases:
+            return answer
+        return answer[0], self.held(key if answer[1] == key else answer[1])
 
     def output_stride(self, key: Key, kernel: Kernel) -> Cell:
         if 0 in key.stride:
-            raise ValueError("[input] a globally pooled tensor has no neighbours for a kernel")
+            raise UsageError("[input] a globally pooled tensor has no neighbours for a kernel")
         if not kernel.is_transposed:
             return times(key.stride, kernel.stride)
         finer = over(key.stride, kernel.stride)
         if times(finer, kernel.stride) != key.stride:
-            raise ValueError(
+            raise UsageError(
                 f"[stride] {list(kernel.stride)} of a transposed layer must divide "
                 f"the tensor_stride {list(key.stride)}"
             )
         return finer
+
+    def _new_key(self, stride: Cell, string_id: str, *, of_field: bool = False) -> Key:
+        key = self.free_key(stride, string_id, of_field=of_field)
+        if key.string_id == string_id:
+            return self.held(key)
+        lease = _Lease()
+        release = partial(_release, weakref.ref(self), key.string_id)
+        self._leases[key.string_id] = weakref.ref(lease, release)
+        return key._with_lease(lease)
+
+    def _count_later(self, rows: Sites | Tensor) -> None:
+        if len(self._uncounted) >= _MOST_UNCOUNTED:
+            self.origin()
+        self._uncounted.append(rows)
 
     def _answer(self, key: Key, kernel: Kernel, target: Key | None) -> tuple[Link, Key]:
         if target is not None:
@@ -130,6 +180,10 @@ class Registry:
         usual = Key(stride, "" if kernel.is_transposed else key.string_id)
         if kernel.is_transposed and usual not in self.sets:
             return self._grow(key, kernel)
+        if self.unit(key) != key.stride and not kernel.is_transposed:
+            if usual not in self.sets:
+                self.sets[usual] = _lattice.parents(self.sites(key), stride)
+            return self._onto(key, kernel, usual), usual
         if kernel.is_transposed or (usual in self.sets and usual != key):
             return self._onto(key, kernel, usual), usual
         taps = kernel.taps(kernel.stride)
@@ -146,6 +200,10 @@ class Registry:
     def _grow(self, key: Key, kernel: Kernel) -> tuple[Link, Key]:
         """Onto every input plus offset that lies on the output's lattice."""
         stride, region = self.output_stride(key, kernel), kernel.region
+        if self.unit(key) != key.stride:
+            steps = (stride, None) if kernel.is_transposed else (key.stride, stride)
+            grown = self.add(_lattice.spread(self.sites(key), region, *steps), stride)
+            return self._onto(key, kernel, grown), grown
         if kernel.is_transposed:
             taps, asked = region, _lattice.ask("transposed", region, kernel.stride)
         else:
@@ -156,3 +214,21 @@ class Registry:
         link = self.sites(key).link(asked)
         grown = self.add(link.output, stride)
         return link if taps == kernel.taps(kernel.stride) else self._onto(key, kernel, grown), grown
+
+
+def _bare(key: Key) -> Key:
+    """The form in which a registry stores a key."""
+    return key._with_lease(None)
+
+
+def _release(owner: weakref.ref[Registry], string_id: str, _: object) -> None:
+    """Forgets all that involves a key with this string."""
+    if (registry := owner()) is None:
+        return
+    del registry._leases[string_id]
+    tables: list[dict[Any, Any]] = [registry.sets, registry.fields]
+    for table in (*tables, registry._links, registry._rows_of_points):
+        for entry in list(table):
+            parts = entry if isinstance(entry, tuple) else (entry,)
+            if any(isinstance(part, Key) and part.string_id == string_id for part in parts):
+                table.pop(entry, None)

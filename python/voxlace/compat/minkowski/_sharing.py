@@ -26,7 +26,7 @@ def set_global_coordinate_manager(coordinate_manager: CoordinateManager | None) 
 
 
 def clear_global_coordinate_manager() -> None:
-    """The shared manager keeps every set until this is called."""
+    """The next tensor starts a new manager, and so takes the keys that layers land on."""
     set_global_coordinate_manager(None)
 
 

@@ -37,8 +37,8 @@ class _Stack(nn.Sequential):
 
     _combine: ClassVar[Callable[..., Any]]
 
-    def forward(self, input: Features) -> Any:
-        return type(self)._combine([module(input) for module in self])
+    def forward(self, x: Features) -> Any:
+        return type(self)._combine([module(x) for module in self])
 
 
 class MinkowskiStackCat(_Stack):

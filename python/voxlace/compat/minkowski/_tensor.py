@@ -12,12 +12,14 @@ from torch import Tensor
 from voxlace import _primitives, ops
 from voxlace._tensor import SparseTensor as VoxlaceTensor
 from voxlace._types import Axes
+from voxlace.compat._errors import UsageError
 from voxlace.compat._rows import gather, to_grid
 from voxlace.compat._sites import Sites
 from voxlace.compat.minkowski._enums import MinkowskiAlgorithm
 from voxlace.compat.minkowski._enums import SparseTensorQuantizationMode as Mode
 from voxlace.compat.minkowski._features import Device, Features, Operation, reduction_of
 from voxlace.compat.minkowski._key import CoordinateMapKey as Key
+from voxlace.compat.minkowski._lattice import lie_between
 from voxlace.compat.minkowski._manager import CoordinateManager, row_maps
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class SparseTensor(Features):
-    """Features on `coordinates`, (N, 1 + D) multiples of `tensor_stride`, or on a manager's key.
+    """Features on `coordinates`, (N, 1 + D) in units of the finest level, or on a manager's key.
 
     Rows that share a cell are merged as `quantization_mode` says, in order of first appearance.
     """
@@ -111,11 +113,11 @@ class SparseTensor(Features):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """(B, C, *sizes) from `min_coordinate` or else from 0, that minimum, and the stride."""
         if min_coordinate is None and (self._C < 0).any():
-            raise ValueError("[dense] needs a min_coordinate, because a coordinate is negative")
+            raise UsageError("[dense] needs a min_coordinate, because a coordinate is negative")
         cells = self._cells_from(0 if min_coordinate is None else min_coordinate, contract_stride)
         sizes = _extent(cells) if shape is None else [shape[0], *shape[2:]]
         if len(sizes) != 1 + self.D:
-            raise ValueError(f"[shape] needs a batch size, channels and {self.D} sizes: {shape}")
+            raise UsageError(f"[shape] needs a batch size, channels and {self.D} sizes: {shape}")
         grid = to_grid(self._F, cells, sizes).movedim(-1, 1).contiguous()
         lowest = self._lowest() if min_coordinate is None else self._as_row(min_coordinate)
         return grid, lowest, torch.tensor(self._key.stride, dtype=torch.int32)
@@ -155,7 +157,10 @@ class SparseTensor(Features):
 
     def _to_voxlace(self) -> VoxlaceTensor | Tensor:
         """For export. A model file holds a global pooling's result as a plain array."""
-        return self._F if 0 in self._key.stride else self._by_item()
+        if 0 in self._key.stride:
+            return self._F
+        self._check_multiples("export")
+        return self._by_item()
 
     @classmethod
     def _from_voxlace(cls, x: VoxlaceTensor, like: SparseTensor | None) -> SparseTensor:
@@ -182,7 +187,7 @@ class SparseTensor(Features):
         if not isinstance(other, SparseTensor) or other._key == self._key:
             return super()._combined(other, operation)
         self._check_manager(other, operation.__name__)
-        (left, right), unit = self._manager._on_one_lattice([self._key, other._key])
+        (left, right), stride = self._manager._on_one_lattice([self._key, other._key])
         dtype = torch.promote_types(self.dtype, other.dtype)
         rhs = other._F.reciprocal() if operation is operator.truediv else other._F
         operands = left.tensor(self._F.to(dtype)), right.tensor(rhs.to(dtype))
@@ -192,8 +197,17 @@ class SparseTensor(Features):
             union = ops.sparse_sub(*operands)
         else:
             union = ops.sparse_mul(*operands, join="outer", rhs_fill=1.0)
-        key = self._manager._registry.add(Sites.of_tensor(union), unit, "merge")
+        key = self._manager._registry.add(Sites.of_tensor(union), stride, "merge")
         return tensor_on(union.feats, key, self._manager)
+
+    def _check_multiples(self, where: str) -> None:
+        stride = self._key.stride
+        is_finer = 0 not in stride and self._manager._registry.unit(self._key) != stride
+        if is_finer and lie_between(self._C, stride):
+            raise UsageError(
+                f"[{where}] needs coordinates that are multiples of tensor_stride {list(stride)}, "
+                "or rows would share a cell; make the tensor with a smaller stride"
+            )
 
     def _as_row(self, values: Any) -> Tensor:
         row = torch.as_tensor(values, dtype=torch.int32, device=self.device)
@@ -203,9 +217,11 @@ class SparseTensor(Features):
         return self._C[:, 1:].amin(0, keepdim=True) if len(self) else self._as_row(0)
 
     def _cells_from(self, lowest: Tensor | int, contract: bool) -> Tensor:
+        if contract:
+            self._check_multiples("dense")
         start, stride = self._as_row(lowest), self._as_row(self._key.stride).clamp(min=1)
         if (start % stride).any():
-            raise ValueError(
+            raise UsageError(
                 f"[min_coordinate] {start[0].tolist()} must be a multiple of the tensor_stride "
                 f"{self.tensor_stride}"
             )

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from voxlace.compat._errors import UsageError
 from voxlace.compat.cumm.tensorview import Activation
 from voxlace.compat.spconv import constants
-from voxlace.compat.spconv._errors import UsageError
 from voxlace.compat.spconv._layer import VOXEL_COUNT, WindowLayer
 from voxlace.compat.spconv._window import PerAxis, expand_nd
 from voxlace.compat.spconv.core import ConvAlgo

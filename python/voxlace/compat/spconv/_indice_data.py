@@ -9,14 +9,14 @@ from typing import Any
 from torch import Tensor
 
 from voxlace.compat._coordinates import Coordinates
-from voxlace.compat._sites import Link
-from voxlace.compat.spconv._errors import UsageError
+from voxlace.compat._errors import UsageError
+from voxlace.compat._sites import Link, Sites
 from voxlace.compat.spconv._window import Window
 
 
 @dataclass
 class IndiceData:
-    """A relation with its two sides. A key asks for it by name, so it outlives their edits."""
+    """A relation with its two sides, either of which may have been edited since."""
 
     window: Window
     source: Coordinates
@@ -47,6 +47,15 @@ class IndiceData:
         stored = self.window.size, None, self.out_spatial_shape, self.link.output.rows
         if stored != (given := (size, None, shape, rows)):
             _refuse(key, stored, given)
+
+    def check_unedited(self, key: object, given: Sites) -> None:
+        """Raises unless the relation leads back from `given` to the rows that `source` has now."""
+        link = self.link
+        if not (given.has_rows_of(link.output) and self.source.sites().has_rows_of(link.source)):
+            raise UsageError(
+                f"[indice_key] indices were changed after the layer with the key {key!r} ran, so "
+                "an inverse layer cannot undo it; edit a copy of them, or use SparseConvTranspose"
+            )
 
     # The names that spconv's users read.
 

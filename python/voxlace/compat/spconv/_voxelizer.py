@@ -7,7 +7,7 @@ from typing import NamedTuple, SupportsFloat
 import torch
 from torch import Tensor
 
-from voxlace.compat.spconv._errors import UsageError
+from voxlace.compat._errors import UsageError
 
 
 class Voxels(NamedTuple):

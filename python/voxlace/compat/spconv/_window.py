@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple, SupportsIndex, TypeAlias
+from typing import Literal, NamedTuple, NoReturn, SupportsIndex, TypeAlias
 
 import torch
 from torch import Tensor
 
 from voxlace._kernel import request
+from voxlace.compat._box import NO_LIMIT, Box
 from voxlace.compat._coordinates import CELLS, Units
+from voxlace.compat._errors import UsageError
 from voxlace.compat._sites import Link, Sites
-from voxlace.compat.spconv._errors import UsageError
 
 PerAxis: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 
@@ -63,6 +64,23 @@ class Window(NamedTuple):
         sizes = ((n - 1) * s - 2 * p + k for n, k, s, p, _ in axes)
         return [size + more for size, more in zip(sizes, self.output_padding, strict=True)]
 
+    def check_reach(self, sites: Sites, shape: list[int], output_shape: list[int]) -> None:
+        """Raises if a row would be lost because it lies outside `shape`.
+
+        Programs give their greatest index as the shape, so that index counts as inside.
+        """
+        if self.kind == "submanifold" or sites.lies_within(_cells_box([0] * len(shape), shape)):
+            return
+        axes = zip(output_shape, self.size, self.stride, self.padding, self.dilation, strict=True)
+        if self.kind == "forward":
+            reach = [(-p, (n - 1) * s - p + d * (k - 1)) for n, k, s, p, d in axes]
+        else:
+            reach = [(-((d * (k - 1) - p) // s), (n - 1 + p) // s) for n, k, s, p, d in axes]
+        lowest = [min(first, 0) for first, _ in reach]
+        highest = [max(last, n) for (_, last), n in zip(reach, shape, strict=True)]
+        if not sites.lies_within(_cells_box(lowest, highest)):
+            refuse_outside(sites, shape)
+
     def link(self, sites: Sites, output_shape: list[int]) -> Link:
         """Onto the same rows, or onto every cell within `output_shape` that a tap reaches."""
         size, dilation = _as_axes(self.size, 1), _as_axes(self.dilation, 1)
@@ -76,7 +94,7 @@ class Window(NamedTuple):
             p - d * (k // 2) if k % 2 else p
             for p, k, d in zip(_as_axes(self.padding, 0), size, dilation, strict=True)
         )
-        bounds = 0, _as_axes(output_shape, 1)
+        bounds = (0,) * len(size), _as_axes(output_shape, 1)
         if self.kind == "forward":
             asked = request(self.kind, size, stride, padding, dilation, None, "reached", bounds)
             return sites.link(asked)
@@ -85,6 +103,19 @@ class Window(NamedTuple):
         return sites.link(
             request(self.kind, size, stride, padding, dilation, None, "parents", bounds)
         )
+
+
+def refuse_outside(sites: Sites, shape: list[int]) -> NoReturn:
+    lowest, highest = (list(ends[1 : 1 + len(shape)]) for ends in sites.box())
+    raise UsageError(
+        f"[indices] run from {lowest} to {highest}, so rows outside the spatial_shape {shape} "
+        "would be lost; shift the indices to start at 0 and give a shape that holds them, "
+        "or remove those rows"
+    )
+
+
+def _cells_box(lowest: list[int], highest: list[int]) -> Box:
+    return Box((0, *lowest), (NO_LIMIT, *highest))
 
 
 def _as_axes(values: Sequence[int], across_a_line: int) -> tuple[int, ...]:

@@ -1,12 +1,11 @@
 """TorchSparse 2.1, 2.0 and 1.4 on voxlace. `voxlace.compat.install()` names it and the dialect."""
 
-from typing import Any
-
 from voxlace.compat._install import torchsparse_dialect
 from voxlace.compat._missing import not_provided, stand_for_files
 from voxlace.compat.torchsparse import backend, backends, nn, utils
 from voxlace.compat.torchsparse.operators import cat, generative_add
 from voxlace.compat.torchsparse.tensor import PointTensor, SparseTensor
+from voxlace.compat.torchsparse.utils import tune
 
 __all__ = [
     "PointTensor",
@@ -20,11 +19,6 @@ __all__ = [
     "utils",
 ]
 __version__ = f"{torchsparse_dialect()}.0"
-
-
-def tune(*args: Any, **kwargs: Any) -> None:
-    """Does nothing: voxlace has nothing to tune."""
-
 
 stand_for_files(__name__, "version")
 __getattr__ = not_provided(__name__)

@@ -9,11 +9,18 @@ from torch.nn import functional
 
 from voxlace._kernel import Kind, request
 from voxlace._types import Axes, Bounds
+from voxlace.compat._box import NO_LIMIT, Box
 from voxlace.compat._rows import sorted_sites
 from voxlace.compat._sites import Link, Sites
 from voxlace.compat._taps import Cell, Taps, box, mirrored
 
-_NO_LIMIT = 2**31 - 1
+_FROM_ZERO = Box((0,) * 4, (NO_LIMIT,) * 4)
+
+
+class BoundsFromExtent(tuple[Axes, Axes]):
+    """Bounds that a model file works out from each input's extent and this margin."""
+
+    margin: Cell
 
 
 class BoundsFromLowest(tuple[Axes, Axes]):
@@ -61,18 +68,12 @@ def forward_link(sites: Sites, rules: Rules) -> Link:
 
     taps = window(size)
     tiles = all(s in (1, k) for k, s in zip(size, stride, strict=True))
-    if tiles and rules.mode == "2.0" and min(_lowest(sites)) < 0:
-        cells = sites.coords()
-        parents = cells.div(cells.new_tensor((1, *stride)), rounding_mode="trunc")
-        output = sorted_sites(parents, _coarser(sites, stride))
-    elif tiles or rules.mode == "minkowski":
+    if tiles or rules.mode == "minkowski":
         return _link(sites, "forward", taps, stride)
-    else:
-        reach, bounds = _reach(sites, rules)
-        if set(reach) == set(taps):
-            return _reached(sites, taps, stride, bounds)
-        output = _reached(sites, reach, stride, bounds).output
-    return _link(sites, "target", taps, stride, output)
+    reach, bounds = _reach(sites, rules)
+    if set(reach) == set(taps):
+        return _reached(sites, taps, stride, bounds)
+    return _link(sites, "target", taps, stride, _reached(sites, reach, stride, bounds).output)
 
 
 def generative_link(sites: Sites, rules: Rules, output_stride: Axes) -> Link:
@@ -82,7 +83,9 @@ def generative_link(sites: Sites, rules: Rules, output_stride: Axes) -> Link:
     cells, taps = sites.cells.coords().long(), window(rules.size)
     offsets = functional.pad(cells.new_tensor(taps), (1, 0))
     grown = (cells[:, None] * cells.new_tensor((1, *rules.stride)) + offsets).flatten(0, 1)
-    grown[:, 1:] = torch.minimum(grown[:, 1:].clamp(min=0), cells.new_tensor(extent[1:]) - 1)
+    # A negative cell keeps its children, which the original would pile up at 0.
+    lowest = torch.where(cells[:, 1:] < 0, -NO_LIMIT, 0).repeat_interleave(len(taps), dim=0)
+    grown[:, 1:] = grown[:, 1:].clamp(lowest, cells.new_tensor(extent[1:]) - 1)
     output = sorted_sites(grown, output_stride)
     return _link(output, "target", mirrored(taps), rules.stride, sites).T
 
@@ -93,26 +96,28 @@ def _reach(sites: Sites, rules: Rules) -> tuple[Taps, Bounds]:
         return window(rules.size, rules.padding), _bounds(sites, rules)
     # The old versions take input plus offset, from the input's lowest cell on.
     before = tuple(k // 2 if k % 2 else 0 for k in rules.size) if rules.mode == "2.0" else None
-    lower = tuple(-(-low // s) for low, s in zip(_lowest(sites), rules.stride, strict=True))
-    return mirrored(window(rules.size, before)), BoundsFromLowest((lower, _NO_LIMIT))
+    lower = tuple(-(-low // s) for low, s in zip(sites.box().lowest[1:], rules.stride, strict=True))
+    return mirrored(window(rules.size, before)), BoundsFromLowest((lower, (NO_LIMIT,) * 3))
 
 
 def _bounds(sites: Sites, rules: Rules) -> Bounds:
-    margin = [2 * p - (k - 1) for k, p in zip(rules.size, rules.padding, strict=True)]
-    extent = rules.output_range
-    bounds = (0, extent[1:]) if extent else sites.bounds_from_extent(margin, rules.stride)
-    if not rules.allows_negatives:
-        return bounds
-    axes = zip(_lowest(sites), margin, rules.stride, strict=True)
-    return BoundsFromLowest((tuple(math.trunc((low - m) / s) for low, m, s in axes), bounds[1]))
-
-
-def _lowest(sites: Sites) -> list[int]:
-    return sites.coords()[:, 1:].amin(0).tolist() if sites.rows else [0, 0, 0]
-
-
-def _coarser(sites: Sites, stride: Cell) -> Cell:
-    return tuple(own * step for own, step in zip(sites.cells.stride, stride, strict=True))
+    """The original's, widened to hold every row's parent if some cell is negative."""
+    extent, has_negatives = rules.output_range, not sites.lies_within(_FROM_ZERO)
+    if extent and not (has_negatives or rules.allows_negatives):
+        return (0, 0, 0), extent[1:]
+    margin = tuple(2 * p - (k - 1) for k, p in zip(rules.size, rules.padding, strict=True))
+    lowest, highest = sites.box()
+    lower, upper = [], []
+    for axis, (m, s) in enumerate(zip(margin, rules.stride, strict=True), 1):
+        first = math.trunc((lowest[axis] - m) / s) if rules.allows_negatives else 0
+        end = extent[axis] if extent else (highest[axis] + m) // s + 1
+        lower.append(min(first, lowest[axis] // s) if has_negatives else first)
+        upper.append(max(end, highest[axis] // s + 1) if has_negatives else end)
+    if extent or rules.allows_negatives:
+        return BoundsFromLowest((tuple(lower), tuple(upper)))
+    bounds = BoundsFromExtent((tuple(lower), tuple(upper)))
+    bounds.margin = margin
+    return bounds
 
 
 def _link(sites: Sites, kind: Kind, taps: Taps, stride: Cell, target: Sites | None = None) -> Link:

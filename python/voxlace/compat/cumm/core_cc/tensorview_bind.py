@@ -2,36 +2,40 @@
 
 from typing import Any, ClassVar
 
+import torch
 from numpy.typing import NDArray
 
 from voxlace.compat._missing import not_provided
 
 
 class Tensor:
-    """A NumPy array by another name."""
+    """A PyTorch tensor by another name."""
 
-    def __init__(self, array: NDArray[Any]) -> None:
-        self._array = array
+    def __init__(self, values: torch.Tensor) -> None:
+        self._values = values
 
     @property
     def shape(self) -> list[int]:
-        return list(self._array.shape)
+        return list(self._values.shape)
 
     @property
     def ndim(self) -> int:
-        return self._array.ndim
+        return self._values.ndim
 
     def dim(self, axis: int) -> int:
-        return int(self._array.shape[axis])
+        return self._values.shape[axis]
 
     def cpu(self) -> "Tensor":
-        return self
+        return Tensor(self._values.cpu())
+
+    def cuda(self) -> "Tensor":
+        return Tensor(self._values.cuda())
 
     def numpy(self) -> NDArray[Any]:
-        return self._array.copy()
+        return self.numpy_view().copy()
 
     def numpy_view(self) -> NDArray[Any]:
-        return self._array
+        return self._values.numpy()
 
 
 class Activation:

@@ -34,6 +34,13 @@ class SELayer(nn.Module):
 
 
 class _Gated(_Residual):
+    se: SELayer
+
+    def _branch(self, x: SparseTensor) -> SparseTensor:
+        return cast(SparseTensor, self.se(super()._branch(x)))
+
+
+class SEBasicBlock(_Gated, BasicBlock):
     def __init__(
         self,
         inplanes: int,
@@ -41,23 +48,26 @@ class _Gated(_Residual):
         stride: int = 1,
         dilation: int = 1,
         downsample: nn.Module | None = None,
-        *,
         reduction: int = 16,
         D: int = 3,
     ) -> None:
         super().__init__(inplanes, planes, stride, dilation, downsample, dimension=D)
-        self.se = SELayer(planes * self.expansion, reduction)
-
-    def _branch(self, x: SparseTensor) -> SparseTensor:
-        return cast(SparseTensor, self.se(super()._branch(x)))
-
-
-class SEBasicBlock(_Gated, BasicBlock):
-    pass
+        self.se = SELayer(planes, reduction)
 
 
 class SEBottleneck(_Gated, Bottleneck):
-    pass
+    def __init__(
+        self,
+        inplanes: int,
+        planes: int,
+        stride: int = 1,
+        dilation: int = 1,
+        downsample: nn.Module | None = None,
+        D: int = 3,
+        reduction: int = 16,
+    ) -> None:
+        super().__init__(inplanes, planes, stride, dilation, downsample, dimension=D)
+        self.se = SELayer(planes * self.expansion, reduction)
 
 
 __getattr__ = not_provided(__name__)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from voxlace._types import Array
+from voxlace.compat._errors import UsageError
 from voxlace.compat._missing import not_provided
 from voxlace.compat._points import as_tensor, floored
 from voxlace.compat.minkowski._features import Device
@@ -22,12 +23,12 @@ def batched_coordinates(
 ) -> Tensor:
     """(N, 1 + D) with the batch index first, on the CPU by default. int32 floors; float32 keeps."""
     if dtype not in (torch.int32, torch.float32):
-        raise ValueError(f"[dtype] must be torch.int32 or torch.float32, not {dtype}")
+        raise UsageError(f"[dtype] must be torch.int32 or torch.float32, not {dtype}")
     items = [as_tensor(item) for item in coords]
     if len({item.shape[1:] for item in items}) != 1 or items[0].dim() != 2:
         shapes = [tuple(item.shape) for item in items]
-        raise ValueError(f"[coords] need shapes (N, D) with one D, but have {shapes}")
-    cells = [floored(item) if dtype is torch.int32 else item.to(dtype) for item in items]
+        raise UsageError(f"[coords] need shapes (N, D) with one D, but have {shapes}")
+    cells = [floored(item) if dtype is torch.int32 else _narrowed(item) for item in items]
     rows = [functional.pad(item, (1, 0), value=b) for b, item in enumerate(cells)]
     return torch.cat(rows).to("cpu" if device is None else device)
 
@@ -42,7 +43,7 @@ def sparse_collate(
     """Coordinates, features and any labels. Labels that are not arrays stay a list."""
     rows, feature_rows = [len(item) for item in coords], [len(item) for item in feats]
     if rows != feature_rows:
-        raise ValueError(f"[feats] have {feature_rows} rows, but coords have {rows}")
+        raise UsageError(f"[feats] have {feature_rows} rows, but coords have {rows}")
     if device is None and rows and isinstance(coords[0], Tensor):
         device = coords[0].device
     batch = batched_coordinates(coords, dtype, device), _joined(feats)
@@ -71,11 +72,21 @@ class SparseCollation:
         totals = accumulate(len(item[0]) for item in list_data)
         kept = sum(self.limit_numpoints <= 0 or total <= self.limit_numpoints for total in totals)
         if kept == 0:
-            raise ValueError(f"[limit_numpoints] {self.limit_numpoints} leaves no batch item")
+            raise UsageError(f"[limit_numpoints] {self.limit_numpoints} leaves no batch item")
         if kept < len(list_data):
             message = "only %d of %d batch items fit in %d points"
             logging.getLogger(__name__).warning(message, kept, len(list_data), self.limit_numpoints)
         return batch_sparse_collate(list_data[:kept], self.dtype, self.device)
+
+
+def _narrowed(points: Tensor) -> Tensor:
+    """As float32, which beyond 2^24 cannot tell one cell from the next."""
+    narrow = points.float()
+    if points.dtype is not torch.float32 and (narrow.abs() >= 2**24).any():
+        raise UsageError(
+            "[coords] reach beyond 2^24, where float32 would merge cells; subtract an origin first"
+        )
+    return narrow
 
 
 def _joined(items: Sequence[Array]) -> Tensor:

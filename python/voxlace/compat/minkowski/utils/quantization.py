@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from voxlace._types import Array, Axes
+from voxlace.compat._errors import UsageError
 from voxlace.compat._missing import not_provided
-from voxlace.compat._points import as_tensor, distinct_rows, floored, ravel_hash
+from voxlace.compat._points import as_tensor, at_least_float32, distinct_rows, floored, ravel_hash
 from voxlace.compat.minkowski._features import Device
-
-ravel_hash_vec = ravel_hash
 
 
 def sparse_quantize(
@@ -32,10 +31,10 @@ def sparse_quantize(
     NumPy's int32 if the coordinates are NumPy's and there are labels, and else tensors.
     """
     if not isinstance(coordinates, np.ndarray | Tensor) or coordinates.ndim != 2:
-        raise ValueError("[coordinates] needs a NumPy array or a tensor of shape (N, D)")
+        raise UsageError("[coordinates] needs a NumPy array or a tensor of shape (N, D)")
     for name, rows in (("features", features), ("labels", labels)):
         if rows is not None and len(rows) != len(coordinates):
-            raise ValueError(f"[{name}] have {len(rows)} rows for {len(coordinates)} points")
+            raise UsageError(f"[{name}] have {len(rows)} rows for {len(coordinates)} points")
     cells = floored(as_tensor(_in_cells(coordinates, quantization_size))).to(device)
     index, inverse = distinct_rows(cells)
     if return_maps_only:
@@ -50,13 +49,23 @@ def sparse_quantize(
         is_numpy = isinstance(features, np.ndarray)
         results.append(features[index.cpu().numpy() if is_numpy else index.to(features.device)])
     if labels is not None:
-        given = _whole_labels(as_tensor(labels)).to(device)
-        results.append(returned(_agreed_labels(given, index, inverse, ignore_label)))
+        results.append(returned(_agreed_labels(labels, index, inverse, ignore_label)))
     if return_index:
         results.append(returned(index))
     if return_inverse:
         results.append(returned(inverse))
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def quantize(coords: Array) -> list[Array]:
+    """The first row of each distinct cell, and each row's cell."""
+    return _like(coords, *distinct_rows(floored(as_tensor(coords))))
+
+
+def quantize_label(coords: Array, labels: Array, ignore_label: int) -> list[Array]:
+    """Those two, and each cell's label, or `ignore_label` if its rows differ."""
+    index, inverse = distinct_rows(floored(as_tensor(coords)))
+    return _like(coords, index, inverse, _agreed_labels(labels, index, inverse, ignore_label))
 
 
 def unique_coordinate_map(coordinates: Tensor, tensor_stride: Axes = 1) -> tuple[Tensor, Tensor]:
@@ -72,13 +81,25 @@ def fnv_hash_vec(arr: Array) -> Array:
     return hashes
 
 
+def ravel_hash_vec(arr: Array) -> Array:
+    return ravel_hash(arr)
+
+
+def _like(given: Array, *results: Tensor) -> list[Array]:
+    return [part if isinstance(given, Tensor) else part.int().numpy() for part in results]
+
+
 def _in_cells(coordinates: Array, size: Any) -> Array:
     """Divides in the arithmetic of the coordinates' own framework, whose rounding decides cells."""
     if size is None:
         return coordinates
+    if isinstance(coordinates, Tensor):
+        coordinates = at_least_float32(coordinates)
+    elif coordinates.dtype == np.float16:
+        coordinates = coordinates.astype(np.float32)
     sizes = np.asarray(size.cpu() if isinstance(size, Tensor) else size)
     if sizes.shape not in ((), coordinates.shape[1:]) or not (sizes > 0).all():
-        raise ValueError(f"[quantization_size] needs one positive size or one an axis: {size!r}")
+        raise UsageError(f"[quantization_size] needs one positive size or one an axis: {size!r}")
     if sizes.ndim == 0:
         return coordinates if size == 1 else coordinates / sizes.item()
     if isinstance(coordinates, np.ndarray):
@@ -89,11 +110,13 @@ def _in_cells(coordinates: Array, size: Any) -> Array:
 def _whole_labels(labels: Tensor) -> Tensor:
     whole = labels.long()
     if labels.is_floating_point() and (whole != labels).any():
-        raise ValueError("[labels] must be whole numbers; give other values as features")
+        raise UsageError("[labels] must be whole numbers; give other values as features")
     return whole
 
 
-def _agreed_labels(labels: Tensor, index: Tensor, inverse: Tensor, ignore_label: int) -> Tensor:
+def _agreed_labels(given: Array, index: Tensor, inverse: Tensor, ignore_label: int) -> Tensor:
+    """A column of labels gives a vector."""
+    labels = _whole_labels(as_tensor(given)).to(index.device).squeeze(tuple(range(1, given.ndim)))
     firsts = labels[index]
     firsts[inverse[(labels != firsts[inverse]).nonzero()[:, 0]]] = ignore_label
     return firsts

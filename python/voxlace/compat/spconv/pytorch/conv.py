@@ -38,7 +38,6 @@ class _Conv(SparseConvolution):
             dilation,
             groups,
             bias,
-            subm=self.subm,
             transposed=self.transposed,
             indice_key=indice_key,
             algo=algo,
@@ -77,10 +76,35 @@ class _InverseConv(SparseConvolution):
         )
 
 
-class _SubMConv(_Conv):
+class _SubMConv(SparseConvolution):
     """Onto the input's own rows, with a centred kernel. `stride` and `padding` have no effect."""
 
-    subm = True
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: Hashable = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+    ) -> None:
+        layer = in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias
+        super().__init__(
+            self.ndim,
+            *layer,
+            subm=True,
+            indice_key=indice_key,
+            algo=algo,
+            fp32_accum=fp32_accum,
+            name=name,
+        )
 
 
 class _ConvTranspose(_Conv):

@@ -8,14 +8,16 @@ from typing import Any, SupportsInt
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 
 from voxlace._tensor import SparseTensor
+from voxlace.compat._box import Box
 from voxlace.compat._coordinates import Coordinates
+from voxlace.compat._errors import UsageError
 from voxlace.compat._missing import not_provided
 from voxlace.compat._sites import Sites
-from voxlace.compat.spconv._errors import UsageError
 from voxlace.compat.spconv._indice_data import IndiceData
-from voxlace.compat.spconv._window import expand_nd, units_for
+from voxlace.compat.spconv._window import expand_nd, refuse_outside, units_for
 from voxlace.compat.spconv.core import ConvAlgo
 
 __all__ = ["IndiceData", "SparseConvTensor", "expand_nd"]
@@ -34,6 +36,13 @@ class SparseConvTensor:
     int8_scale: Any = None
     _timer: Any = None
     is_quantized = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """torch.fx records the construction as one call. Its ProxyableClassMeta logs a warning."""
+        for argument in (*args, *kwargs.values()):
+            if isinstance(argument, Proxy):
+                return argument.tracer.create_proxy("call_function", cls, args, kwargs)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -118,11 +127,15 @@ class SparseConvTensor:
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """(B, C, *spatial_shape), or with the channels last."""
-        batch, *cell = self.indices.to(self._features.device, torch.int64).unbind(1)
+        sites = self._sites_in_batch()
+        limits = [size - 1 for size in (int(self.batch_size), *self._shape)]
+        if not sites.lies_within(Box([0] * len(limits), limits)):
+            refuse_outside(sites, self._shape)
+        batch, *cell = self._coordinates.peek().to(self._features.device, torch.int64).unbind(1)
         channels = self._features.shape[1]
         if channels_first:
             grid = self._features.new_zeros(int(self.batch_size), channels, *self._shape)
-            grid[batch, :, *cell] = self._features  # type: ignore[index]
+            grid[batch, :, *cell] = self._features
         else:
             grid = self._features.new_zeros(int(self.batch_size), *self._shape, channels)
             grid[batch, *cell] = self._features
@@ -143,6 +156,16 @@ class SparseConvTensor:
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self._features.shape}]"
+
+    def _sites_in_batch(self) -> Sites:
+        """The rows, for a result that has room for `batch_size` items."""
+        sites = self._coordinates.sites()
+        if not sites.lies_within(Box([0], [int(self.batch_size) - 1])):
+            raise UsageError(
+                f"[batch_size] is {self.batch_size}, so rows would be lost: "
+                f"the indices need at least {sites.box().highest[0] + 1}"
+            )
+        return sites
 
     def _coordinates_for(self, indices: Tensor) -> Coordinates:
         """A tensor that is rebuilt from another's parts finds its set among the keys."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from voxlace import ops
 from voxlace.compat._coordinates import Coordinates
+from voxlace.compat._errors import UsageError
 from voxlace.compat._missing import not_provided
 from voxlace.compat._sites import Sites
-from voxlace.compat.spconv._errors import UsageError
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
 
 
@@ -25,9 +25,8 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     out = first.replace_feature(total.feats)
     out._coordinates, out.indice_dict = Coordinates.of(union, first._coordinates.units), {}
     for x in tens:
-        sites = x._coordinates.sites()
-        if x.indice_dict and sites.rows == union.rows and sites.coords().equal(union.coords()):
-            out.indice_dict = x.indice_dict
+        if x.indice_dict and x._coordinates.sites().has_rows_of(union):
+            out._coordinates, out.indice_dict = x._coordinates.kept(), x.indice_dict
             break
     return out
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from voxlace.compat._errors import UsageError
 from voxlace.compat._missing import not_provided
-from voxlace.compat.spconv._errors import UsageError
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
 from voxlace.compat.spconv.pytorch.functional import check_one_grid, sparse_add
 from voxlace.compat.spconv.pytorch.modules import SparseModule

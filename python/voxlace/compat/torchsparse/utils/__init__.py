@@ -10,7 +10,7 @@ from torch import Tensor
 from voxlace.compat._missing import not_provided, stand_for_files
 from voxlace.compat._rows import to_grid
 
-__all__ = ["make_divisible", "make_ntuple", "make_tensor", "to_dense"]
+__all__ = ["make_divisible", "make_ntuple", "make_tensor", "to_dense", "tune"]
 
 
 def make_ntuple(x: Any, ndim: int) -> tuple[int, ...]:
@@ -38,5 +38,9 @@ def to_dense(feats: Tensor, coords: Tensor, spatial_range: Sequence[int]) -> Ten
     return to_grid(feats, coords, spatial_range)
 
 
-stand_for_files(__name__, "to_dense utils")
+def tune(*args: Any, **kwargs: Any) -> None:
+    """Does nothing: voxlace has nothing to tune."""
+
+
+stand_for_files(__name__, "to_dense tune utils")
 __getattr__ = not_provided(__name__)

@@ -6,7 +6,7 @@ import numpy as np
 
 from voxlace._types import Array, RealAxes
 from voxlace.compat._missing import not_provided
-from voxlace.compat._points import as_tensor, distinct_rows, floored, ravel_hash
+from voxlace.compat._points import as_tensor, at_least_float32, distinct_rows, floored, ravel_hash
 
 __all__ = ["ravel_hash", "sparse_quantize"]
 
@@ -19,7 +19,7 @@ def sparse_quantize(
     return_inverse: bool = False,
 ) -> Any:
     """The sorted cells floor(coords / voxel_size); if asked, their first points and the inverse."""
-    points, sizes = np.asarray(coords), np.asarray(voxel_size)
+    points, sizes = at_least_float32(as_tensor(coords)).numpy(force=True), np.asarray(voxel_size)
     if points.shape[1:] != (3,) or sizes.shape not in ((), (3,)) or not (sizes > 0).all():
         raise ValueError(
             "[sparse_quantize] needs (N, 3) coords and a positive voxel_size, "

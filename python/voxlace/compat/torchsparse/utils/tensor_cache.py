@@ -81,7 +81,6 @@ def set_global_tensor_cache(tensor_cache: TensorCache | None) -> None:
 
 
 def clear_global_tensor_cache() -> None:
-    """The shared cache keeps every relation until this is called."""
     set_global_tensor_cache(None)
 
 

@@ -16,10 +16,12 @@ from voxlace.compat.torchsparse.nn.functional.conv_config import (
     ConvMode,
     Dataflow,
     get_conv_mode,
+    get_default_conv_config,
     get_downsample_mode,
     get_kmap_mode,
     set_conv_mode,
     set_downsample_mode,
+    set_global_conv_config,
     set_kmap_mode,
 )
 from voxlace.compat.torchsparse.nn.functional.devoxelize import (

@@ -9,7 +9,7 @@ from torch import Tensor
 from voxlace._types import Axes
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._install import torchsparse_dialect
-from voxlace.compat._missing import not_provided
+from voxlace.compat._missing import not_provided, stand_for_files
 from voxlace.compat._sites import Sites
 from voxlace.compat._taps import Cell
 from voxlace.compat.torchsparse._dialect import is_old, units_at
@@ -28,6 +28,8 @@ Geometry: TypeAlias = tuple[Cell, Cell, Cell, Cell]
 """Size, stride, padding and dilation."""
 
 _ONES = (1, 1, 1)
+# A cache keeps the first relation of each kind, as the original does, and the latest few.
+_RECENT_MAPS = 8
 _MODES = {
     ("hashmap_on_the_fly", "spconv"): "hashmap_on_the_fly",
     ("hashmap_on_the_fly", "minkowski"): "hashmap_on_the_fly",
@@ -85,7 +87,7 @@ def convolve(
         )
         output = tensor_on(feats, found.output, output_stride, found.output_range, caches)
     if output._stride not in caches.cmaps:
-        coords = output.coords
+        coords = output._coordinates.peek()
         caches.cmaps[output._stride] = coords if is_old() else (coords, output.spatial_range)
     return output
 
@@ -97,33 +99,37 @@ def _forward(
     output_stride = x * sx, y * sy, z * sz
     known = input._caches.kmaps.setdefault((input._stride, rules.size, rules.stride, dilation), [])
     for found in known:
-        if found.link.source is sites and found.rules == rules and _is_unedited(found):
+        if found.link.source is sites and found.rules == rules and _is_unedited(found, input):
             return found, output_stride
     link, source = forward_link(sites, rules), input._coordinates.kept()
     output = (
         source if link.output is sites else Coordinates.of(link.output, units_at(output_stride))
     )
     known.append(KernelMap(rules, link, source, rules.spatial_range, output, rules.output_range))
+    del known[1:-_RECENT_MAPS]
     return known[-1], output_stride
 
 
-def _is_unedited(found: KernelMap) -> bool:
+def _is_unedited(found: KernelMap, input: SparseTensor) -> bool:
+    if found.link.output is found.link.source and found.output is input._coordinates:
+        return True  # They have just been read.
     return found.output.sites() is found.link.output
 
 
 def _reversed(
     input: SparseTensor, sites: Sites, size: Cell, stride: Cell, dilation: Cell
 ) -> tuple[KernelMap, Cell]:
-    """The relation that made the input's rows, or else the first that made as many."""
+    """The relation that made the input's rows."""
     finer = _finer(input, stride)
     known = input._caches.kmaps.get((finer, size, stride, dilation), [])
     fitting = [found for found in known if found.link.output is sites]
-    fitting += [found for found in known if found.link.output.rows == sites.rows]
+    fitting = fitting or [found for found in known if found.link.output.has_rows_of(sites)]
+    fitting = [found for found in fitting if found.source.sites().has_rows_of(found.link.source)]
     if not fitting:
         raise ValueError(
             f"[conv3d] a transposed layer reverses an earlier one, but the caches hold none from "
-            f"stride {finer} onto {sites.rows} rows with kernel_size {size}, stride {stride} and "
-            f"dilation {dilation}"
+            f"stride {finer} onto these {sites.rows} rows with kernel_size {size}, stride "
+            f"{stride} and dilation {dilation}; pass the caches on, and edit only copies of coords"
         )
     rules, link, source, extent, output, output_range = fitting[0]
     if not is_old() and finer in input._caches.cmaps:
@@ -199,4 +205,5 @@ def _old_conv3d(
 
 # In 2.1 this module is a package, which holds the settings.
 sys.modules[f"{__name__}.conv_config"] = sys.modules[f"{__name__}.conv_mode"] = conv_config
+stand_for_files(__name__, "conv")
 __getattr__ = not_provided(__name__)

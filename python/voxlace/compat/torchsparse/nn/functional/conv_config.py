@@ -3,6 +3,7 @@
 from enum import Enum
 from typing import Any
 
+from voxlace.compat._errors import UsageError
 from voxlace.compat._missing import not_provided
 
 
@@ -90,7 +91,7 @@ def get_kmap_mode() -> Any:
 
 
 def set_kmap_mode(kmap_mode: str) -> None:
-    _stored["kmap_mode"] = kmap_mode
+    _store("kmap_mode", kmap_mode, ("hashmap_on_the_fly", "hashmap"))
 
 
 def get_downsample_mode() -> Any:
@@ -98,7 +99,13 @@ def get_downsample_mode() -> Any:
 
 
 def set_downsample_mode(downsample_mode: str) -> None:
-    _stored["downsample_mode"] = downsample_mode
+    _store("downsample_mode", downsample_mode, ("spconv", "minkowski"))
+
+
+def _store(name: str, mode: str, modes: tuple[str, ...]) -> None:
+    if mode not in modes:
+        raise UsageError(f"[{name}] needs one of {modes}, but is {mode!r}")
+    _stored[name] = mode
 
 
 __getattr__ = not_provided(__name__)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from voxlace.compat._missing import not_provided
+from voxlace.compat._points import at_least_float32
 from voxlace.compat._rows import corner_weights, gather, reduce
 from voxlace.compat.torchsparse._dialect import is_old
 
@@ -30,7 +31,7 @@ def spdevoxelize(feats: Tensor, coords: Tensor, weights: Tensor) -> Tensor:
 @torch.no_grad()
 def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tensor:
     """Trilinear weights over the corners present, z fastest: (N, 8), or (8, N) before 2.1."""
-    places = coords[:, :3] / scale
+    places = at_least_float32(coords[:, :3]) / scale
     weights = corner_weights(places - places.floor())
     weights = weights.masked_fill((idx_query.T if is_old() else idx_query) == -1, 0)
     weights /= weights.sum(dim=1, keepdim=True) + 1e-8

@@ -1,10 +1,10 @@
 """Finding cells by their hashes, as point-voxel networks do."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from voxlace.compat._missing import not_provided
+from voxlace.compat._rows import places_in
 
 # 64-bit FNV-1a, in the signed integers that PyTorch has.
 _BASIS = 0xCBF29CE484222325 - 2**64
@@ -28,11 +28,8 @@ def sphash(coords: Tensor, offsets: Tensor | None = None) -> Tensor:
 
 def sphashquery(queries: Tensor, references: Tensor) -> Tensor:
     """For each query, the first place in `references` that holds it, or -1."""
-    if not len(references):
-        return torch.full_like(queries, -1, dtype=torch.int64)
     ordered, rows = references.sort(stable=True)
-    places = torch.searchsorted(ordered, queries.contiguous()).clamp_(max=len(ordered) - 1)
-    return torch.where(ordered[places] == queries, rows[places], -1)
+    return functional.pad(rows, (0, 1), value=-1)[places_in(ordered, queries)]
 
 
 __getattr__ = not_provided(__name__)

@@ -64,6 +64,14 @@ class Conv3d(nn.Module):
             f"stride={self.stride}, bias={self.bias is not None}{flags}"
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """The geometry may be assigned at any time, in any spelling that the constructor takes."""
+        if name in ("kernel_size", "stride", "padding"):
+            value = spelled_out(value, name, 0 if name == "padding" else 1)
+        elif name == "dilation":
+            self._dilation = spelled_out(value, name)
+        super().__setattr__(name, value)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A layer that the original pickled has only the attributes of its version."""
         absent = {"padding": (0, 0, 0), "generative": False, "_config": None}
@@ -84,7 +92,6 @@ class Conv3d(nn.Module):
         axes = zip(self.kernel_size, self.stride, spelled_out(padding, "padding", 0), strict=True)
         self.padding = tuple(k // 2 if k % 2 == 1 and s == 1 else p for k, s, p in axes)
         self.dilation = dilation
-        self._dilation = spelled_out(dilation, "dilation")
         self.bias = nn.Parameter(torch.empty(self.out_channels)) if bias else None
         self.transposed = transposed
         self.generative = generative
