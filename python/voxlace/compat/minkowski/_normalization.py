@@ -60,17 +60,11 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
 
     @classmethod
     def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
-        """Replaces each MinkowskiBatchNorm by one of these, on the same parameters and buffers."""
-        if not isinstance(module, MinkowskiBatchNorm):
-            for name, child in module.named_children():
-                module.add_module(name, cls.convert_sync_batchnorm(child, process_group))
-            return module
-        plain = module.bn
-        options = plain.eps, plain.momentum, plain.affine, plain.track_running_stats
-        synced = cls(plain.num_features, *options, process_group)
-        for name, state in plain.state_dict(keep_vars=True).items():
-            setattr(synced.bn, name, state)
-        return synced.train(plain.training)
+        """Makes each batch norm in `module` a synchronised one, sparse or dense, in place."""
+        for part in SyncBatchNorm.convert_sync_batchnorm(module, process_group).modules():
+            if type(part) is MinkowskiBatchNorm:
+                part.__class__ = cls
+        return module
 
 
 class MinkowskiInstanceNorm(MinkowskiModuleBase):
