@@ -98,11 +98,11 @@ def test_a_copy_has_the_rows_and_its_own_tensor(device):
 def test_relations_are_freed_without_the_garbage_collector(device):
     gc.disable()
     try:
-        sites = Sites.read(line([0, 1, 1], device))
-        relation = weakref.ref(sites.link(ALONG_X).T.relation._both_ways)
-        assert relation() is not None
-        del sites
-        assert relation() is None
+        link = Sites.read(line([0, 1, 1], device)).link(ALONG_X).T
+        watched = [weakref.ref(part) for part in (link.relation._both_ways, link.source.manager)]
+        assert all(part() is not None for part in watched)
+        del link
+        assert [part() for part in watched] == [None, None]
     finally:
         gc.enable()
 
