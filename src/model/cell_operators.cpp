@@ -22,14 +22,21 @@ struct Clipping {
                                                  const Axes& stride) const {
     if (!margin) return bounds;
     const DenseGrid box = enclosing_grid(ctx, source);
+    // Where some cell is negative, the bounds widen to hold every cell's parent.
+    const bool widens = std::ranges::any_of(box.origin, [](int lowest) { return lowest < 0; });
+    Axes lower;
     Axes upper;
     for (int axis = 0; axis < source.dims(); ++axis) {
-      const std::int64_t last =
-          std::int64_t{box.origin[axis]} + box.shape[axis] - 1 + (*margin)[axis];
-      const std::int64_t end = last < 0 ? 0 : last / stride[axis] + 1;
-      upper.push_back(static_cast<std::int32_t>(std::min<std::int64_t>(end, INT32_MAX)));
+      const auto parent = [step = stride[axis]](std::int64_t cell) {
+        const std::int64_t below = (cell < 0 ? cell - step + 1 : cell) / step;
+        return static_cast<std::int32_t>(std::clamp<std::int64_t>(below, INT32_MIN, INT32_MAX - 1));
+      };
+      const std::int64_t highest = std::int64_t{box.origin[axis]} + box.shape[axis] - 1;
+      const int beyond = widens ? std::max((*margin)[axis], 0) : (*margin)[axis];
+      lower.push_back(parent(box.origin[axis]));
+      upper.push_back(std::max(parent(highest + beyond) + 1, lower[axis]));
     }
-    return Bounds{0, upper};
+    return Bounds{lower, upper};
   }
 };
 

@@ -250,7 +250,7 @@ def model_of(path: Path, **cells):
     [
         ({"to": "parents", "stride": 2}, [-1, 0, 2]),
         ({"to": "reached", "offsets": [[0, 0], [1, 0]], "lower": -1, "upper": 4}, [-1, 0, 1, 3]),
-        ({"to": "reached", "kernel_size": [2, 1], "stride": [2, 1], "margin": [-1, 0]}, [0]),
+        ({"to": "reached", "kernel_size": [2, 1], "stride": [2, 1], "margin": [-1, 0]}, [-1, 0, 2]),
         ({"to": "children", "kernel_size": [2, 1], "stride": [2, 1], "upper": 9}, [2, 3, 8]),
     ],
 )
