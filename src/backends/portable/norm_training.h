@@ -68,8 +68,9 @@ struct MeasureSpread {
     }
   };
 
-  /// Null if there is no row.
-  const T* first_row;
+  /// Null if there are fewer than three.
+  const T* first_rows;
+  std::int64_t channels;
   PerChannel<T> weight;
   PerChannel<T> bias;
   PerChannel<T> running_mean;
@@ -79,9 +80,15 @@ struct MeasureSpread {
   Sum eps;
   Factors<Wide>* factors;
 
-  /// The pivot. Half types need none, since their sums have bits to spare.
+  /// The pivot: the first value, if the next two lie close to it. Values around zero are summed
+  /// more exactly without one, and the sums of half types have bits to spare.
   [[nodiscard]] VOXLACE_HD Sum at(std::int64_t channel) const {
-    return sizeof(T) > 2 && first_row != nullptr ? static_cast<Wide>(first_row[channel]) : 0;
+    if (sizeof(T) == 2 || first_rows == nullptr) return 0;
+    const Wide first = first_rows[channel];
+    const Wide second = first_rows[channels + channel];
+    const Wide third = first_rows[2 * channels + channel];
+    const Wide near = std::abs(first) / 16;
+    return std::abs(second - first) < near && std::abs(third - first) < near ? first : 0;
   }
 
   /// `share` is one over the count with this value, and so is the same across a row.
@@ -217,11 +224,11 @@ struct NormTrainer final : NormTrainingKernels {
       const SweptRows<T> rows = rows_of<T>(feats, {}, result.out, norm);
       Sweeps::summarize_and_map(
           ctx, rows,
-          MeasureSpread<T, Sum>{feats.rows() > 0 ? rows.feats : nullptr, PerChannel<T>(norm.weight),
-                                PerChannel<T>(norm.bias), PerChannel<T>(running.mean),
-                                PerChannel<T>(running.var), running.batches.data<std::int64_t>(),
-                                static_cast<Sum>(running.momentum), static_cast<Sum>(norm.eps),
-                                factors},
+          MeasureSpread<T, Sum>{
+              feats.rows() > 2 ? rows.feats : nullptr, rows.channels, PerChannel<T>(norm.weight),
+              PerChannel<T>(norm.bias), PerChannel<T>(running.mean), PerChannel<T>(running.var),
+              running.batches.data<std::int64_t>(), static_cast<Sum>(running.momentum),
+              static_cast<Sum>(norm.eps), factors},
           ApplyFactors<T, Sum>{factors, norm.relu});
     });
   }
