@@ -98,7 +98,7 @@ TEST_P(Pieces, ThatDoNotAddUpLeaveNoFile) {
     EXPECT_THAT([&] { writer.write({rows_of(cloud, 2, 3).positions}); }, Fails("fields differ"));
     EXPECT_THAT([&] { writer.finish(); }, Fails("3 points were announced, but 2 written"));
   }
-  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
+  EXPECT_TRUE(fs::is_empty(folder.path()));
 }
 
 TEST_P(Pieces, OfADamagedFileAreReadOrRefused) {

@@ -152,10 +152,11 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(
         ("a.xyz", "1 2\n3 4\n", "three numbers"),
         ("a.xyz", "\0\1\2", "not text"),
         ("a.pts", "3\n" + BLANKS, "declares 3 points, but has 2"),
+        ("a.pts", "x y z i\n3\n" + BLANKS, "declares 3 points, but has 2"),
         ("a.asc", "NCOLS 3\nNROWS 1\nCELLSIZE 1\n1 2 3\n", "Esri grid"),
         ("a.csv", "x,y,z\n-,-,-\n1,2,3\n-,-,-\n", "line 2 may be a row of units"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_text_names_the_line_and_the_cause(tmp_path, name, contents, cause):
     with pytest.raises(ValueError, match=cause):

@@ -108,8 +108,10 @@ class DialectFinder {
       title = line;
     }
     dialect_.first_line = line->number;
-    if (table_.header != nullptr && table_.header + 1 != line)
+    if (table_.header != nullptr && table_.header + 1 != line &&
+        !lone_count(cells_of(table_.header[1]))) {
       dialect_.units = table_.header[1].text;
+    }
     return title;
   }
 
