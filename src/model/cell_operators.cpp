@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "coords/derived_sets.h"
+#include "core/arithmetic.h"
 #include "model/operators.h"
 #include "voxlace/dense.h"
 #include "voxlace/selection.h"
@@ -28,7 +29,7 @@ struct Clipping {
     Axes upper;
     for (int axis = 0; axis < source.dims(); ++axis) {
       const auto parent = [step = stride[axis]](std::int64_t cell) {
-        const std::int64_t below = (cell < 0 ? cell - step + 1 : cell) / step;
+        const auto below = floor_div<std::int64_t>(cell, step);
         return static_cast<std::int32_t>(std::clamp<std::int64_t>(below, INT32_MIN, INT32_MAX - 1));
       };
       const std::int64_t highest = std::int64_t{box.origin[axis]} + box.shape[axis] - 1;

@@ -118,11 +118,16 @@ def test_torchsparse_networks(mode, path, device):
     check_export(UNet(conv, torchsparse_block, torchsparse.cat), path, device, as_input, lowest=0)
 
 
-def test_negative_cells_that_the_file_would_clip_are_refused(path):
+def test_negative_cells_keep_their_parents_in_the_file(path):
     compat.install("2.1", only=[])
-    vt.export(spnn.Conv3d(3, 4, 3, 2, config={"kmap_mode": "hashmap"}), path)
-    with pytest.raises(ValueError, match="would lose the cell -5 of axis 1"):
-        vl.load(path)(vl.SparseTensor(torch.tensor([[0, 2, -5, 2]]), torch.ones(1, 3)))
+    layer = spnn.Conv3d(3, 4, 3, 2, config={"kmap_mode": "hashmap"})
+    vt.export(layer, path)
+    coords, feats = torch.tensor([[0, 2, -5, 2]], dtype=torch.int32), torch.ones(1, 3)
+    expected = layer(torchsparse.SparseTensor(feats, coords))
+    actual = vl.load(path)(vl.SparseTensor(coords, feats))
+    assert [0, 1, -3, 1] in actual.coords.tolist()
+    assert actual.coords.tolist() == expected.coords.tolist()
+    torch.testing.assert_close(actual.feats, expected.feats.detach())
 
 
 def test_cells_that_depend_on_the_lowest_input_are_refused(path):

@@ -90,12 +90,13 @@ class Sets:
             attributes["lower"], attributes["upper"] = bounds
         name = self._find(nodes, source)
         question = repr((name, attributes))
-        if bounds is not None and name not in self._clipped:
+        drops_cells = bounds is not None and margin is None
+        if drops_cells and name not in self._clipped:
             attributes["within"] = [*(self.shape or ()), *[NO_LIMIT] * source.dims][: source.dims]
         if question not in self._derived:
             beside = Nodes(nodes.graph, f"{nodes.name}.cells", nodes.what)
             self._derived[question] = beside.add("cells", [Value(name, name)], **attributes).name
-        if bounds is not None:
+        if drops_cells:
             self._clipped.add(self._derived[question])
         return self._derived[question]
 
