@@ -47,8 +47,8 @@ SparseTensor move_tensor(const Context& from, const Context& to, const SparseTen
 ModelValues run_where_due(const LoadedModel& self, const Context& ctx, const ModelValues& inputs) {
   const auto& [model, gpu] = self;
   if (ctx.device().is_cuda()) {
-    return model.run(Context(ctx.device(), ctx.stream(), std::make_shared<MemoryOnly>(ctx)),
-                     inputs);
+    const Context lean(ctx.device(), ctx.stream(), std::make_shared<MemoryOnly>(ctx));
+    return model.run(lean.with_tf32(ctx.allows_tf32()), inputs);
   }
   if (!gpu) return model.run(ctx, inputs);
   ModelValues moved = inputs;

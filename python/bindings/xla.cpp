@@ -89,15 +89,15 @@ ffi::Error run_on(const Context& ctx, ffi::RemainingArgs inputs, ffi::RemainingR
 }
 
 ffi::Error run_on_cpu(ffi::RemainingArgs inputs, ffi::RemainingRets outputs, std::string_view name,
-                      std::string_view arguments) {
+                      std::string_view arguments, bool /*allows_tf32*/) {
   return run_on(Context(), inputs, outputs, name, arguments);
 }
 
 ffi::Error run_on_gpu(void* stream, std::int32_t gpu, ffi::ScratchAllocator scratch,
                       ffi::RemainingArgs inputs, ffi::RemainingRets outputs, std::string_view name,
-                      std::string_view arguments) {
+                      std::string_view arguments, bool allows_tf32) {
   const Context ctx(Device::cuda(gpu), stream, std::make_shared<Scratch>(scratch));
-  return run_on(ctx, inputs, outputs, name, arguments);
+  return run_on(ctx.with_tf32(allows_tf32), inputs, outputs, name, arguments);
 }
 
 template <class Binding>
@@ -106,7 +106,8 @@ auto with_call(Binding binding) {
       .RemainingArgs()
       .RemainingRets()
       .template Attr<std::string_view>("call")
-      .template Attr<std::string_view>("arguments");
+      .template Attr<std::string_view>("arguments")
+      .template Attr<bool>("allows_tf32");
 }
 
 XLA_FFI_DEFINE_HANDLER(kOnCpu, run_on_cpu, with_call(ffi::Ffi::Bind()));

@@ -84,7 +84,8 @@ void run_call(const Context& ctx, const NamedCall& call, std::span<const Array> 
   // The logs are among the results, and the compiled function acts on them.
   const Context placing =
       Context(ctx.device(), ctx.stream(), std::make_shared<IntoResults>(ctx, results))
-          .with_on_fault(OnFault::log);
+          .with_on_fault(OnFault::log)
+          .with_tf32(ctx.allows_tf32());
   Call under_way(placing, call, results, false);
   find_call(call.name)(under_way);
 }

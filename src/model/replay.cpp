@@ -84,12 +84,13 @@ class Replayer::Recording {
  public:
   Recording(const Replayer& owner, const Frame& example)
       : owner_(owner),
+        allows_tf32_(example.ctx.allows_tf32()),
         memory_(make_pool_over(std::make_shared<Keeper>(example.ctx.device()), 0)),
         inputs_(Context(example.ctx.device(), example.ctx.stream(), memory_), owner.program_,
                 example, owner.capacities_),
         replay_(backend_of(example.ctx)
                     .device.record(example.ctx.device(), memory_, [this](const Context& ctx) {
-                      run_padded(ctx.with_on_fault(OnFault::log));
+                      run_padded(ctx.with_on_fault(OnFault::log).with_tf32(allows_tf32_));
                     })) {
     example.ctx.synchronize();  // The next frame may come on another stream.
   }
@@ -97,7 +98,7 @@ class Replayer::Recording {
   /// For a frame with its inputs bound: fills the outputs' slots, or returns false.
   [[nodiscard]] bool run(Frame& frame) const {
     const Program& program = owner_.program_;
-    if (!inputs_.take(frame)) return false;
+    if (frame.ctx.allows_tf32() != allows_tf32_ || !inputs_.take(frame)) return false;
     replay_(frame.ctx);
     const std::int64_t points = program.coarsest ? rows_at(frame, points_of(program)) : 0;
     auto slots = frame.slots;
@@ -163,6 +164,7 @@ class Replayer::Recording {
   }
 
   const Replayer& owner_;
+  bool allows_tf32_;
   std::shared_ptr<Allocator> memory_;
   StagedInputs inputs_;
   Slots slots_;

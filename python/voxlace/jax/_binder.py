@@ -36,7 +36,7 @@ def bind(primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
 
     leaves, tree = jax.tree.flatten((topology, operands))
     options = tuple(map(_static, primitive.options, arguments[count:]))
-    use = _Use(primitive, tree, options, getattr(topology, "platform", None))
+    use = _Use(primitive, tree, options, getattr(topology, "platform", None), _allows_tf32())
     first, *others = use.bind(_extend.varying_alike(leaves))
     first = _faults.spoil(first, faults)
     return (first, *others) if others else first
@@ -56,6 +56,12 @@ def _later_items(primitive: OverItems, arrays: Set, arguments: tuple[Any, ...]) 
         ]
         primitive.compute(on_host, *blanks, *arguments[primitive.end_of_operands :])
     return None
+
+
+def _allows_tf32() -> bool:
+    """Only if `jax.default_matmul_precision` asks for it, though JAX's own default is TF32."""
+    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return precision in ("tensorfloat32", "high", "TF32_TF32_F32", "bfloat16", "default")
 
 
 def _static(name: str, option: Any) -> Any:
@@ -93,6 +99,7 @@ class _Use:
     options: tuple[Any, ...]
     built_on: str | None
     """The platform whose layout a relation has, if that is known."""
+    allows_tf32: bool
 
     def __repr__(self) -> str:
         return repr(self.options)
@@ -129,7 +136,7 @@ class _Use:
             )
         topology, operands = self.tree.unflatten(leaves)
         call = _call(self.primitive, topology, operands, self.options, platform)
-        return call.run(*self.specs(leaves))
+        return call.run(*self.specs(leaves), allows_tf32=self.allows_tf32)
 
     def jvp(self, leaves: Sequence[Array], tangents: Sequence[Any]) -> tuple[Any, Any]:
         tangents = [_extend.unless_zero(tangent) for tangent in tangents]

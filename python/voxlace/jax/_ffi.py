@@ -84,14 +84,18 @@ class Call:
     def edge_part_sizes(self) -> list[int]:
         return _core.edge_part_sizes(self.text, _outlines(specs_of(self.arrays)))
 
-    def run(self, *results: Spec, has_effect: bool = False) -> list[Array]:
+    def run(
+        self, *results: Spec, has_effect: bool = False, allows_tf32: bool = False
+    ) -> list[Array]:
         arrays = _extend.varying_alike(self.arrays)
         types = [_extend.result_type(*spec, list(map(jax.typeof, arrays))) for spec in results]
         target = jax.ffi.ffi_call(
             _TARGET, types, has_side_effect=has_effect, vmap_method="sequential"
         )
         with jax.disable_jit(False):
-            return list(target(*arrays, call=self.name, arguments=self.text))
+            return list(
+                target(*arrays, call=self.name, arguments=self.text, allows_tf32=allows_tf32)
+            )
 
     def _words(self, value: Any) -> Iterator[str]:
         if isinstance(value, Operand):

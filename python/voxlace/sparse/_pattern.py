@@ -177,7 +177,9 @@ class Pattern:
     def transpose_info(self) -> TransposeInfo:
         def make() -> TransposeInfo:
             csr, perm = self.as_csr(True), self._in_own_dtype(self.compressed(True).perm)
-            return TransposeInfo(*map(csr.loans.of, (*csr.indices[:2], csr.row_order(), perm)))
+            return TransposeInfo(
+                *map(csr.loans.of, (*tuple(csr.indices)[:2], csr.row_order(), perm))
+            )
 
         return self.derive(make, "transpose_info")
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cuda/runtime.cuh"
+#include "core/fork.h"
 
 namespace voxlace {
 namespace {
@@ -16,6 +17,7 @@ struct Census {
 
 const Census& census() {
   static const Census taken = [] {
+    const ForkGuard guard;
     int count = 0;
     const cudaError_t status = cudaGetDeviceCount(&count);
     cudaGetLastError();

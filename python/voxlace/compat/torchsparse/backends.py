@@ -1,9 +1,11 @@
-"""Switches that choose among the original's kernels. They are stored, and change nothing."""
+"""Switches that choose among the original's kernels. Only `allow_tf32` changes anything."""
 
 from voxlace.compat._missing import not_provided
+from voxlace.torch import _tf32
 
 benchmark = False
 allow_tf32 = False
+_tf32.SWITCHES.append(lambda: allow_tf32)
 allow_fp16 = True
 hash_rsv_ratio = 2
 
