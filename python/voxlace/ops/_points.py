@@ -7,7 +7,7 @@ voxel floor(u). A point that is not finite lies nowhere.
 from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
 from voxlace import _core, _primitives
-from voxlace._adapters import NoGradient
+from voxlace._adapters import NoGradient, adapter_of
 from voxlace._arguments import blame
 from voxlace._tensor import SparseTensor, cells_of, tensor_on_new_set
 from voxlace._tracing import call
