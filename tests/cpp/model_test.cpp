@@ -104,7 +104,9 @@ TEST_P(EveryBackend, ReplayTakesPointsOfAnyFormAndNamesBadOnes) {
   for (int round = 0; round < 2; ++round) {
     EXPECT_THAT(ints(model(ctx(), Points{points})), ElementsAre(1, 1, -1, 0));
     EXPECT_THAT(ints(model(ctx(), Points{points.slice(0, 1, 3)})), ElementsAre(0, -1));
-    EXPECT_THAT([&] { return model(ctx(), Points{array<double>({0, 0, 1e30, 0}, {2, 2})}); },
+    EXPECT_THAT(ints(model(ctx(), Points{array<double>({0, 1.9, 1e30, 0}, {2, 2})})),
+                ElementsAre(1, -1));
+    EXPECT_THAT([&] { return model(ctx(), Points{points, array<int>({0, -3, 0, 0})}); },
                 Fails("point 1"));
     EXPECT_THAT(ints(model(ctx(), Points{points, {}, array<int>({1})})),
                 ElementsAre(1, -1, -1, -1));

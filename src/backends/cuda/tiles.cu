@@ -10,8 +10,8 @@
 #include "backends/cuda/kernels.h"
 #include "backends/cuda/layout.cuh"
 
-// Four steps: look up every tap of every output row, sort the rows by the taps that they have,
-// write the neighbours in that order, and rank the tiles.
+// Three steps: look up every tap of every output row, sort the rows by the taps that they have, and
+// write the neighbours in that order.
 
 namespace voxlace::cuda {
 namespace {
@@ -55,6 +55,13 @@ std::vector<std::uint32_t> key_bits_of(const KernelRelation::Data& relation) {
   return bits;
 }
 
+/// The counting sort that ranks the tiles of both heights. It starts as zeros.
+struct Tally {
+  /// By the taps that a tile lacks. Those that have none share the last count.
+  unsigned tiles[2][kWordTaps];
+  unsigned long long finished_blocks;
+};
+
 /// Each output row's edges, in the rows' own order.
 struct Findings {
   CellRows outputs;
@@ -68,6 +75,7 @@ struct Findings {
   unsigned long long* masks;
   /// The tap that joins each row to itself and is not recorded, or -1.
   int centre;
+  Tally* tally;
 
   __device__ std::int32_t* inputs_of(unsigned row) const {
     return inputs + std::uint64_t{row} * static_cast<unsigned>(width);
@@ -96,6 +104,10 @@ __global__ void __launch_bounds__(kWarp* kSearchWarps, 6)
   const auto& [out, inputs, taps, is_symmetric, marks, mirrored_marks] = search;
   const unsigned row = blockIdx.x * kWarp + threadIdx.x;
   await_earlier_kernels();
+  if (blockIdx.x == 0 && threadIdx.y == 0) {
+    for (auto& counts : out.tally->tiles) counts[threadIdx.x] = 0;
+    out.tally->finished_blocks = 0;
+  }
   const Cell cell = row < out.rows ? out.outputs[row] : Cell::absent();
   std::uint64_t mask = 0;
 #pragma unroll 1
@@ -184,17 +196,50 @@ struct Arrangement {
   /// Null for the rows' own order.
   const std::int32_t* order;
   Tiles tiles;
+  /// Laid out as the ranking, but by tile, and with its place among those of as many taps.
+  Tiles::Ranked* tickets;
 };
 
-/// A block writes one word of one tallest tile.
+__device__ unsigned bin_of(unsigned taps) { return kWordTaps - max(taps, 1U); }
+
+/// The block that finishes last turns the tickets into the ranking. Ties fall in any order, which
+/// no result depends on.
+__device__ void rank_tiles(const Arrangement& job) {
+  __shared__ unsigned starts[2][kWordTaps];
+  Tally& tally = *job.found.tally;
+  __syncthreads();
+  const bool is_last = threadIdx.x == 0 && atomicAdd(&tally.finished_blocks, 1) == gridDim.x - 1;
+  if (__syncthreads_or(is_last) == 0) return;
+  __threadfence();
+  const int low_tiles = job.tiles.positions / kLowestTile;
+  if (const int height = threadIdx.x / kWarp; height < 2) {
+    const int count = __ldcg(&tally.tiles[height][threadIdx.x % kWarp]);
+    starts[height][threadIdx.x % kWarp] = height * low_tiles + sum_up_to_lane(count) - count;
+  }
+  __syncthreads();
+#pragma unroll 8
+  for (int i = threadIdx.x; i < low_tiles + low_tiles / 2; i += kTallestTile) {
+    const auto ticket =
+        same_bits<Tiles::Ranked>(__ldcg(reinterpret_cast<unsigned*>(job.tickets + i)));
+    const int height = i < low_tiles ? 0 : 1;
+    job.tiles.ranking[starts[height][bin_of(ticket.taps)] + ticket.tile] = {
+        static_cast<unsigned>(i - height * low_tiles), ticket.taps};
+  }
+  __threadfence();
+}
+
+/// A block writes one word of one tallest tile. Forward kernels read tiles without waiting for the
+/// kernel before them, so this one does not let the next start early.
 __global__ void __launch_bounds__(kTallestTile)
     arrange_tiles(const __grid_constant__ Arrangement job) {
   __shared__ std::uint32_t group_masks[kTallestTile / kGroupRows];
-  const auto& [found, order, tiles] = job;
+  const auto& [found, order, tiles, tickets] = job;
   const int position = blockIdx.x * kTallestTile + threadIdx.x;
   const int word = blockIdx.y;
   const unsigned centre = found.centre - word * kWordTaps;
-  await_earlier_kernels();
+  // The middle word stands for all in the ranking.
+  const bool is_ranked = word == gridDim.y / 2;
+  await_earlier_kernels(false);
   const std::int32_t row = position >= found.rows ? Tiles::kNoRow
                            : order != nullptr     ? order[position]
                                                   : position;
@@ -221,9 +266,15 @@ __global__ void __launch_bounds__(kTallestTile)
   taps = group_masks[group];
 #pragma unroll
   for (int groups = 1; groups * kGroupRows <= kTallestTile; groups *= 2) {
+    const int rows = groups * kGroupRows;
     if (threadIdx.x == group && group % groups == 0) {
-      tiles.mask_at(word, groups * kGroupRows, blockIdx.x * kTallestTile + group * kGroupRows) =
-          taps;
+      const int first = blockIdx.x * kTallestTile + group * kGroupRows;
+      tiles.mask_at(word, rows, first) = taps;
+      if (is_ranked && (rows == kLowestTile || rows == 2 * kLowestTile)) {
+        const unsigned count = __popc(taps);
+        tickets[tiles.ranking_of(rows) - tiles.ranking + first / rows] = {
+            atomicAdd(&found.tally->tiles[rows / kLowestTile - 1][bin_of(count)], 1), count};
+      }
     }
     taps |= __shfl_xor_sync(kAllLanes, taps, groups);
   }
@@ -235,48 +286,8 @@ __global__ void __launch_bounds__(kTallestTile)
     if ((taps >> bit & 1) != 0)
       *tiles.neighbors_at(word * kWordTaps + bit, position) = (mask >> bit & 1) != 0 ? input : -1;
   }
-}
-
-constexpr int kRankingThreads = 1024;
-
-/// A block sorts the tiles of one height by counting. Ties fall in any order, which no result
-/// depends on. Forward kernels read tiles without waiting for the kernel before them, so this one
-/// does not let the next start early.
-__global__ void __launch_bounds__(kRankingThreads) rank_tiles(const __grid_constant__ Tiles tiles) {
-  // By the taps that a tile lacks: first the count of tiles, then where the next one goes.
-  __shared__ int places[kWordTaps + 1];
-  const int rows = kLowestTile << blockIdx.x;
-  const int count = tiles.positions / rows;
-  const int lane = threadIdx.x % kWarp;
-  const auto for_each_tile = [&](const auto& visit) {
-    for (int tile = threadIdx.x; tile - lane < count; tile += kRankingThreads) {
-      unsigned taps = 0;
-      for (int word = 0; tile < count && word < tiles.words(); ++word)
-        taps += __popc(tiles.mask_at(word, rows, tile * rows));
-      taps /= tiles.words();
-      const unsigned peers = __match_any_sync(kAllLanes, tile < count ? taps : ~0U);
-      const int leader = __ffs(peers) - 1;
-      int place = 0;
-      if (lane == leader && tile < count)
-        place = atomicAdd(places + kWordTaps - taps, __popc(peers));
-      place = __shfl_sync(kAllLanes, place, leader) + __popc(peers & ((1U << lane) - 1));
-      if (tile < count) visit(place, Tiles::Ranked{static_cast<unsigned>(tile), taps});
-    }
-  };
-  if (threadIdx.x <= kWordTaps) places[threadIdx.x] = 0;
-  __syncthreads();
-  await_earlier_kernels(false);
-  for_each_tile([](int, Tiles::Ranked) {});
-  __syncthreads();
-  if (threadIdx.x < kWarp) {
-    const int end = sum_up_to_lane(places[lane]);
-    __syncwarp();
-    places[lane + 1] = end;
-    if (lane == 0) places[0] = 0;
-  }
-  __syncthreads();
-  for_each_tile([&](int place, Tiles::Ranked tile) { tiles.ranking_of(rows)[place] = tile; });
   __threadfence();
+  if (is_ranked) rank_tiles(job);
 }
 
 std::int64_t mask_words(std::int64_t positions, int taps) {
@@ -315,9 +326,13 @@ Stored<Tiles> build_tiles(const Context& ctx, const KernelRelation::Data& relati
       static_cast<int>(std::bit_width(*std::max_element(key_bits.begin(), key_bits.end())));
 
   const auto width = static_cast<int>(round_up(relation.taps, kPackTaps));
-  const Array masks = relation.is_symmetric ? ctx.zeros({words, rows}, DType::uint64)
-                                            : ctx.empty({words, rows}, DType::uint64);
-  const Array table = ctx.empty({rows, width}, DType::int32);
+  const std::int64_t mask_count = std::int64_t{words} * rows;
+  const Shape with_tally{mask_count + std::int64_t{sizeof(Tally) / sizeof(std::uint64_t)}};
+  const Array masks = relation.is_symmetric ? ctx.zeros(with_tally, DType::uint64)
+                                            : ctx.empty(with_tally, DType::uint64);
+  const std::int64_t table_size = std::int64_t{rows} * width;
+  const Array table =
+      ctx.empty({table_size + 2 * tiles.view.positions / kLowestTile}, DType::int32);
   const Findings found{CellRows(outputs.coords()),
                        rows,
                        words,
@@ -325,14 +340,15 @@ Stored<Tiles> build_tiles(const Context& ctx, const KernelRelation::Data& relati
                        relation.taps,
                        width,
                        static_cast<unsigned long long*>(masks.address()),
-                       centre_of(relation)};
+                       centre_of(relation),
+                       reinterpret_cast<Tally*>(masks.data<std::uint64_t>() + mask_count)};
   find_edges(ctx, relation, fine_to_coarse, CellTable(inputs), key_bits, found);
   if (words > 1) for_each(ctx, rows, JoinKeys{found});
   const Array order =
       mask_bits > 0 ? argsort(ctx, rows, MaskKeys{found, rows, mask_bits}) : Array();
   launch<arrange_tiles>(ctx, {dim3(tiles.view.positions / kTallestTile, words), kTallestTile},
-                        Arrangement{found, order.data<std::int32_t>(), tiles.view});
-  if (rows > 0) launch<rank_tiles>(ctx, {2, kRankingThreads}, tiles.view);
+                        Arrangement{found, order.data<std::int32_t>(), tiles.view,
+                                    reinterpret_cast<Tiles::Ranked*>(found.inputs + table_size)});
   return tiles;
 }
 

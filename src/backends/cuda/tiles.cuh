@@ -28,7 +28,7 @@ struct Tiles {
 
   struct Ranked {
     std::uint32_t tile : 26;
-    /// In a word, on average.
+    /// In the middle word.
     std::uint32_t taps : 6;
   };
 
