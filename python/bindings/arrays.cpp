@@ -108,7 +108,7 @@ Array to_layout(nb::handle array, std::string_view name) {
 Operand to_operand(nb::handle array, std::string_view name) {
   Framework& framework = Framework::of(array, name);
   Array view = framework.borrow(array, name);
-  return {Place(framework, view.device()), std::move(view)};
+  return {Place(framework, view.device(), view.dtype() == DType::float32), std::move(view)};
 }
 
 }  // namespace voxlace::python

@@ -19,7 +19,9 @@ namespace voxlace::python {
 /// A framework and a device: where a call runs, and what kind of arrays it returns.
 class Place {
  public:
-  Place(Framework& framework, Device device) : framework_(&framework), device_(device) {}
+  /// Without `has_float32`, calls are spared asking the framework about TF32.
+  Place(Framework& framework, Device device, bool has_float32 = true)
+      : framework_(&framework), device_(device), may_use_tf32_(has_float32 && device.is_cuda()) {}
 
   [[nodiscard]] Device device() const { return device_; }
 
@@ -50,7 +52,7 @@ class Place {
 
   template <class Work>
   auto run_released(const Work& work) const {
-    const Context ctx = context();
+    const Context ctx = may_use_tf32_ ? context().with_tf32(framework_->allows_tf32()) : context();
     const nb::gil_scoped_release released;
     // A framework that shares no stream may read results, or free arguments, as soon as we return.
     const bool must_wait = device_.is_cuda() && !framework_->manages(device_);
@@ -66,6 +68,7 @@ class Place {
 
   Framework* framework_;
   Device device_;
+  bool may_use_tf32_;
   mutable std::optional<void*> last_stream_;
 };
 

@@ -117,9 +117,10 @@ Context Framework::context(Device device) {
              table_->current_stream(dlpack::kCuda, device.index, &stream) != 0) {
     throw nb::python_error();
   }
-  return Context(device, stream, std::shared_ptr<Allocator>(std::shared_ptr<void>(), this))
-      .with_tf32(device.is_cuda() && allows_tf32_().is(Py_True));
+  return Context(device, stream, std::shared_ptr<Allocator>(std::shared_ptr<void>(), this));
 }
+
+bool Framework::allows_tf32() const { return allows_tf32_().is(Py_True); }
 
 void Framework::hand_over(void* earlier, const Context& ctx) {
   borrowers_[{ctx.device().index, ctx.stream()}] = ++hand_overs_;

@@ -35,6 +35,7 @@ class Framework final : public Allocator {
     return device.is_cuda() ? manages_cuda_ : manages_cpu_;
   }
   [[nodiscard]] bool uses_openmp() const { return uses_openmp_; }
+  [[nodiscard]] bool allows_tf32() const;
   /// A context on a device that it manages.
   [[nodiscard]] Context context(Device device);
 

@@ -68,7 +68,7 @@ class Adapter(ABC):
         raise NotImplementedError
 
     def allows_tf32(self) -> bool:
-        """Whether the framework's user has asked for TF32. Every call on a GPU asks."""
+        """Whether the framework's user has asked for TF32. Float32 calls on a GPU ask."""
         return False
 
     def order_streams(self, gpu: int, first: int, second: int) -> None:
