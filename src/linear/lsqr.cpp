@@ -126,12 +126,12 @@ class Rotations {
   double inverse_norm_ = 0;
 };
 
-/// Positive where changing one unknown alone would remove more than `goal` of the residual. Unlike
-/// the gradient's norm, this does not depend on the unknowns' units.
-PerSystem gain_from_one_unknown(const Context& ctx, const Problem& problem,
-                                const Bidiagonalization& basis, double damp, Vector gradient,
-                                const PerSystem& goal) {
-  // A few times the norm of each column of the map, from its products with noise.
+/// About how many times too large `column_norms_of` is.
+constexpr double kNormExcess = 4;
+
+/// A few times the norm of each column of the map, from its products with noise.
+Vector column_norms_of(const Context& ctx, const Problem& problem, const Bidiagonalization& basis,
+                       double damp) {
   constexpr std::uint64_t kProbes = 8;
   const auto noise = [&](const Types& types, std::uint64_t seed) {
     return Vector::noise(ctx, types, seed, problem.systems);
@@ -142,8 +142,50 @@ PerSystem gain_from_one_unknown(const Context& ctx, const Problem& problem,
     column_norms.add_magnitudes(1, basis.adjoint(noise(problem.map.out_types(), seed)));
     if (damp > 0) column_norms.add_magnitudes(damp, noise(unknowns, kProbes + seed));
   }
-  gradient.add_magnitudes(-1, column_norms.times(goal));
-  return gradient.magnitude();
+  return column_norms;
+}
+
+/// Where more than a few times `goal` can still be removed from a residual of norm `objective`.
+/// Unlike the gradient's norm, this does not depend on the unknowns' units.
+std::valarray<bool> can_gain(const Context& ctx, const Problem& problem,
+                             const Bidiagonalization& basis, double damp, Vector gradient,
+                             const PerSystem& objective, const PerSystem& goal) {
+  const Vector column_norms = column_norms_of(ctx, problem, basis, damp);
+  Vector from_one_unknown = gradient.copy();
+  from_one_unknown.add_magnitudes(-1, column_norms.times(goal));
+  std::valarray<bool> gains = from_one_unknown.magnitude() != 0.0;
+
+  // Nearly parallel columns, such as ones and dates, gain only together. Conjugate gradients on
+  // columns of equal norm find that, as long as the gradient is above its rounding error.
+  constexpr int kSteps = 32;
+  const PerSystem rounding =
+      epsilon(problem.map.in_types()) / 2 * objective * column_norms.over(column_norms).norm();
+  const PerSystem ones = gradient.for_all(1);
+  std::valarray<bool> has_ended = gains;
+  Vector direction = Vector::zeros(ctx, problem.map.in_types(), problem.systems);
+  PerSystem earlier = ones;
+  PerSystem gained(ones.size());
+  for (int i = 0; i < kSteps; ++i) {
+    const Vector scaled = gradient.over(column_norms);
+    const PerSystem slope = scaled.norm();
+    has_ended |= gains || slope <= rounding;
+    if (has_ended.min()) break;
+    const auto unless_ended = [&](PerSystem values) {
+      values[has_ended] = 0;
+      return values;
+    };
+    // The direction is kept over the slope, so that small ones stay within a half type's range.
+    direction.update(unless_ended(slope / earlier), ones,
+                     scaled.times(unless_ended(1.0 / slope)).over(column_norms));
+    const Vector image = direction.through(problem.map);
+    const Vector damped = direction.times(damp);
+    const PerSystem step = unless_ended(slope / (image.dot(image) + damped.dot(damped)));
+    gradient.update(ones, -step, basis.adjoint(image).plus(damp, damped));
+    gained += step * slope;
+    gains |= std::sqrt(gained) > kNormExcess * goal;
+    earlier = slope;
+  }
+  return gains;
 }
 
 }  // namespace
@@ -202,9 +244,11 @@ Solution lsqr(const Context& ctx, const LinearMap& map, const Arrays& b,
   }
   if (!minima.empty()) {
     const Vector gradient = basis.adjoint(r).plus(-damp, change.times(damp));
-    const PerSystem gain = gain_from_one_unknown(ctx, problem, basis, damp, gradient, goal);
+    const PerSystem objective = std::sqrt(residual * residual + damping * damping);
+    const std::valarray<bool> gains =
+        can_gain(ctx, problem, basis, damp, gradient, objective, goal);
     for (const std::size_t i : minima) {
-      if (gain[i] == 0) outcomes[i] = Outcome::converged;
+      if (!gains[i]) outcomes[i] = Outcome::converged;
     }
   }
   return solution_of(x, iterations, residual / scale, outcomes);

@@ -146,6 +146,26 @@ Vector Vector::times(std::complex<double> factor) const {
   return product;
 }
 
+Vector Vector::over(const Vector& divisors) const {
+  Vector quotients = *this;
+  for (std::size_t i = 0; i < parts_.size(); ++i) {
+    const Array& part = parts_[i];
+    if (part.size() == 0) continue;
+    const auto doubles = [&](const Vector& vector) {
+      return to_host(*ctx_, packed(*ctx_, vector.columns(i), DType::float64));
+    };
+    const Array above = doubles(*this);
+    const Array below = doubles(divisors);
+    const Array divided = Context().empty(above.shape(), DType::float64);
+    std::transform(above.data<double>(), above.data<double>() + above.size(), below.data<double>(),
+                   divided.data<double>(), [](double a, double b) { return b == 0 ? 0 : a / b; });
+    const Array reals = packed(*ctx_, to_device(*ctx_, divided), real_type_of(part.dtype()));
+    quotients.parts_[i] = {reals.address(), part.dtype(), part.shape(), reals.device(),
+                           reals.owner()};
+  }
+  return quotients;
+}
+
 Vector Vector::conjugated() const {
   Vector result = *this;
   for (Array& part : result.parts_) {

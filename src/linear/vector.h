@@ -32,6 +32,8 @@ class Vector {
   [[nodiscard]] Vector copy() const { return times(for_all(1)); }
   [[nodiscard]] Vector times(const PerSystem& factor) const;
   [[nodiscard]] Vector times(std::complex<double> factor) const;
+  /// Value by value, and zero where the divisor is. It divides on the host, so it is for rare use.
+  [[nodiscard]] Vector over(const Vector& divisors) const;
   /// Shares the real parts' memory.
   [[nodiscard]] Vector conjugated() const;
   /// This plus `factor` times `other`.

@@ -135,6 +135,8 @@ CHAIN = 2.001 * np.eye(300) - np.eye(300, k=1) - 1.001 * np.eye(300, k=-1)
 ILL_CONDITIONED = {
     "years": (np.vander(YEARS, 2), 5 + (YEARS - 2000) / 8),
     "noisy years": (np.vander(YEARS, 2), YEARS / 8 - 245 + np.cos(YEARS)),
+    "days": (np.vander(YEARS + 7e5, 2), 5 + (YEARS - 2000) / 8),
+    "noisy days": (np.vander(YEARS + 6e4, 2), YEARS / 8 - 245 + np.cos(YEARS)),
     "few years": (np.vander(YEARS[:4], 2), YEARS[:4] - 2000),
     "parabola": (np.vander(YEARS, 3), (YEARS - 2010) ** 2),
     "units": (np.array([[1, 0], [0, 1e-20], [0, 0]]), np.ones(3)),
@@ -151,6 +153,15 @@ def test_lsqr_converges_only_at_the_solution(on, name, dtype):
     left = np.linalg.norm(basis.T @ (b - a @ host(found.x)))
     assert not found.converged or left <= 2e-5 * np.linalg.norm(b)
     assert found.converged or dtype == "float32" or name in ("units", "parabola")
+
+
+@pytest.mark.parametrize("damp", [0, 1e-12])
+@pytest.mark.parametrize("start", [1.7e9, 1.7e12])
+def test_lsqr_takes_no_flat_line_for_a_trend_in_timestamps(on, start, damp):
+    seconds = np.arange(25.0)
+    a, b = np.vander(start + seconds, 2), 5 + seconds / 8
+    found = outcome(lsqr, on.array(a, "float64"), on.array(b, "float64"), damp=damp)
+    assert not found.converged or host(found.x)[0] == pytest.approx(1 / 8, rel=0.02)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
