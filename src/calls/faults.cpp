@@ -8,7 +8,13 @@ namespace voxlace::calls {
 namespace {
 
 /// What a record that is raised means if its log holds no bad row.
-enum class Cause : std::int32_t { rows, edges, narrowing };  // NOLINT(performance-enum-size)
+enum class Cause : std::int32_t {  // NOLINT(performance-enum-size)
+  rows,
+  edges,
+  narrowing,
+  later_item,
+  outside_grid,
+};
 
 /// The first fault in the making of a set or relation, in a form that is the same for all of them.
 /// python/voxlace/jax/_faults.py puts it together.
@@ -57,6 +63,16 @@ void check_faults(Call& call) {
                      "the points are too far from zero for float32 to keep voxels of this size "
                      "apart, and JAX narrows float64 to that; subtract a nearby origin from them "
                      "in NumPy, or set jax_enable_x64");
+  }
+  if (record.cause == Cause::later_item) {
+    fail<ValueError>(
+        where, "a row has a batch index of ", record.capacity,
+        " or more; batch_size, or the rows of a broadcast's values, must count every item");
+  }
+  if (record.cause == Cause::outside_grid) {
+    fail<ValueError>(
+        where,
+        "a cell is outside the grid; give a shape that holds every cell, or an origin to crop");
   }
   fail<ValueError>(where, "overflow: the result has ", found, " edges, but capacity is ",
                    record.capacity);

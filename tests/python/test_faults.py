@@ -184,6 +184,56 @@ def test_a_row_without_a_place_in_jax(on_jax, name):
             operator(x)
 
 
+@pytest.mark.parametrize("name", WITHOUT_A_PLACE)
+def test_a_later_check_finds_a_row_without_a_place_under_jit(on_jax, name):
+    jax = pytest.importorskip("jax")
+    operator, message = WITHOUT_A_PLACE[name][1], "outside" if name == "dense" else "batch index"
+
+    @jax.jit
+    def step(x):
+        jax.grad(lambda feats: operator(x.replace(feats)).sum())(x.feats)
+        return x, vl.jax.has_fault(x), ops.global_sum_pool(x, batch_size=2)
+
+    x, has_fault, sums = step(two_items(on_jax))
+    assert has_fault and flat(sums) == [1, 2]
+    with pytest.raises(ValueError, match=message):
+        x.check()
+    x, has_fault, _ = step(on_jax.line([0, 1]))
+    assert not has_fault and x.count == 2
+
+
+ON_A_WHOLE_SET = {
+    "left join": lambda x: ops.sparse_add(
+        x, ops.prune_mask(x, x.feats[:, 0] > 0, capacity=1), join="left"
+    ),
+    "down and up": lambda x: ops.pool_transpose3d(ops.sum_pool3d(x, capacity=1), x),
+}
+
+
+@pytest.mark.parametrize("name", ON_A_WHOLE_SET)
+def test_a_result_on_a_whole_set_reports_its_operands_overflow_under_jit(on_jax, name):
+    compiled = pytest.importorskip("jax").jit(ON_A_WHOLE_SET[name])
+    assert compiled(on_jax.line([0, 1], [1, -1])).count == 2
+    result = compiled(on_jax.line([0, 4], [1, 1]))
+    assert is_all_nan(result.feats)
+    with pytest.raises(ValueError, match="overflow"):
+        result.check()
+
+
+def test_a_fault_does_not_leak_from_a_branch(on_jax):
+    jax = pytest.importorskip("jax")
+
+    def total(x, items):
+        return lambda: ops.global_sum_pool(x, batch_size=items).sum()
+
+    @jax.jit
+    def step(x):
+        return jax.lax.cond(x.coords[:, 0].max() < 1, total(x, 1), total(x, 2)), x
+
+    result, x = step(two_items(on_jax))
+    assert (result.item(), x.count) == (3, 2)
+
+
 def test_compiled_pytorch_follows_the_same_rule(device):
     coords = torch.tensor([[0, 0, 0, 0], [1, 5, 0, 0]], device=device)
 

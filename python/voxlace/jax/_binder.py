@@ -18,7 +18,7 @@ from voxlace.jax import _extend, _faults, _topologies
 from voxlace.jax._ffi import Call, Operand, as_array
 from voxlace.jax._leaves import replaced, specs_of
 from voxlace.jax._linear_call import Body, linear_call
-from voxlace.jax._sets import Set, is_on_host
+from voxlace.jax._sets import Set, is_on_host, set_of
 
 
 def bind(primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
@@ -46,7 +46,10 @@ def _later_items(primitive: OverItems, arrays: Set, arguments: tuple[Any, ...]) 
     """Raises for cells that are at hand on the host, and else gives the fault."""
     items, cells = primitive.items(*arguments), arrays.cells
     if not is_on_host(cells):
-        return _faults.of_lost_rows((cells[:, 0] >= items).any())
+        where = "broadcast" if primitive.name.startswith("broadcast") else "global_pool"
+        faults = _faults.of_later_items(cells, items, where)
+        set_of(arguments[0]).note(faults)
+        return faults
     cells = np.asarray(cells)
     if (cells[:, 0] >= items).any():
         count = np.array([(cells[:, 0] >= 0).sum()], np.int32)
@@ -60,7 +63,7 @@ def _later_items(primitive: OverItems, arrays: Set, arguments: tuple[Any, ...]) 
 
 def _allows_tf32() -> bool:
     """Only if `jax.default_matmul_precision` asks for it, though JAX's own default is TF32."""
-    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    precision = jax.config.jax_default_matmul_precision
     return precision in ("tensorfloat32", "high", "TF32_TF32_F32", "bfloat16", "default")
 
 

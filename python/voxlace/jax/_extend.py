@@ -28,6 +28,10 @@ def current_trace() -> Any:
         return trace
 
 
+def share_a_trace(a: Any, b: Any) -> bool:
+    return isinstance(a, Tracer) and isinstance(b, Tracer) and a._trace is b._trace
+
+
 def within(trace: Any) -> Any:
     """A context in which operations join `trace`, the current one or one around it."""
     return set_current_trace(trace)

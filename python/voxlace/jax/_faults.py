@@ -18,7 +18,7 @@ from voxlace.jax._ffi import Call, Operand, ints
 LOG: Spec = ints(7)
 """A `FaultLog`: the lowest row with each kind of fault or -1, then the rows found less one."""
 _ACTIVE_ROWS, _DUPLICATE = 0, 3
-_ROWS, _EDGES, _NARROWING = range(3)
+_ROWS, _EDGES, _NARROWING, _LATER_ITEM, _OUTSIDE_GRID = range(5)
 _CELL_WORDS = 5
 
 _EMPTY_LOG = np.full(LOG.shape, -1, np.int32)
@@ -55,9 +55,13 @@ def of_narrowing(is_raised: Array) -> Array:
     return _joined(is_raised, _EMPTY_LOG, "voxelize", "point", -1, _NARROWING, CLEAN[:0])
 
 
-def of_lost_rows(is_raised: Array) -> Array:
-    """For a result that is a plain array, which no check can read: it only spoils."""
-    return _joined(is_raised, _EMPTY_LOG, "", "", -1, _ROWS, CLEAN[:0])
+def of_later_items(cells: Array, items: int, where: str) -> Array:
+    is_raised = (cells[:, 0] >= items).any()
+    return _joined(is_raised, _EMPTY_LOG, where, "row", items, _LATER_ITEM, CLEAN[:0])
+
+
+def of_outside_cells(is_raised: Array) -> Array:
+    return _joined(is_raised, _EMPTY_LOG, "dense", "row", -1, _OUTSIDE_GRID, CLEAN[:0])
 
 
 def _joined(

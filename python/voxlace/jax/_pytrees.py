@@ -22,8 +22,10 @@ def _recorded(arrays: Any) -> Any:
 
 
 def _arrays(cells: Cells) -> Set:
-    arrays: Set = _recorded(set_of(cells))
-    return arrays
+    arrays = set_of(cells)
+    faults = arrays.faults_to_raise()
+    recorded: Set = _recorded(arrays if faults is arrays.faults else replace(arrays, faults=faults))
+    return recorded
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from voxlace._cells import Cells
 from voxlace._tracing import StandIn
 from voxlace._types import Array, Axes
 from voxlace.jax import _faults
-from voxlace.jax._extend import Tracer, current_trace, outside_any_trace, within
+from voxlace.jax._extend import Tracer, current_trace, outside_any_trace, share_a_trace, within
 from voxlace.jax._ffi import Operand, Several
 
 STATIC = {"static": True}
@@ -80,6 +80,23 @@ class Set(StandIn):
         self.trace = current_trace()
         self.built: dict[Any, Any] = {}
         """What was derived from this set alone, or from it and others of the same `trace`."""
+        self._noted: dict[int, Array] = {}
+
+    def note(self, faults: Array | None) -> None:
+        """Keeps, for `check`, the fault of a call on this set that made no set to carry it.
+
+        The set is whole, so it spoils nothing else. One from an inner trace could not leave that.
+        """
+        if faults is not None and share_a_trace(faults, self.cells):
+            self._noted[id(faults)] = faults
+
+    def note_all_of(self, source: Set) -> None:
+        """For a result on this set that is computed from features on `source`."""
+        for faults in source.faults, *source._noted.values():
+            self.note(faults)
+
+    def faults_to_raise(self) -> Array | None:
+        return _faults.first(self.faults, *self._noted.values())
 
     @staticmethod
     def of(native: Any) -> Set:
@@ -134,7 +151,7 @@ class Set(StandIn):
         return self.rows if self.count_on_device is None else int(self.count_on_device.item())
 
     def check(self, place: object = None) -> None:
-        _faults.check(self.faults)
+        _faults.check(self.faults_to_raise())
 
     def is_same(self, other: object) -> bool:
         return isinstance(other, Set) and other.cells is self.cells and other.stride == self.stride

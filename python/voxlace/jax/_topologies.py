@@ -17,6 +17,8 @@ def to_arrays(topology: Any) -> tuple[Any, Array | None]:
     """A pytree with no faults, and those that it had."""
     if isinstance(topology, KernelRelation):
         arrays = relation_of(topology)
+        if arrays.coarse is not None:
+            arrays.output.note_all_of(arrays.input)
         sides = {"fine": _faultless(arrays.fine), "coarse": _faultless(arrays.coarse)}
         return replace(arrays, **sides), arrays.faults
     if isinstance(topology, Cells | NativeRowMap | RowMap):

@@ -50,6 +50,7 @@ def voxel_map(points: Any, native: Any, interpolation: str, stride: Axes | None)
     ).rehearse()
     positions = found.arrays[0]
     miscounted = _faults.of_active_rows(points[2], len(positions), "devoxelize", "point")
+    voxels.note(miscounted)
     faults = _faults.first(voxels.faults, miscounted)
     if interpolation != "linear":
         return RowMap(found.run(ints(len(positions), 1))[0], None, faults, voxels.rows)
@@ -71,7 +72,9 @@ def map_to_dense(cells: Set, place: object, shape: Axes, origin: Axes, batch_siz
     _, sizes = _core.map_to_dense(*cells.emptied(), shape, origin, batch_size)
     found = Call("dense_map", cells.as_set(), batch_size, 0 if origin is None else origin, shape)
     index = found.run(ints(cells.rows))[0]
-    items = cells.cells[:, 0]
-    is_lost = (items >= 0) & (index < 0) if origin is None else items >= batch_size
-    faults = _faults.first(cells.faults, _faults.of_lost_rows(is_lost.any()))
-    return RowMap(index, None, faults, int(np.prod(sizes))), sizes
+    lost = _faults.of_later_items(cells.cells, batch_size, "dense")
+    if origin is None:
+        is_outside = (cells.cells[:, 0] >= 0) & (index < 0)
+        lost = _faults.first(lost, _faults.of_outside_cells(is_outside.any()))
+    cells.note(lost)
+    return RowMap(index, None, _faults.first(cells.faults, lost), int(np.prod(sizes))), sizes

@@ -26,6 +26,7 @@ def join_sets(place: object, natives: list[Any], op: str, join: str, capacity: C
         joined = _joined(where, join == "outer", lists, capacity, joined.stride, sets)
 
     def map_from(source: Set) -> RowMap:
+        joined.note_all_of(source)
         faults = _faults.first(source.faults, joined.faults)
         return RowMap(lookup(source, joined.cells), None, faults, source.rows)
 

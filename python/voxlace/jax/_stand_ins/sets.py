@@ -45,7 +45,10 @@ def new_set(
     )
     own = _faults.record(log, where, item, capacity=capacity)
     faults = _faults.first(*(source.faults for source in sources), own)
-    return Set(cells, count, faults, spelled_out(stride, dims)), *rest
+    result = Set(cells, count, faults, spelled_out(stride, dims))
+    for source in sources:
+        result.note_all_of(source)
+    return result, *rest
 
 
 @stands_in_for(_core.CoordinateSet.make)
