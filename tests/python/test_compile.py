@@ -271,6 +271,15 @@ def test_an_operator_maps_over_a_batch(device):
     assert_close(pooled(torch.stack([x.feats, -x.feats])), torch.stack([expected, -expected]))
 
 
+def test_a_matrix_may_be_built_in_a_compiled_function(device):
+    @torch.compile(backend="eager")
+    def product(rows, cols, values):
+        return vl.sparse.COO(rows, cols, values, (2, 2)).pad_nnz(4) @ values
+
+    rows, values = torch.tensor([1, 0], device=device), torch.tensor([2.0, 3], device=device)
+    assert product(rows, rows * 0, values).tolist() == [6, 4]
+
+
 def test_sparse_algebra_in_one_graph(device):
     def function(matrix, x):
         weights = vl.sparse.softmax(vl.sparse.sddmm(matrix, x, x))

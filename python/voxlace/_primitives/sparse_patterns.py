@@ -22,6 +22,11 @@ class Indices(NamedTuple):
     height: int
     width: int
 
+    def changed(self, **fields: Any) -> "Indices":
+        """`_replace`, which `torch.compile` gets wrong."""
+        values: list[Any] = [fields.get(name, self[i]) for i, name in enumerate(Indices._fields)]
+        return Indices(*values)
+
     @property
     def items(self) -> int:
         """How many patterns there are."""

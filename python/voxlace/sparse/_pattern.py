@@ -51,7 +51,7 @@ class Pattern:
     def validated(indices: Indices, wait: bool) -> Pattern:
         pattern = Pattern(indices)
         faults = pattern.derive(lambda: primitives.find_faults(None, *indices))
-        return Pattern(indices._replace(faults=faults)).settled(wait)
+        return Pattern(indices.changed(faults=faults)).settled(wait)
 
     @staticmethod
     def of_nonzeros(
@@ -80,7 +80,7 @@ class Pattern:
         if not wait and _core.Place.of(faults, "faults").is_cuda:
             return self
         rows_ascend = _core.sparse_check_faults(faults)
-        return Pattern(self.indices._replace(faults=None), rows_ascend)
+        return Pattern(self.indices.changed(faults=None), rows_ascend)
 
     def check(self) -> None:
         if self.indices.faults is not None:
@@ -150,7 +150,7 @@ class Pattern:
         def make() -> Pattern:
             rows, active_nnz = primitives.expand_rows(None, *self.indices)
             return Pattern(
-                self.indices._replace(rows=rows, active_nnz=active_nnz, format="coo"), True
+                self.indices.changed(rows=rows, active_nnz=active_nnz, format="coo"), True
             )
 
         return self.derive(make, "coo")
@@ -190,15 +190,15 @@ class Pattern:
             given = self.indices
             if not self.is_traced:
                 self.check()
-                given = given._replace(faults=None)
+                given = given.changed(faults=None)
             *arrays, slots = primitives.merge_duplicates[given.format](None, *given)
             rows, cols = arrays[:2]
             active_nnz = arrays[2] if given.format == "coo" else None
-            indices = given._replace(rows=rows, cols=cols, active_nnz=active_nnz)
+            indices = given.changed(rows=rows, cols=cols, active_nnz=active_nnz)
             if not self.is_traced:
                 counts = rows[-1:] if active_nnz is None else active_nnz
                 indices = _resized(indices, max(counts.tolist(), default=0))
-                indices = indices._replace(active_nnz=active_nnz if cols.ndim == 2 else None)
+                indices = indices.changed(active_nnz=active_nnz if cols.ndim == 2 else None)
             return Pattern(indices, rows_ascend=True), slots
 
         return self.derive(make, "merged")
@@ -209,7 +209,7 @@ class Pattern:
             if given.format == "coo" and given.active_nnz is None:
                 rows = given.rows
                 counts = adapter_of(rows).full(rows, (given.items,), rows.shape[-1], rows.dtype)
-                given = given._replace(active_nnz=counts)
+                given = given.changed(active_nnz=counts)
             return Pattern(_resized(given, nnz), self.rows_ascend)
 
         return self.derive(make)
@@ -240,8 +240,10 @@ class Pattern:
             return self._converted(lambda array: adapter_of(array).copy(array)).indices
 
     def _converted(self, convert: Callable[[Array], Array]) -> Pattern:
-        arrays = [None if array is None else convert(array) for array in self.indices[:4]]
-        return Pattern(Indices._make((*arrays, *self.indices[4:])), self.rows_ascend)
+        arrays: list[Any] = [
+            None if array is None else convert(array) for array in tuple(self.indices)[:4]
+        ]
+        return Pattern(Indices(*arrays, *tuple(self.indices)[4:]), self.rows_ascend)
 
     def _in_own_dtype(self, array: Array) -> Array:
         return with_dtype(array, self.indices.cols.dtype)
@@ -249,4 +251,4 @@ class Pattern:
 
 def _resized(indices: Indices, nnz: int) -> Indices:
     rows = resize_entries(None, indices.rows, nnz) if indices.format == "coo" else indices.rows
-    return indices._replace(rows=rows, cols=resize_entries(None, indices.cols, nnz))
+    return indices.changed(rows=rows, cols=resize_entries(None, indices.cols, nnz))
