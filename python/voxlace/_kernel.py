@@ -36,9 +36,12 @@ _PLAIN = frozenset({int, str, type(None)})
 
 def is_constant(value: object) -> bool:
     """Whether a request can be a key. A tensor hashes by identity, though its values can change."""
-    if isinstance(value, tuple):
-        return all(type(item) in _PLAIN or is_constant(item) for item in value)
-    return value is None or isinstance(value, (int, str, np.integer))
+    if not isinstance(value, tuple):
+        return value is None or isinstance(value, (int, str, np.integer))
+    for item in value:  # noqa: SIM110 - A generator takes twice as long.
+        if type(item) not in _PLAIN and not is_constant(item):
+            return False
+    return True
 
 
 @dataclass(frozen=True, init=False)

@@ -11,7 +11,7 @@ from voxlace._arguments import blame
 from voxlace._cells import Cells
 from voxlace._manager import CoordinateManager, CoordinateMapKey
 from voxlace._tracing import call, place_of
-from voxlace._types import Array, Axes, Reduction
+from voxlace._types import Array, Axes, BinaryOp, Reduction
 
 
 class SparseTensor:
@@ -145,15 +145,15 @@ class SparseTensor:
 
     def __add__(self, other: SparseTensor) -> SparseTensor:
         """`sparse_add`: cell by cell, on the cells of either."""
-        return self._combined(other, "sparse_add")
+        return self._combined(other, "add")
 
     def __sub__(self, other: SparseTensor) -> SparseTensor:
         """`sparse_sub`: cell by cell, on the cells of either."""
-        return self._combined(other, "sparse_sub")
+        return self._combined(other, "sub")
 
     def __mul__(self, other: SparseTensor) -> SparseTensor:
         """`sparse_mul`: cell by cell, on the cells of both."""
-        return self._combined(other, "sparse_mul")
+        return self._combined(other, "mul")
 
     def __copy__(self) -> SparseTensor:
         return tensor_on(self._cells, self._feats, self._manager)
@@ -172,11 +172,15 @@ class SparseTensor:
             f"SparseTensor(rows={self._cells.rows}, channels={self.channels}, stride={self.stride})"
         )
 
-    def _combined(self, other: SparseTensor, operator: str) -> SparseTensor:
+    def _combined(self, other: SparseTensor, op: BinaryOp) -> SparseTensor:
         if not isinstance(other, SparseTensor):
             return cast(SparseTensor, NotImplemented)
+        cells, lhs, rhs = self._cells, self._feats, other._feats
+        if other._cells is cells and not cells.is_padded and lhs.shape[1] == rhs.shape[1]:
+            # As in every residual block: both were checked against this set, and need no join.
+            return tensor_on(cells, adapter_of(lhs).combine(op, lhs, rhs), self._manager)
         # The operators are built on this module, so they are found when first needed.
-        return cast(SparseTensor, getattr(voxlace.ops, operator)(self, other))
+        return cast(SparseTensor, getattr(voxlace.ops, f"sparse_{op}")(self, other))
 
 
 def tensor_on(cells: Cells, feats: Array, manager: CoordinateManager) -> SparseTensor:

@@ -15,12 +15,15 @@ from voxlace.torch._packing import PLAIN_KINDS
 
 def is_host_inference(first: Tensor, *others: Array) -> bool:
     """Whether these are plain CPU tensors of one wide type, of which only the values matter."""
+    if not first.is_cpu or torch.compiler.is_compiling() or torch.is_grad_enabled():
+        return False
+    dtype = first.dtype
+    for x in others:
+        if type(x) is not Tensor or not x.is_cpu or x.dtype is not dtype:
+            return False
     return (
-        first.is_cpu
-        and not torch.compiler.is_compiling()
-        and not torch.is_grad_enabled()
-        and first.dtype in (torch.float32, torch.float64)  # PyTorch converts half types faster.
-        and all(type(x) is Tensor and x.is_cpu and x.dtype == first.dtype for x in (first, *others))
+        type(first) is Tensor
+        and dtype in (torch.float32, torch.float64)  # PyTorch converts half types faster.
         and not is_watched()
         and not is_any_autocast_enabled()
     )

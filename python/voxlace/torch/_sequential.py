@@ -29,11 +29,15 @@ class Sequential(Layer, nn.Sequential):
     def forward(self, x: Any) -> Any:
         if is_compiling() or is_watched():
             return super().forward(x)
-        layers: list[Any] = [*self, None, None]  # Room to look ahead.
-        place = 0
-        while place < len(layers) - 2:
-            x, taken = _fused(x, *layers[place : place + 3]) or (layers[place](x), 1)
-            place += taken
+        layers: list[Any] = [*iter(self), None, None]  # Room to look ahead.
+        place, end = 0, len(layers) - 2
+        while place < end:
+            first, second = layers[place], layers[place + 1]
+            has_norm = type(second) is BatchNorm or type(first) is BatchNorm
+            if has_norm and (step := _fused(x, first, second, layers[place + 2])):
+                x, place = step[0], place + step[1]
+            else:
+                x, place = first(x), place + 1
         return x
 
 
@@ -41,14 +45,13 @@ def _fused(x: Any, first: Any, second: Any, third: Any) -> tuple[SparseTensor, i
     """The result of those of the layers that make one step, and their count; or None."""
     if type(first) is BatchNorm:
         convolution, norm, last = None, first, second
-    elif type(second) is BatchNorm and type(first).forward is Convolution.forward:
+    elif type(first).forward is Convolution.forward:
         convolution, norm, last = first, second, third
     else:
         return None
-    is_plain = type(x) is SparseTensor and type(x._feats) is Tensor
-    if not (is_plain and _is_unseen(norm)):
-        return None
     if not norm.training and (convolution is None or is_grad_enabled()):
+        return None
+    if not (type(x) is SparseTensor and type(x._feats) is Tensor and _is_unseen(norm)):
         return None
     layer: tuple[Any, ...]
     if convolution is None:
