@@ -249,6 +249,28 @@ def test_a_frozen_network_has_the_state_of_the_network(x, tmp_path):
     assert_close(copy.deepcopy(frozen)(x).feats, other(x).feats)
 
 
+@pytest.mark.parametrize("trained", [0, 1], ids=["convolution", "norm"])
+def test_a_frozen_network_follows_a_fused_optimiser(x, trained):
+    network = randomized(nn.Sequential(vt.SubmConv3d(4, 3), vt.BatchNorm(3)), x).eval()
+    frozen = vt.freeze(network)
+    frozen(x)
+    optimiser = torch.optim.Adam(frozen[trained].requires_grad_().parameters(), 0.1, fused=True)
+    frozen(x).feats.square().sum().backward()
+    with torch.no_grad():
+        frozen(x)
+        optimiser.step()
+        network.load_state_dict(frozen.state_dict())
+        assert_close(frozen(x).feats, network(x).feats)
+
+
+def test_a_frozen_network_follows_a_later_patch_of_a_class(x, monkeypatch):
+    network = randomized(Network(), x).eval()
+    frozen = vt.freeze(network)
+    frozen(x)
+    monkeypatch.setattr(vt.ReLU, "forward", lambda _, y: y)
+    assert_close(frozen(x).feats, network(x).feats)
+
+
 def test_freezing_leaves_hooked_layers_alone(x):
     network = randomized(Network(), x).eval()
     network.down[1].register_forward_hook(lambda _, __, out: out.replace(-out.feats))

@@ -42,16 +42,18 @@ def freeze(network: Network) -> Network:
 class FrozenSequential(Sequential):
     """Finds its steps once, since a GPU waits for the host at every layer."""
 
-    _plan: tuple[list[Any], list[Callable[[Any], Any]]] = [], []
+    _plan: tuple[list[Any], list[Any], list[Callable[[Any], Any]]] = [], [], []
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
         (x,) = (*inputs, *named.values()) if named else inputs  # The two containers' names differ.
+        if not self._modules:
+            return x
         if is_compiling():
             return super().forward(x)
-        layers, steps = self._plan
-        if layers != [*self._modules.values()]:
-            layers = list(self)
-            self._plan = layers, (steps := _steps_of(layers))
+        layers, forwards, steps = self._plan
+        now: list[Any] = [*self._modules.values()]
+        if now != layers or forwards != [type(layer).forward for layer in now]:
+            self._plan = now, [type(layer).forward for layer in now], (steps := _steps_of(now))
         for step in steps:
             x = step(x)
         return x

@@ -67,6 +67,8 @@ def convolve_frozen(
     if type(weight) is not FrozenParameter or groups != 1 or is_watched():
         return None
     if is_grad_enabled() and any(x.requires_grad for x in (feats, *_tensors(weight, bias, norm))):
+        if any(x.requires_grad for x in _tensors(weight, bias, norm)):
+            weight._copies = {}  # A fused optimiser's step leaves versions as they were.
         return None
     if is_any_autocast_enabled() and torch.is_autocast_enabled(device := feats.device.type):
         feats = lowered(feats, torch.get_autocast_dtype(device))
@@ -99,9 +101,10 @@ class _Copy:
         if norm is None or bias is not self.bias:
             return bias is self.bias
         eps, gain, shift, mean, var = self.of_norm
-        own, buffers = norm._parameters, norm._buffers
+        attributes = norm.__dict__  # Quicker than a module's attributes.
+        own, buffers = attributes["_parameters"], attributes["_buffers"]
         return (
-            norm.eps is eps
+            attributes["eps"] is eps
             and own.get("weight") is gain
             and own.get("bias") is shift
             and buffers.get("running_mean") is mean
@@ -122,7 +125,8 @@ def _can_be_packed(weight: Tensor, bias: Tensor | None, norm: Any) -> bool:
         if norm.running_var is None or norm.running_var.shape != (channels,):
             return False
     return all(
-        (type(x) is FrozenParameter or not x.is_floating_point()) and not x.is_inference()
+        (type(x) is FrozenParameter or not x.is_floating_point())
+        and not (x.is_inference() or x.requires_grad)
         for x in _tensors(weight, bias, norm)
     )
 
