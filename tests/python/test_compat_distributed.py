@@ -33,6 +33,14 @@ def means_after_a_step(converter, feats):
     return {value.item() for name, value in norms.state_dict().items() if "mean" in name}
 
 
+def mean_when_a_process_has_no_rows(rank):
+    feats = torch.tensor([[1.0], [3]])[: 2 * rank]
+    cells = torch.tensor([[0, 0, 0, 0], [0, 1, 0, 0]], dtype=torch.int32)[: 2 * rank]
+    net = sp.SparseSequential(nn.BatchNorm1d(1, momentum=1))
+    vt.SyncBatchNorm.convert_sync_batchnorm(net)(sp.SparseConvTensor(feats, cells, [2, 2, 2], 1))
+    return net[0].running_mean.item()
+
+
 def in_a_group(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     store = distributed.FileStore(str(folder / "store"), 2)
@@ -41,6 +49,7 @@ def in_a_group(rank, folder):
     )
     for converter in CONVERTERS:
         assert means_after_a_step(converter, torch.tensor([[1.0], [3]]) + 10 * rank) == {7}
+    assert mean_when_a_process_has_no_rows(rank) == 2
     distributed.destroy_process_group()
 
 

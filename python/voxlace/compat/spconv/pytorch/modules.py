@@ -8,6 +8,7 @@ from torch import nn
 
 from voxlace.compat._missing import not_provided
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
+from voxlace.torch._sync_norm import SyncBatchNorm
 
 
 class SparseModule(nn.Module):
@@ -52,9 +53,14 @@ class SparseSequential(SparseModule):
         for module in self:
             if isinstance(module, _TAKE_TENSORS) or not isinstance(input, SparseConvTensor):
                 input = module(input)
-            elif input._features.shape[0]:
+            elif input._features.shape[0] or _has_peers(module):
                 input = input.replace_feature(module(input._features))
         return input
+
+
+def _has_peers(module: nn.Module) -> bool:
+    """Whether other processes wait for a norm in it, even if this one has no rows."""
+    return any(isinstance(part, nn.SyncBatchNorm | SyncBatchNorm) for part in module.modules())
 
 
 class _OnFeatures:
