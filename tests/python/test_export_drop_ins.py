@@ -190,6 +190,21 @@ def test_cells_outside_the_spatial_shape_are_refused(path, device, replay):
                 model(vl.SparseTensor(coords, inside.feats))
 
 
+def test_cells_outside_a_shape_that_forward_narrows_are_refused(path):
+    def forward(x, first, second):
+        y = first(x)
+        return second(sp.SparseConvTensor(y.features, y.indices, [8, 8, 8], y.batch_size))
+
+    net = Net(forward, sp.SparseConv3d(3, 3, 2, 2), sp.SparseConv3d(3, 3, 2, 2))
+    x = random_tensor(sp, [16, 16, 16], 3, "cpu", density=0.05)
+    x.spatial_shape = [64, 64, 64]
+    vt.export(net, path, inputs=[x])
+    model, feats = vl.load(path), x.features.detach()
+    assert_same(model(vl.SparseTensor(x.indices, feats)), net(x))
+    with pytest.raises(ValueError, match=r"would lose the cell .* 0 to 7"):
+        model(vl.SparseTensor(x.indices * 2, feats))
+
+
 def test_a_strided_network_loses_no_point_of_a_raw_scan(path, device):
     net, points = down_and_up(2).to(device), torch.rand(500, 3, device=device) * 8 - 4
     options = {"voxel_size": 0.5, "features": ["offset"]}
@@ -217,6 +232,7 @@ def shifted(x, conv):
         (lambda x, conv: conv(x) if x.features.sum() > 0 else x, "sum"),
         (lambda x, conv: conv(x).features / len(x.indices), "smaller scene, 'output' is not"),
         (lambda x, conv: conv(x) if x.indices.max() < 100 else x, "on a shifted scene"),
+        (lambda x, conv: conv(x) if x.batch_size <= 2 else x, "on a batched scene"),
         (lambda x, conv: conv(x).features * x.indices[:, 1:], "not a tensor of the network"),
         (lambda x, conv: conv(x).indices, "does not follow from the input"),
     ],

@@ -40,7 +40,9 @@ def check_against(module: nn.Module, graph: Graph, examples: Sequence[Example]) 
             raise ValueError(
                 f"[export] on {kind} scene, {differing[0]!r} is not what the model file gives. The "
                 "network does something that a file cannot hold, such as a choice on its input's "
-                "type, size or coordinates; export a module that leaves that out"
+                "type, size or coordinates, or a spatial shape that follows the cells too closely "
+                "for its strides. Export a module without that choice, or with a fixed or a roomy "
+                "shape"
             )
     if len(refusals) == len(SCENES):
         raise ValueError(

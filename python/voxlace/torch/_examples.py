@@ -98,6 +98,15 @@ def _twice(x: SparseTensor) -> SparseTensor:
     return SparseTensor(torch.cat([coords, beside]), x.feats.detach().repeat(2, 1), x.stride)
 
 
+def _batched(x: SparseTensor) -> SparseTensor:
+    """With more batch items than `x`, of which the last is a part of the first."""
+    part = _part_of(x)
+    coords = part.coords
+    coords[:, 0] = x.coords[:, 0].max() + 1
+    feats = torch.cat([x.feats.detach(), part.feats])
+    return SparseTensor(torch.cat([x.coords, coords]), feats, x.stride)
+
+
 def _moved(coords: Tensor, by: Tensor | int) -> Tensor:
     """The batch index stays, and so does an axis of zeros, which may be how a line is held."""
     moves = coords.any(0)
@@ -109,6 +118,7 @@ def _moved(coords: Tensor, by: Tensor | int) -> Tensor:
 SCENES: dict[str, Callable[[SparseTensor], SparseTensor]] = {
     "a smaller": _part_of,
     "a larger": _twice,
+    "a batched": _batched,
     "a shifted": lambda x: _part_of(x, _ALIGNED),
     "another shifted": lambda x: _part_of(x, _ALIGNED - 1),
     "a partly negative": lambda x: _part_of(x, 2),

@@ -1,6 +1,7 @@
 """The graph's name for each coordinate set that a recorded run makes."""
 
 from collections.abc import Sequence
+from operator import lt
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ class Sets:
         self._cells: dict[str, Cells] = {}
         self._built: dict[KernelRelation, Request] = {}
         self._derived: dict[str, str] = {}
-        self._clipped: set[str] = set()
+        self._clipped: dict[str, Sequence[int]] = {}  # The end of each axis.
         self.shape: Sequence[int] | None = None
         """That of the running layer's input, if it has one."""
 
@@ -79,7 +80,8 @@ class Sets:
     def _derive(self, nodes: Nodes, source: Cells, asked: Request) -> str:
         """A `cells` node. Branches that ask for the same set get one, so that they can be added."""
         kind, _, support, bounds, _ = asked
-        attributes = {"to": support if kind == "forward" else "children"} | _kernel_of(asked)
+        to = support if kind == "forward" else "children"
+        attributes: dict[str, Any] = {"to": to} | _kernel_of(asked)
         if attributes["to"] == "parents":
             attributes = {key: attributes[key] for key in ("to", "stride")}
         if getattr(bounds, "follows_lowest_cell", False):
@@ -91,13 +93,14 @@ class Sets:
         name = self._find(nodes, source)
         question = repr((name, attributes))
         drops_cells = bounds is not None and margin is None
-        if drops_cells and name not in self._clipped:
+        ends = self._clipped.get(name)
+        if drops_cells and (ends is None or any(map(lt, self.shape or (), ends))):
             attributes["within"] = [*(self.shape or ()), *[NO_LIMIT] * source.dims][: source.dims]
         if question not in self._derived:
             beside = Nodes(nodes.graph, f"{nodes.name}.cells", nodes.what)
             self._derived[question] = beside.add("cells", [Value(name, name)], **attributes).name
         if drops_cells:
-            self._clipped.add(self._derived[question])
+            self._clipped[self._derived[question]] = attributes["upper"]
         return self._derived[question]
 
 

@@ -180,10 +180,11 @@ class SparseConvTensor:
     @classmethod
     def _from_voxlace(cls, x: SparseTensor, like: SparseConvTensor | None) -> SparseConvTensor:
         """Without `like`, the tensor is fit only for layers that ignore its spatial shape."""
+        items = 1 + int(x.coords[:, 0].max())
         if like is None:
-            like = cls(x.feats, x.coords, [0] * len(x.stride), 1 + int(x.coords[:, 0].max()))
+            like = cls(x.feats, x.coords, [0] * len(x.stride), items)
         made = like.replace_feature(x.feats)
-        made.indice_dict = {}
+        made.indice_dict, made.batch_size = {}, max(like.batch_size, items)
         made._coordinates = Coordinates.of(Sites.of_tensor(x), like._coordinates.units)
         return made
 
