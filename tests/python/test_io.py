@@ -312,11 +312,34 @@ def test_a_bin_file_of_another_width_is_not_misread(tmp_path, columns):
     assert len(vl.io.read_points(tmp_path / "a.bin", columns=4).positions) == table.size // 4
 
 
-@pytest.mark.parametrize("columns", [8, 12, 16, 18, 22])
+@pytest.mark.parametrize("columns", [8, 12, 16, 17, 18, 20, 22, 35, 64, 131])
 def test_a_multiple_of_a_likely_width_is_refused(tmp_path, columns):
     scan(columns).tofile(tmp_path / "a.bin")
     with pytest.raises(ValueError, match=r"may be rows of.*columns="):
         vl.io.read_points(tmp_path / "a.bin")
+
+
+@pytest.mark.parametrize("columns", [5, 7, 8, 20])
+def test_a_small_bin_file_of_wider_rows_is_refused(tmp_path, columns):
+    scan(columns, 8).tofile(tmp_path / "a.bin")
+    with pytest.raises(ValueError, match=f"rows of 4 or of {columns} columns"):
+        vl.io.read_points(tmp_path / "a.bin")
+
+
+@pytest.mark.parametrize("columns", [20, 32, 64])
+def test_wide_rows_with_features_of_any_size_are_refused(tmp_path, columns):
+    table = scan(columns)
+    table[:, 3:] *= 300
+    table.tofile(tmp_path / "a.bin")
+    with pytest.raises(ValueError, match=r"may be rows of.*columns="):
+        vl.io.read_points(tmp_path / "a.bin")
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("f8", 10), ("i4", 10), ("i4", 2400)])
+def test_a_bin_file_of_another_type_is_refused_at_any_size(tmp_path, dtype, count):
+    (scan(4, count) * 1000).astype(dtype).tofile(tmp_path / "a.bin")
+    with pytest.raises(ValueError, match="not float32"):
+        vl.io.read_points(tmp_path / "a.bin", columns=4)
 
 
 @pytest.mark.parametrize("count", [20, 60, 2400])

@@ -12,10 +12,13 @@ namespace {
 
 constexpr int kWidestGuess = 16;
 constexpr int kWidestDoubt = 64;
+constexpr int kWidestFaintDoubt = 256;
 /// Fewer say too little about the file.
 constexpr std::size_t kFewestValues = 256;
 /// Less evidence than this shows nothing.
 constexpr double kPlain = 0.1;
+/// Less than this may be the trace of wider rows, which have coordinates in few of their columns.
+constexpr double kStrong = 0.3;
 
 /// The sign and exponent of each leading value, renumbered from 0. Coordinates, colours and
 /// intensities differ in these, however the points are ordered.
@@ -82,32 +85,51 @@ bool has_usual_fields(std::string_view bytes, int usual) {
   return true;
 }
 
+/// Whether rows of this width start with coordinates, and go on with only colours, normals and the
+/// like. In narrower rows, those would make most points of the cloud a speck at its origin.
+bool has_coordinates_then_fields(std::string_view bytes, int width) {
+  constexpr std::size_t kFewestRows = 5;
+  const std::size_t count = bytes.size() / sizeof(float);
+  const std::size_t rows = count / width;
+  std::size_t coordinates = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const float size = std::abs(value_at<float>(bytes, i * sizeof(float)));
+    if (!(size > 1 && size != std::trunc(size))) continue;
+    if (i % width >= 3) return false;
+    ++coordinates;
+  }
+  return rows >= kFewestRows && coordinates >= rows;
+}
+
 /// The width of a file for which none was given. `sample` is its start.
 int settled_width(const File& file, std::string_view sample, int usual) {
+  const auto fits = [&](int width) { return file.size() % (width * sizeof(float)) == 0; };
   const auto refuse = [&](int narrow, int wide) {
     file.refuse("its values may be rows of ", narrow, " or of ", wide,
                 " columns; say which with --columns");
   };
-  if (sample.size() < kFewestValues * sizeof(float)) {
-    if (has_usual_fields(sample, usual)) return usual;
-  } else if (const std::optional<int> evident = evident_width(sample, usual)) {
-    if (*evident == usual) return usual;
-    // If both x and y follow a longer cycle, the rows are wider, or a sensor's beams take turns. In
-    // a grid one of them at most does.
-    const int width = *evident % usual == 0 ? usual : *evident;
-    const Magnitudes x(sample, 0, width);
-    const Magnitudes y(sample, 1, width);
-    for (int parts = 2; parts * width <= kWidestDoubt; ++parts) {
-      const bool fits = file.size() % (parts * width * sizeof(float)) == 0;
-      if (fits && std::min(x.evidence_for(parts), y.evidence_for(parts)) >= kPlain) {
-        refuse(width, parts * width);
-      }
+  const bool is_small = sample.size() < kFewestValues * sizeof(float);
+  const std::optional<int> evident = is_small ? std::nullopt : evident_width(sample, usual);
+  const int width = evident && *evident % usual != 0 ? *evident : usual;
+  const bool is_faint = !evident || Magnitudes(sample).evidence_for(width) < kStrong;
+  if (evident == usual && !is_faint) return usual;
+
+  // If both x and y follow a longer cycle, the rows are wider, or a sensor's beams take turns. In a
+  // grid one of them at most does. The wider the rows, the less their cycle shows.
+  const Magnitudes x(sample, 0, width);
+  const Magnitudes y(sample, 1, width);
+  for (int wide = width + 1; wide <= (is_faint ? kWidestFaintDoubt : kWidestDoubt); ++wide) {
+    if (!fits(wide) || (!is_faint && wide % width != 0)) continue;
+    const int parts = wide / std::gcd(wide, width);
+    const double cycle = is_small ? 0 : std::min(x.evidence_for(parts), y.evidence_for(parts));
+    if (cycle > (is_faint ? 0 : kPlain) || has_coordinates_then_fields(sample, wide)) {
+      refuse(width, wide);
     }
-    return width;
   }
+  if (evident || (is_small && has_usual_fields(sample, usual))) return width;
   // Columns that are all alike, as x, y and z about their centre are, leave only the size to go by.
-  for (int width = 3; width < usual; ++width) {
-    if (file.size() % (std::lcm(width, usual) * sizeof(float)) == 0) refuse(width, usual);
+  for (int narrow = 3; narrow < usual; ++narrow) {
+    if (fits(std::lcm(narrow, usual))) refuse(narrow, usual);
   }
   return usual;
 }
@@ -115,7 +137,6 @@ int settled_width(const File& file, std::string_view sample, int usual) {
 /// Bytes of another kind, read as float32, often have a size that no coordinate has. Still larger
 /// ones do not count, since sensors mark a lost return so.
 void check_is_float32(const Origin& origin, std::string_view bytes, const RecordLayout& layout) {
-  if (bytes.size() < kFewestValues * sizeof(float)) return;
   std::size_t coordinates = 0;
   std::size_t absurd = 0;
   for (; bytes.size() >= layout.size; bytes.remove_prefix(layout.size)) {
@@ -123,12 +144,14 @@ void check_is_float32(const Origin& origin, std::string_view bytes, const Record
       if (!axis_named(column.name)) continue;
       const float size = std::abs(value_at<float>(bytes, column.offset));
       ++coordinates;
-      if (size > 1e12F && size < 1e29F) ++absurd;
+      if ((size > 1e12F && size < 1e29F) || std::fpclassify(size) == FP_SUBNORMAL) ++absurd;
     }
   }
-  if (20 * absurd <= coordinates) return;
-  origin.refuse("its coordinates are not float32 in rows of ", layout.size / sizeof(float),
-                ": it holds float64 or another program's format, or needs another --columns");
+  constexpr std::size_t kOneStrayPoint = 3;
+  if (absurd <= std::max(kOneStrayPoint, coordinates / 20)) return;
+  origin.refuse(
+      "its coordinates are not float32 in rows of ", layout.size / sizeof(float),
+      ": it holds float64, integers or another program's format, or needs another --columns");
 }
 
 /// The columns that a file of this name usually has.
