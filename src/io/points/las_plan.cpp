@@ -19,6 +19,7 @@ std::string squashed(const std::string& name) {
 
 /// Seven digits of each axis's extent, and millimetres unless the cloud spans continents.
 LasHeader new_header(const Plan& plan) {
+  constexpr double kWidestExtent = 4.29e7;
   const auto has = [&](const char* name) {
     return std::ranges::any_of(plan.fields,
                                [&](const FieldView& f) { return lowered(f.name) == name; });
@@ -27,6 +28,11 @@ LasHeader new_header(const Plan& plan) {
   LasHeader header{.point_format = !has_colour ? 6 : has("nir") ? 8 : 7};
   for (int axis = 0; axis < 3; ++axis) {
     const double extent = plan.all.max[axis] - plan.all.min[axis];
+    if (extent > kWidestExtent) {
+      plan.output.refuse(column_name(axis), " runs from ", plan.all.min[axis], " to ",
+                         plan.all.max[axis], ", which is more than LAS holds in centimetres; ",
+                         "remove the stray points, or write another format");
+    }
     const double digits = std::clamp(7 - std::floor(std::log10(extent)), 3.0, 7.0);
     header.scale[axis] = 1 / std::pow(10, extent > 4e6 ? 2 : digits);
     header.offset[axis] = std::round(plan.all.min[axis] + extent / 2);

@@ -60,16 +60,25 @@ struct Codes {
   int last;
 };
 
-// A key may give a system's EPSG code and no unit. Nearly all that are not in metres are in these
-// blocks of North American systems. The two feet differ too little to matter to a model.
-constexpr Codes kProjectedInFeet[] = {{2222, 2289},   {2867, 2930},   {2964, 2968},  {3417, 3438},
-                                      {3728, 3739},   {3753, 3760},   {7587, 7645},  {23301, 23333},
-                                      {26729, 26813}, {26847, 26870}, {32001, 32058}};
-constexpr Codes kProjectedInEither[] = {{2992, 2994}, {3089, 3091}, {3359, 3365}, {3441, 3459},
-                                        {3479, 3700}, {4399, 4457}, {6405, 6633}, {6785, 6887},
-                                        {7057, 7370}, {8035, 8540}};
-constexpr Codes kVerticalInFeet[] = {
-    {5702, 5702}, {6130, 6132}, {6358, 6360}, {8050, 8053}, {8228, 8228}};
+// A key may give a system's EPSG code and no unit. Those that are not in metres are in these
+// blocks. The various feet differ too little to matter to a model.
+constexpr Codes kProjectedInFeet[] = {
+    {2136, 2136},   {2155, 2155},   {2159, 2160},   {2194, 2194},   {2204, 2204},   {2222, 2289},
+    {2314, 2314},   {2867, 2930},   {2964, 2968},   {3080, 3080},   {3102, 3102},   {3404, 3404},
+    {3407, 3407},   {3417, 3438},   {3728, 3739},   {3753, 3760},   {3991, 3992},   {4217, 4217},
+    {5588, 5589},   {5623, 5625},   {5646, 5646},   {5654, 5655},   {6128, 6129},   {6141, 6141},
+    {6200, 6202},   {6391, 6391},   {6923, 6923},   {6925, 6925},   {6966, 6966},   {6997, 6997},
+    {7587, 7645},   {9748, 9749},   {10481, 10481}, {10516, 10516}, {10622, 10622}, {10911, 10916},
+    {10980, 10987}, {20050, 20050}, {23301, 23333}, {24100, 24100}, {26729, 26813}, {26847, 26870},
+    {29872, 29872}, {32001, 32058}, {32064, 32077}, {32099, 32099}, {32164, 32167}, {32664, 32667}};
+/// In feet and metres by turns, or in yards, links or chains.
+constexpr Codes kProjectedInDoubt[] = {
+    {2066, 2066},   {2992, 2994},   {3089, 3091},   {3139, 3140},   {3167, 3167},   {3359, 3365},
+    {3441, 3459},   {3479, 3700},   {4399, 4457},   {5472, 5472},   {6405, 6633},   {6785, 6887},
+    {7057, 7370},   {8035, 8540},   {22300, 22300}, {24370, 24374}, {24382, 24382}, {24571, 24571},
+    {27291, 27292}, {29871, 29871}, {30200, 30200}};
+constexpr Codes kVerticalInFeet[] = {{5614, 5614}, {5702, 5702}, {5754, 5754}, {6130, 6132},
+                                     {6358, 6360}, {8050, 8053}, {8228, 8228}, {10919, 10919}};
 /// Lower codes name a datum or an ellipsoid, which has no unit.
 constexpr Codes kVerticalSystems[] = {{5600, 32766}};
 
@@ -163,7 +172,7 @@ std::optional<double> horizontal_unit(const GeoKeys& keys) {
       cites_feet(Key::citation)) {
     return kSurveyFoot;
   }
-  return is_among(system, kProjectedInEither) ? std::optional(kUnknown) : std::nullopt;
+  return is_among(system, kProjectedInDoubt) ? std::optional(kUnknown) : std::nullopt;
 }
 
 std::optional<double> vertical_unit(const GeoKeys& keys) {
