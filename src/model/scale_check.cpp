@@ -2,12 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 namespace voxlace::model {
 namespace {
 
 /// Fewer points or voxels than this may be a sample or a test pattern, and prove nothing.
 constexpr std::int64_t kFewest = 2000;
+
+/// Far fewer will do if half of them are spread over this many voxels, which is kilometres.
+constexpr std::int64_t kFewestIfVast = 100;
+constexpr std::int64_t kVast = 1 << 15;
 
 /// Finer cells than these stay nearly as many as the voxels in a rightly scaled scan too.
 constexpr int kLeastStride = 8;
@@ -36,6 +41,20 @@ bool is_one_column(const Array& cells) {
   return true;
 }
 
+/// The middle half is measured, which stray points do not widen.
+bool is_vast(const Array& cells) {
+  const std::int64_t width = cells.cols();
+  std::vector<std::int64_t> along(cells.rows());
+  for (std::int64_t axis = 1; axis < width; ++axis) {
+    for (std::int64_t row = 0; row < cells.rows(); ++row) {
+      along[row] = cells.data<std::int32_t>()[row * width + axis];
+    }
+    std::ranges::sort(along);
+    if (along[3 * along.size() / 4] - along[along.size() / 4] > kVast) return true;
+  }
+  return false;
+}
+
 template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
   fail<ValueError>("model", "the cloud has no structure at the model's scale: ", parts...,
@@ -46,7 +65,8 @@ template <class... Parts>
 
 void check_scale(const VoxelCounts& counts, const std::function<Array()>& cells) {
   const auto [points, voxels, coarse_share] = counts;
-  if (voxels >= kFewest && coarse_share > kMostCoarseShare) {
+  if (coarse_share > kMostCoarseShare &&
+      (voxels >= kFewest || (voxels >= kFewestIfVast && is_vast(cells())))) {
     refuse("its points are so far apart that even the coarsest cells are ",
            std::lround(100 * coarse_share), "% as many as its voxels");
   }

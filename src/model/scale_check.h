@@ -18,7 +18,7 @@ struct VoxelCounts {
 };
 
 /// Throws if the cloud has no structure at the model's scale. `cells` gives the voxels' coordinates
-/// on the host, and is called only if many points have few voxels.
+/// on the host, and is called only if they are few.
 void check_scale(const VoxelCounts& counts, const std::function<Array()>& cells);
 
 /// For a run that has `voxels` leading rows of `coords`, and `coarse` cells.
