@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "io/points/asprs.h"
+#include "io/points/cloud.h"
 #include "io/points/formats.h"
 #include "io/text.h"
 #include "io/values.h"
@@ -106,9 +107,12 @@ Array run_on_points(const Context& ctx, const Model& model, const std::vector<Ar
   return to_host(ctx, std::get<Array>(outputs.at(point_output(model)->name)));
 }
 
-ResultWriter::ResultWriter(Model model, const std::filesystem::path& path,
+ResultWriter::ResultWriter(Model model, const io::File& input, const std::filesystem::path& path,
                            const io::PointSummary& all, FileOptions options)
-    : model_(std::move(model)), options_(std::move(options)), writer_(path, all) {
+    : model_(std::move(model)),
+      options_(std::move(options)),
+      keeper_(io::WordKeeper::between(input, options_.read, path)) {
+  if (!keeper_) writer_.emplace(path, all);
   if (point_output(model_)->kind == PortKind::labels &&
       io::point_format_of({path.string()}).result == io::ResultForm::field_and_class) {
     ground_ = ground_label(model_);
@@ -124,11 +128,13 @@ void ResultWriter::write(io::PointCloud piece, const Array& result) {
                        io::assign_ground_class(piece, result, *ground_, options_.cloud.reclassify);
   }
   const Port& port = *point_output(model_);
-  writer_.write_result(piece, result, port.kind == PortKind::labels ? "label" : port.name);
+  const std::string name = port.kind == PortKind::labels ? "label" : port.name;
+  keeper_ ? keeper_->write(io::with_result(piece, result, name))
+          : writer_->write_result(piece, result, name);
 }
 
 FileSummary ResultWriter::finish(std::int64_t tiles, std::vector<std::string> warnings) {
-  writer_.finish();
+  keeper_ ? keeper_->finish(warnings) : writer_->finish();
   summary_.tiles = tiles;
   summary_.warnings = std::move(warnings);
   return summary_;

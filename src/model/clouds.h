@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "io/points/text_words.h"
 #include "voxlace/clouds.h"
 
 namespace voxlace::model {
@@ -32,8 +33,8 @@ void check_maps_points_to_points(const Model& model);
 /// Writes pieces with their `point_output`, under the name and ASPRS class that the model gives it.
 class ResultWriter {
  public:
-  ResultWriter(Model model, const std::filesystem::path& path, const io::PointSummary& all,
-               FileOptions options);
+  ResultWriter(Model model, const io::File& input, const std::filesystem::path& path,
+               const io::PointSummary& all, FileOptions options);
 
   void write(io::PointCloud piece, const Array& result);
   [[nodiscard]] FileSummary finish(std::int64_t tiles, std::vector<std::string> warnings);
@@ -41,7 +42,9 @@ class ResultWriter {
  private:
   Model model_;
   FileOptions options_;
-  io::PointWriter writer_;
+  /// There is one of these two.
+  std::unique_ptr<io::WordKeeper> keeper_;
+  std::optional<io::PointWriter> writer_;
   /// The label that becomes class 2, if the format has classes.
   std::optional<std::int32_t> ground_;
   FileSummary summary_;

@@ -22,8 +22,9 @@ bool is_large(const fs::path& input, const FileOptions& options) {
 
 FileSummary run_whole(const Context& ctx, const Model& model, const fs::path& input,
                       const fs::path& output, const FileOptions& options) {
-  const io::PointCloud cloud = io::read_points(input, options.read);
-  model::ResultWriter writer(model, output, io::summarize(cloud), options);
+  const io::File file(input);
+  const io::PointCloud cloud = io::PointReader(file, options.read).read_rest();
+  model::ResultWriter writer(model, file, output, io::summarize(cloud), options);
   writer.write(cloud,
                model::run_on_points(ctx, model, model::point_arrays(model, cloud, options.cloud)));
   return writer.finish(0, cloud.warnings);

@@ -96,7 +96,8 @@ FileSummary TiledFile::finish() {
   }
   const tiling::SortedPoints& points = state.points;
   io::PointReader reader(state.input, state.options.read);
-  model::ResultWriter writer(state.model, state.output, points.summary(), state.options);
+  model::ResultWriter writer(state.model, state.input, state.output, points.summary(),
+                             state.options);
   for (std::int64_t index = 0; index < points.piece_count(); ++index) {
     const Rows rows = points.piece(index);
     state.options.progress("writing", rows.begin, points.count());

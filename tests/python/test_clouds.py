@@ -1,5 +1,6 @@
 """A model on clouds as they come: with classes, in other units, turned, or with stray points."""
 
+import csv
 import struct
 from pathlib import Path
 
@@ -125,6 +126,7 @@ HEADERS = {
     "keys of heights": (keys(k1024=1, k3076=9001, k4096=5703, k4099=9002), 1, FOOT),
     "a unit's size": (keys([7, 0.5], k3076=32767, k3077=(34736, 1, 1)), 0.5, 0.5),
     "a code in feet": (keys(k1024=1, k3072=2263), SURVEY_FOOT, SURVEY_FOOT),
+    "a lone code in feet": (keys(k1024=1, k3072=9748), SURVEY_FOOT, SURVEY_FOOT),
     "a code in metres": (keys(k3072=26915, k4096=6360), 1, SURVEY_FOOT),
     "a citation": (
         keys(text=b"Texas (ftUS)|", k3072=6578, k3073=(34737, 13, 0)),
@@ -172,6 +174,7 @@ def test_the_header_says_which_record_holds(echo, uses_wkt, unit):
         (keys(k2048=4326), "in degrees"),
         (keys(k1024=3), "geocentric"),
         (keys(k1024=1, k3072=6578), "cannot look up"),
+        (keys(k1024=1, k3072=27291), "cannot look up"),
         (keys(k1024=1, k3076=9097), "cannot look up"),
     ],
 )
@@ -236,6 +239,40 @@ def test_a_cloud_without_structure_is_refused_by_every_call(points, scale, devic
         with pytest.raises(ValueError, match="no structure at the model's scale"):
             call()
     np.testing.assert_array_equal(replayed(points), model(points))
+
+
+@whole_and_tiled
+def test_a_few_points_in_millimetres_are_refused(ground, points, tile):
+    few = points[:: len(points) // 300]
+    np.save("in.npy", few * 1000)
+    with pytest.raises(ValueError, match="no structure at the model's scale"):
+        ground.run_file("in.npy", "out.npy", tile=tile and 1000 * tile)
+    assert ground.run_file("in.npy", "out.npy", tile=tile, units="mm").points == len(few)
+
+
+def test_a_stray_point_that_las_cannot_hold_is_named(ground, points):
+    np.save("in.npy", np.vstack([points, [0, 1e9, 0]]))
+    with pytest.raises(ValueError, match=r"y runs from .* to 1e\+09.*remove the stray"):
+        ground.run_file("in.npy", "out.las")
+
+
+@whole_and_tiled
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("output", "separator"), [("o.csv", ","), ("o.tsv", "\t"), ("o.txt", " ")])
+def test_a_run_from_text_to_text_keeps_every_column(ground, points, tile, output, separator):
+    words = ["oak", "kerb, top", 'a 6" pipe', "", "Straße #2"]
+    rows = [[f"p{i}", *p, 2**60 + i, words[i % 5]] for i, p in enumerate(points.tolist())]
+    with Path("in.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([["name", "x", "y", "z", "t", "label"], *rows])
+    ground.run_file("in.csv", output, tile=tile)
+
+    lines = Path(output).read_text(encoding="utf-8").removeprefix("# ").splitlines()
+    header, *written = csv.reader(lines, delimiter=separator)
+    assert header == ["x", "y", "z", "t", "label", "name", "input_label"]
+    assert [[r[5], *map(float, r[:3]), int(r[3]), r[6]] for r in written] == rows
+    assert [int(r[4]) for r in written] == ground(points.astype(float)).tolist()
+    with pytest.warns(UserWarning, match="left out"):
+        np.testing.assert_array_equal(vl.io.read_points(output).positions, points)
 
 
 @pytest.mark.parametrize(("count", "is_refused"), [(2300, True), (7000, False)])

@@ -205,9 +205,18 @@ def test_a_first_row_with_holes_keeps_its_place(tmp_path, start):
     assert np.isnan(positions[0, 2]) and positions[1:].tolist() == POINTS
 
 
+@pytest.mark.filterwarnings("error")
+def test_long_integers_keep_their_digits(tmp_path):
+    times = [7, 2**60 + 1, -(2**63)] * 100
+    contents = "x,y,z,t\n" + "".join(f"1,2,3,{time}\n" for time in times)
+    assert read(tmp_path, contents).fields["t"].tolist() == times
+    with pytest.raises(ValueError, match=r'line 302: "t" is "0.5".*fields='):
+        read(tmp_path, contents + "1,2,3,0.5\n")
+
+
 def test_an_integer_that_loses_digits_is_pointed_out(tmp_path):
     with pytest.warns(UserWarning, match='line 3: "t" .* rounded'):
-        read(tmp_path, f"x,y,z,t\n1,2,3,{2**60}\n1,2,3,{2**60 + 1}\n")
+        read(tmp_path, f"x,y,z,t\n1,2,3,NA\n1,2,3,{2**60 + 1}\n")
 
 
 @pytest.mark.parametrize("count", [0, 50])

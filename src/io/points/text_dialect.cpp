@@ -30,6 +30,7 @@ class DialectFinder {
                                                 : names_by_position(title);
     leave_out_text();
     dialect_.numbers = number_style();
+    for (std::size_t i = 0; i < table_.width; ++i) dialect_.dtypes.push_back(dtype_of_column(i));
     return std::move(dialect_);
   }
 
@@ -52,6 +53,7 @@ class DialectFinder {
       file_.refuse("none of its first ", lines_.size(), " lines has three numbers for x, y and z");
     }
     dialect_.names = table_.header != nullptr ? table_.names : pts_names(3);
+    dialect_.dtypes.assign(dialect_.names.size(), DType::float64);
     if (table_.header == nullptr) return std::move(dialect_);
     dialect_.first_line = table_.header->number + 1;
     const std::size_t mark = dialect_.header.find_first_of("\t;|,");
@@ -174,15 +176,26 @@ class DialectFinder {
            table_.rows.size() - table_.count_cells(column, is_missing);
   }
 
+  /// Times in nanoseconds and 64-bit ids are beyond float64.
+  [[nodiscard]] DType dtype_of_column(std::size_t column) const {
+    const auto is_whole = [](std::string_view cell) { return parse_integer(cell).has_value(); };
+    const auto is_long = [](std::string_view cell) {
+      constexpr std::int64_t kExact = std::int64_t{1} << 53;
+      const std::int64_t value = parse_integer(cell).value_or(0);
+      return value > kExact || value < -kExact;
+    };
+    const bool needs_integers = !axis_named(dialect_.names[column]) &&
+                                table_.count_cells(column, is_long) > 0 &&
+                                table_.count_cells(column, is_whole) == table_.rows.size();
+    return needs_integers ? DType::int64 : DType::float64;
+  }
+
   void leave_out_text() {
-    std::vector<std::string> left_out;
     for (std::size_t i = 0; i < table_.width; ++i) {
       std::string& name = dialect_.names[i];
       if (!name.empty() && !axis_named(name) && is_text(i))
-        left_out.push_back(in_quotes(std::exchange(name, "")));
+        dialect_.words[i] = std::exchange(name, "");
     }
-    if (left_out.empty()) return;
-    dialect_.warnings.push_back("columns that are not numbers were left out: " + joined(left_out));
   }
 
   /// "1,234" reads either way; "0,123", "1,5" and "1,234.5" each tell the decimal mark.

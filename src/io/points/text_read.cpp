@@ -7,21 +7,22 @@
 #include "io/points/text_dialect.h"
 #include "io/points/text_names.h"
 #include "io/points/text_sample.h"
+#include "io/points/text_words.h"
 
 namespace voxlace::io {
 namespace {
 
-/// Every column is float64, since a later line may need it.
+/// A column is float64 if its first lines allow, since a later line may need it.
 class TextDecoder final : public Decoder {
  public:
   TextDecoder(const File& file, const ReadOptions& options)
       : dialect_(find_dialect(file, options)),
         lines_(Input(file)),
         is_pts_(extension_of(file.name) == ".pts") {
-    contents.warnings = dialect_.warnings;
+    if (!dialect_.words.empty()) contents.warnings.push_back(warning_of_words());
     for (std::size_t i = 0; i < dialect_.names.size(); ++i) {
       if (dialect_.names[i].empty()) continue;
-      contents.fields.push_back({dialect_.names[i], DType::float64});
+      contents.fields.push_back({dialect_.names[i], dialect_.dtypes[i]});
       places_.push_back(i);
     }
   }
@@ -30,8 +31,11 @@ class TextDecoder final : public Decoder {
     std::int64_t row = 0;
     for (; row < rows && next_row(); ++row, ++points_) {
       for (std::size_t i = 0; i < places_.size(); ++i) {
-        const double value = number_in(places_[i]);
-        std::memcpy(targets[i].from(row).data, &value, sizeof value);
+        const auto store = [&](auto value) {
+          std::memcpy(targets[i].from(row).data, &value, sizeof value);
+        };
+        targets[i].dtype == DType::int64 ? store(integer_in(places_[i]))
+                                         : store(number_in(places_[i]));
       }
     }
     return row;
@@ -49,7 +53,26 @@ class TextDecoder final : public Decoder {
     }
   }
 
+  [[nodiscard]] static WordColumns words_of(const std::shared_ptr<TextDecoder>& decoder) {
+    WordColumns words{{}, decoder->warning_of_words(), [decoder] { return decoder->next_words(); }};
+    for (const auto& [place, name] : decoder->dialect_.words) words.names.push_back(name);
+    return words;
+  }
+
  private:
+  [[nodiscard]] std::string warning_of_words() const {
+    std::vector<std::string> names;
+    for (const auto& [place, name] : dialect_.words) names.push_back(in_quotes(name));
+    return "columns that are not numbers were left out: " + joined(names);
+  }
+
+  std::vector<std::string_view> next_words() {
+    if (!next_row()) lines_.rest().refuse("it changed while it was read");
+    std::vector<std::string_view> words;
+    for (const auto& [place, name] : dialect_.words) words.push_back(cells_[place]);
+    return words;
+  }
+
   bool next_row() {
     while (lines_.next()) {
       const bool follows_header = std::exchange(is_at_header_, lines_.line() == dialect_.header);
@@ -119,6 +142,13 @@ class TextDecoder final : public Decoder {
     return true;
   }
 
+  std::int64_t integer_in(std::size_t column) {
+    if (const auto value = parse_integer(cells_[column])) return *value;
+    lines_.refuse(": ", in_quotes(dialect_.names[column]), " is ", in_quotes(cells_[column]),
+                  ", but its column holds 64-bit integers; mend it, or leave the column out with ",
+                  "--fields");
+  }
+
   double number_in(std::size_t column) {
     const std::string_view cell = cells_[column];
     if (const auto value = parse_number(cell, dialect_.numbers)) {
@@ -163,6 +193,10 @@ class TextDecoder final : public Decoder {
 
 std::unique_ptr<Decoder> decode_text(const File& file, const ReadOptions& options) {
   return std::make_unique<TextDecoder>(file, options);
+}
+
+WordColumns word_columns(const File& file, const ReadOptions& options) {
+  return TextDecoder::words_of(std::make_shared<TextDecoder>(file, options));
 }
 
 }  // namespace voxlace::io

@@ -1,6 +1,7 @@
 #include "io/points/colours.h"
 #include "io/points/formats.h"
 #include "io/points/text_names.h"
+#include "io/points/text_words.h"
 
 namespace voxlace::io {
 namespace {
@@ -18,6 +19,11 @@ bool may_start_like_a_header(const Plan& plan) {
 
 }  // namespace
 
+char separator_for(const Origin& output) {
+  const std::string extension = extension_of(output.name);
+  return extension == ".csv" ? ',' : extension == ".tsv" ? '\t' : ' ';
+}
+
 std::unique_ptr<Encoder> encode_text(const Plan& plan) {
   RecordLayout layout =
       plan.layout([](const FieldView& f) { return accumulator_of(f.values.dtype); });
@@ -26,7 +32,7 @@ std::unique_ptr<Encoder> encode_text(const Plan& plan) {
   std::vector<std::string> names(layout.columns.size());
   std::ranges::transform(layout.columns, names.begin(), &Column::name);
 
-  const char separator = extension == ".csv" ? ',' : extension == ".tsv" ? '\t' : ' ';
+  const char separator = separator_for(plan.output);
   const std::string header = joined(names, {&separator, 1}) + '\n';
   if (extension == ".pts") plan.output.append(std::to_string(plan.count()) + '\n');
   // Files of blanks have no header by custom, so theirs is a comment, and only where it is needed.
