@@ -74,6 +74,20 @@ def test_a_data_frame_with_its_index(tmp_path, rows, header, separator):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "contents",
+    [
+        ",0,1,2,label\n0,1.5,2.5,3.5,1\n1,4.5,5.5,6.5,0\n",
+        "0,1,2,label\n1.5,2.5,3.5,1\n4.5,5.5,6.5,0\n",
+    ],
+)
+def test_a_data_frame_with_a_named_column_after_its_numbered_ones(tmp_path, contents):
+    cloud = read(tmp_path, contents)
+    assert cloud.positions.tolist() == [[1.5, 2.5, 3.5], [4.5, 5.5, 6.5]]
+    assert cloud.fields["label"].tolist() == [1, 0]
+
+
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("separator", " ,")
 @pytest.mark.parametrize(
     "title", ["North wall scan", "SITE A SURVEY", "my point cloud", "Plot 7 east"]

@@ -32,7 +32,10 @@ void take_numbered_header(const Origin& origin, TextTable& table, bool has_given
   const auto cells = std::span(table.rows[0].cells).first(table.width);
   const std::size_t x = std::ranges::find_if(cells, is_number) - cells.begin();
   const std::int64_t start = parse_integer(cells[x]).value_or(-1);
-  for (std::size_t i = x; i < cells.size(); ++i) {
+  // Columns that were added to the frame later have names.
+  std::size_t named = cells.size();
+  while (named > x + 3 && !is_number(cells[named - 1]) && !is_missing(cells[named - 1])) --named;
+  for (std::size_t i = x; i < named; ++i) {
     if (start < 0 || cells[i] != std::to_string(start + (i - x))) return;
   }
 
@@ -57,6 +60,7 @@ void take_numbered_header(const Origin& origin, TextTable& table, bool has_given
   table.header = table.rows[0].line;
   table.names.assign(table.width, "");
   for (std::size_t axis = 0; axis < 3; ++axis) table.names[x + axis] = column_name(axis);
+  for (std::size_t i = named; i < cells.size(); ++i) table.names[i] = cells[i];
   table.rows.erase(table.rows.begin());
 }
 
