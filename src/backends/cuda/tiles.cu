@@ -326,22 +326,25 @@ Stored<Tiles> build_tiles(const Context& ctx, const KernelRelation::Data& relati
       static_cast<int>(std::bit_width(*std::max_element(key_bits.begin(), key_bits.end())));
 
   const auto width = static_cast<int>(round_up(relation.taps, kPackTaps));
-  const std::int64_t mask_count = std::int64_t{words} * rows;
-  const Shape with_tally{mask_count + std::int64_t{sizeof(Tally) / sizeof(std::uint64_t)}};
-  const Array masks = relation.is_symmetric ? ctx.zeros(with_tally, DType::uint64)
-                                            : ctx.empty(with_tally, DType::uint64);
+  // One allocation, since each costs the host as much as a launch: table, tickets, masks and tally.
   const std::int64_t table_size = std::int64_t{rows} * width;
-  const Array table =
-      ctx.empty({table_size + 2 * tiles.view.positions / kLowestTile}, DType::int32);
+  const std::int64_t first_mask = table_size + 2 * tiles.view.positions / kLowestTile;
+  const std::int64_t mask_count = std::int64_t{words} * rows;
+  const Array scratch =
+      ctx.empty({first_mask + 2 * mask_count + std::int64_t{sizeof(Tally) / sizeof(std::int32_t)}},
+                DType::int32);
+  const Array cleared = scratch.slice(0, first_mask, scratch.size());
+  if (relation.is_symmetric) device_kernels().fill_bytes(ctx, cleared, 0);
+  auto* masks = static_cast<unsigned long long*>(cleared.address());
   const Findings found{CellRows(outputs.coords()),
                        rows,
                        words,
-                       table.data<std::int32_t>(),
+                       scratch.data<std::int32_t>(),
                        relation.taps,
                        width,
-                       static_cast<unsigned long long*>(masks.address()),
+                       masks,
                        centre_of(relation),
-                       reinterpret_cast<Tally*>(masks.data<std::uint64_t>() + mask_count)};
+                       reinterpret_cast<Tally*>(masks + mask_count)};
   find_edges(ctx, relation, fine_to_coarse, CellTable(inputs), key_bits, found);
   if (words > 1) for_each(ctx, rows, JoinKeys{found});
   const Array order =

@@ -161,7 +161,8 @@ double cost_of(const Layer<typename Tile::Element>& layer, int multiprocessors) 
   const std::int64_t across = ceil_div(layer.format.columns, Tile::kColumns);
   const double tiles = layer.tiles.positions / Tile::kRows;
   const double rounds = tiles / std::max<std::int64_t>(kResident * multiprocessors / across, 1);
-  const double sharing = std::clamp(tiles * across / multiprocessors, 1.0, 0.2 + 0.8 * kResident);
+  const double sharing =
+      std::clamp(1.3 * tiles * across / multiprocessors - 0.3, 1.0, 0.2 + 0.8 * kResident);
   return std::max(0.3 * std::ceil(rounds) + 0.5 * rounds, 1.0) * sharing *
          (Tile::Products::kStageCycles + 2 * (Tile::kRows + Tile::kPlanes * Tile::kColumns));
 }
