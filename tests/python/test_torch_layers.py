@@ -320,3 +320,15 @@ def test_hooks_are_not_skipped(x, kind, monkeypatch):
         with register(print):
             layer(x)
     assert calls == [kind] * 2
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_frozen_linear_layer_takes_in_its_norm(x, bias):
+    network = nn.Sequential(vt.Linear(x.channels, 5, bias=bias), vt.BatchNorm(5), vt.ReLU())
+    network.to(x.feats)(x)  # This moves the norm's statistics.
+    frozen = vt.freeze(network.eval())
+    torch.testing.assert_close(frozen(x).feats, network(x).feats)
+    for each in network, frozen:
+        each[1].running_mean.sub_(1)
+    torch.testing.assert_close(frozen(x).feats, network(x).feats)
+    assert frozen[0].weight._copies

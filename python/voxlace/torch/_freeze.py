@@ -24,7 +24,7 @@ def freeze(network: Network) -> Network:
     """A copy of `network` in evaluation mode, with the same layers and state, that runs faster.
 
     Each convolution keeps its weight packed, until that changes. In a `Sequential` it runs as one
-    kernel with a `BatchNorm` and a `ReLU` that follow it. So does a `Linear` on the CPU.
+    kernel with a `BatchNorm` and a `ReLU` that follow it. A `Linear` takes them in too.
     """
     if not isinstance(network, nn.Module):
         raise TypeError(f"[network] needs a torch.nn.Module, but got {type(network).__name__}")
@@ -98,17 +98,29 @@ class _Fused:
             and type(x._feats) is Tensor
             and not is_seen
             and (norm is None or not norm.training)
-            and (not self.is_linear or (x._feats.is_cpu and "bias" in layer._parameters))
+            and (not self.is_linear or self._fuses_linear(x))
         ):
             if self.is_linear:
-                relation = x._manager._relation(x._cells, ONE_TAP)
+                cells = x._cells
+                relation = x._manager._relation(cells, ONE_TAP) if x._feats.is_cpu else None
                 own = layer._parameters  # Quicker than Module.__getattr__.
                 feats, weight, bias, groups = x._feats, own.get("weight"), own["bias"], 1
             else:
                 relation, feats, weight, bias, groups = layer._arguments(x, None)
+                cells = relation._output
             feats = convolve_frozen(norm, self.relu, relation, feats, weight, bias, groups)
             if feats is not None:
-                return tensor_on(relation._output, feats, x._manager)
+                return tensor_on(cells, feats, x._manager)
         for part in self.parts:
             x = part(x)
         return x
+
+    def _fuses_linear(self, x: SparseTensor) -> bool:
+        weight = self.layer._parameters.get("weight")
+        if (
+            weight is None
+            or "bias" not in self.layer._parameters
+            or x._feats.is_cpu != weight.is_cpu
+        ):
+            return False
+        return x._feats.is_cpu or (self.norm is not None and not x._cells.is_padded)

@@ -57,13 +57,16 @@ def frozen_copies(tensors: Iterable[Tensor]) -> dict[int, Tensor]:
 def convolve_frozen(
     norm: Any,
     relu: bool,
-    relation: KernelRelation,
+    relation: KernelRelation | None,
     feats: Tensor,
     weight: Tensor,
     bias: Tensor | None,
     groups: int,
 ) -> Any:
-    """A layer, any batch norm in evaluation mode and any ReLU, as one kernel; or None."""
+    """A layer, any batch norm in evaluation mode and any ReLU, as one kernel; or None.
+
+    Without a relation it is a linear layer on a GPU, where PyTorch's own product needs none.
+    """
     if type(weight) is not FrozenParameter or groups != 1 or is_watched():
         return None
     if is_grad_enabled() and any(x.requires_grad for x in (feats, *_tensors(weight, bias, norm))):
@@ -78,6 +81,9 @@ def convolve_frozen(
             return None
         copy = _Copy(weight, bias, norm, feats.dtype)
         weight._copies = {**weight._copies, (feats.dtype, norm): copy}
+    if relation is None:
+        out = nn.functional.linear(feats, *copy.packed)
+        return out.relu_() if relu else out
     return _core.convolve_packed(relation._in_use(), feats, copy.packed, relu)
 
 
@@ -132,7 +138,7 @@ def _can_be_packed(weight: Tensor, bias: Tensor | None, norm: Any) -> bool:
 
 
 @torch.no_grad()
-def _packed(weight: Tensor, bias: Any, norm: Any, dtype: torch.dtype) -> _core.PackedWeight:
+def _packed(weight: Tensor, bias: Any, norm: Any, dtype: torch.dtype) -> Any:
     wide = torch.promote_types(weight.dtype, torch.float32)  # It suits either half type.
     taps = (weight.T[None] if weight.dim() == 2 else weight).detach().to(wide)
     if norm is not None:
@@ -140,7 +146,11 @@ def _packed(weight: Tensor, bias: Any, norm: Any, dtype: torch.dtype) -> _core.P
         scale = torch.rsqrt(var.to(wide) + norm.eps) * (1 if gain is None else gain)
         centred = (0 if bias is None else bias) - mean.to(wide)
         taps, bias = taps * scale, centred * scale + (0 if shift is None else shift)
-    packed = pack_weight(taps, None if bias is None else bias.detach().to(wide), dtype=dtype)
+    packed: Any
+    if weight.dim() == 2 and weight.is_cuda:
+        packed = taps[0].T.to(dtype), bias.to(dtype)
+    else:
+        packed = pack_weight(taps, None if bias is None else bias.detach().to(wide), dtype=dtype)
     if weight.is_cuda:  # Any stream may read it from now on.
         torch.cuda.current_stream(weight.device).synchronize()
     return packed

@@ -11,6 +11,10 @@
 
 namespace voxlace::cuda {
 
+/// Each lane that reads a stage releases it. Where only the tensor cores read, one speaks for them.
+template <class Products>
+inline constexpr int kReadingLanes = Products::kSharedRows > kGroupRows ? 1 : kWarp;
+
 /// One warp, which multiplies and stores its part of each tile.
 template <class Tile>
 class Multiplier {
@@ -52,8 +56,7 @@ class Multiplier {
 
   __device__ void multiply(int steps, Sums& sums) {
     const auto release = [&](int stage) {
-      __syncwarp();
-      if (stage >= 0 && lane_ == 0) emptied_.at(stage).arrive();
+      if (stage >= 0 && lane_ < kReadingLanes<Products>) emptied_.at(stage).arrive();
     };
     Products products;
     int held = -1;
@@ -117,7 +120,8 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::Products::kResident)
     if (threadIdx.x < Tile::kStages) {
       constexpr int kBulkCopies = kHasBulkCopies ? kStageSlices * Tile::kPlanes : 0;
       Barrier{shared_address(memory.filled + threadIdx.x)}.init(Tile::kCrew * kWarp + kBulkCopies);
-      Barrier{shared_address(memory.emptied + threadIdx.x)}.init(Tile::kMultipliers);
+      Barrier{shared_address(memory.emptied + threadIdx.x)}.init(
+          Tile::kMultipliers * kReadingLanes<typename Tile::Products>);
     }
     // The blocks that start last have the shortest tiles, and share a multiprocessor with those
     // that start first. So these get the next shortest.
