@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from voxlace import _core
@@ -16,6 +17,9 @@ from voxlace._types import Array, Axes, Bounds, Offsets, Support
 _Native = _core.CoordinateManager
 
 _MOST_COPIES = 8
+
+# Every frame of a network asks about the same few requests.
+_is_constant = lru_cache(maxsize=256)(is_constant)
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,9 +232,9 @@ class CoordinateManager:
         # Requests seen before, spelled the same way, are answered without entering C++.
         question = asked if target is None else (asked, id(target))
         try:
-            answer = source.answers.get(question)
+            answer, is_hashable = source.answers.get(question), True
         except TypeError:  # A list among the arguments.
-            answer = None
+            answer, is_hashable = None, False
         if answer is not None:
             self._hits += 1
             both_ways: BothWays = answer[0]
@@ -245,7 +249,7 @@ class CoordinateManager:
         made = self._insert(output, source.place) if is_new else None
         both_ways = self._relations.setdefault(native.identity, BothWays(native))
         fine_to_coarse, answers = native.fine_to_coarse, source.answers
-        if is_constant(asked):
+        if is_hashable and _is_constant(asked):
             if type(source) is not Cells:  # It came from a framework, and `clear` must find it.
                 self._key_of(source)
             lease = target and answers.until_freed(target, question)

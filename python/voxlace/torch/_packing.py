@@ -82,7 +82,8 @@ def convolve_frozen(
         copy = _Copy(weight, bias, norm, feats.dtype)
         weight._copies = {**weight._copies, (feats.dtype, norm): copy}
     if relation is None:
-        out = nn.functional.linear(feats, *copy.packed)
+        shift, matrix = copy.packed
+        out = torch.addmm(shift, feats, matrix)
         return out.relu_() if relu else out
     return _core.convolve_packed(relation._in_use(), feats, copy.packed, relu)
 
@@ -148,7 +149,7 @@ def _packed(weight: Tensor, bias: Any, norm: Any, dtype: torch.dtype) -> Any:
         taps, bias = taps * scale, centred * scale + (0 if shift is None else shift)
     packed: Any
     if weight.dim() == 2 and weight.is_cuda:
-        packed = taps[0].T.to(dtype), bias.to(dtype)
+        packed = bias.to(dtype), taps[0].to(dtype)
     else:
         packed = pack_weight(taps, None if bias is None else bias.detach().to(wide), dtype=dtype)
     if weight.is_cuda:  # Any stream may read it from now on.

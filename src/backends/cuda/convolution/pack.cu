@@ -86,13 +86,20 @@ void pack_weights(const Context& ctx, const Array& weight, const Array& bias, co
                   PackedWeight& out) {
   const Norm readable = portable::in_types_of(ctx, norm, out.dtype);
   const WeightFormat format(ctx.device(), out);
+  // The bias follows the weights in one allocation, since each costs the host as much as a launch.
+  const auto weight_bytes = static_cast<std::int64_t>(16 * out.taps * format.tap_chunks());
+  const Array memory =
+      ctx.empty({weight_bytes + format.columns * std::int64_t{sizeof(double)}}, DType::uint8);
+  const auto part = [&](std::int64_t first, DType dtype, const Shape& shape) {
+    return Array(memory.data<std::uint8_t>() + first, dtype, shape, ctx.device(), memory.owner());
+  };
   if (bias.defined() || norm.var.defined())
-    out.bias = ctx.empty({format.columns}, accumulator_of(out.dtype));
+    out.bias = part(weight_bytes, accumulator_of(out.dtype), {format.columns});
   const Grid grid{dim3(blocks_for(format.columns, kBlockColumns),
                        blocks_for(2 * format.slices, kBlockChunks), out.taps),
                   kBlockColumns * kBlockChunks};
   visit_float(out.dtype, [&]<class T>() {
-    out.values = ctx.empty({out.taps, format.tap_chunks() * kChunk<T>}, out.dtype);
+    out.values = part(0, out.dtype, {out.taps, format.tap_chunks() * kChunk<T>});
     visit_among<T, Accumulator<T>>(weight.dtype(), [&]<class Source>() {
       const Shape& steps = weight.strides();
       const auto first = reinterpret_cast<std::uintptr_t>(weight.address()) / sizeof(Source);
