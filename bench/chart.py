@@ -4,11 +4,13 @@ import statistics
 from collections.abc import Sequence
 from xml.sax.saxutils import escape
 
-from bench.cells import ALGEBRA_SUITES
+from bench.cells import ALGEBRA_SUITES, BACKWARD_SUITES, FORWARD_SUITES
 from bench.results import Results
 from bench.tables import speedups
 
 LABELS = {
+    "widths": "layer",
+    "widths-backward": "layer with gradients",
     "forward": "forward",
     "backward": "forward and backward",
     "relation": "relation",
@@ -18,6 +20,7 @@ LABELS = {
     "spmm": "sparse matrix times matrix",
     "tridiagonal": "tridiagonal solves",
 }
+DEVICE_TIMED = (*FORWARD_SUITES, *BACKWARD_SUITES, *ALGEBRA_SUITES)
 WIDTH, LINE, MARGIN, BARS_LEFT, LONGEST_BAR = 740, 22, 14, 300, 260
 
 
@@ -25,7 +28,7 @@ def bars_of(results: Results) -> dict[str, list[float]]:
     bars = {}
     for suite, label in LABELS.items():
         rows = [row for row in results.rows if row.cell.suite == suite]
-        on_device = results.device == "cuda" and suite in ("forward", "backward", *ALGEBRA_SUITES)
+        on_device = results.device == "cuda" and suite in DEVICE_TIMED
         if ratios := speedups(rows, "device" if on_device else "eager"):
             bars[label + ", device time" * on_device] = ratios
         if ratios := speedups(rows, "eager", "voxlace, exported"):
