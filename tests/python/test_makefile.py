@@ -1,6 +1,8 @@
 """Which GPUs `make` compiles for, with stand-ins for NVIDIA's programs."""
 
+import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -34,3 +36,16 @@ def test_make_compiles_only_for_gpus_that_it_can(tmp_path, nvidia_smi, architect
     else:
         assert "-DVOXLACE_CUDA=OFF" in done.stdout and "CPU only" in done.stderr
     assert done.stderr.count(reason) == 1 if reason else done.stderr == ""
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_a_default_build_has_ptx_for_gpus_that_cannot_run_its_machine_code(tmp_path):
+    """Jetson Orin needs compute_80, and GPUs after Hopper take compute_90."""
+    environment = {name: value for name, value in os.environ.items() if name != "CUDAARCHS"}
+    command = ["cmake", "-S", ROOT, "-B", tmp_path, "-DVOXLACE_CUDA=ON"]
+    subprocess.run(command, env=environment, check=True)
+    entries = json.loads((tmp_path / "compile_commands.json").read_text())
+    commands = [entry["command"] for entry in entries if entry["file"].endswith(".cu")]
+    assert commands
+    for line in commands:
+        assert "code=[compute_80,sm_80]" in line and "code=[compute_90]" in line

@@ -96,6 +96,18 @@ def test_f39_a_gpu_that_is_not_the_current_one(on_cuda):
     assert (out.device.index, torch.cuda.current_device(), flat(out)) == (1, 0, [32, 21])
 
 
+def test_a_second_gpu_makes_no_context_on_the_first(on_cuda):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    program = """
+import torch, voxlace as vl
+coords = torch.zeros(1, 4, dtype=torch.int32, device="cuda:1")
+x = vl.SparseTensor(coords, torch.ones(1, 1, device="cuda:1"))
+assert x.count == 1 and not torch._C._cuda_hasPrimaryContext(0)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_tensors_move_between_devices(on_cuda):
     x = on_cuda.line([3, 1, 1], [1, 2, 4], stride=2, active_rows=on_cuda.ints([2]))
     assert x.to("cuda") is x

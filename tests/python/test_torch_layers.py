@@ -324,6 +324,7 @@ def test_hooks_are_not_skipped(x, kind, monkeypatch):
 
 @pytest.mark.parametrize("bias", [False, True])
 def test_a_frozen_linear_layer_takes_in_its_norm(x, bias):
+    x = unpadded(x)
     network = nn.Sequential(vt.Linear(x.channels, 5, bias=bias), vt.BatchNorm(5), vt.ReLU())
     network.to(x.feats)(x)  # This moves the norm's statistics.
     frozen = vt.freeze(network.eval())
