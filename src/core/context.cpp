@@ -22,6 +22,7 @@ std::size_t bytes_for(const Shape& shape, DType dtype) {
 }
 
 // Made while the library loads: a child that was forked meanwhile would wait for them for ever.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 [[maybe_unused]] const Backend* const kHostBackends[] = {&cpu::backend(), &reference::backend()};
 
 const Backend& backend_of(Device device) {

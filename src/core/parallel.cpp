@@ -174,6 +174,7 @@ Pool& pool() {
 }
 
 // Made while the library loads, when no fork can interrupt it.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 [[maybe_unused]] const Pool& kFirstPool = pool();
 
 }  // namespace

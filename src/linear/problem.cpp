@@ -23,7 +23,7 @@ const LinearMap& checked(const Checks& check, const LinearMap& map, const Arrays
              options.rtol, " and ", options.atol);
   const std::int64_t most = options.max_iterations.value_or(0);
   check.that(most >= 0, "max_iterations must be at least 0, but is ", most);
-  return map;
+  return map;  // NOLINT(bugprone-return-const-ref-from-parameter): it is one of `maps`.
 }
 
 }  // namespace

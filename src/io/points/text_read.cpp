@@ -62,6 +62,7 @@ class TextDecoder final : public Decoder {
  private:
   [[nodiscard]] std::string warning_of_words() const {
     std::vector<std::string> names;
+    names.reserve(dialect_.words.size());
     for (const auto& [place, name] : dialect_.words) names.push_back(in_quotes(name));
     return "columns that are not numbers were left out: " + joined(names);
   }
@@ -69,6 +70,7 @@ class TextDecoder final : public Decoder {
   std::vector<std::string_view> next_words() {
     if (!next_row()) lines_.rest().refuse("it changed while it was read");
     std::vector<std::string_view> words;
+    words.reserve(dialect_.words.size());
     for (const auto& [place, name] : dialect_.words) words.push_back(cells_[place]);
     return words;
   }
