@@ -63,7 +63,7 @@ def _later_items(primitive: OverItems, arrays: Set, arguments: tuple[Any, ...]) 
 
 def _allows_tf32() -> bool:
     """Only if `jax.default_matmul_precision` asks for it, though JAX's own default is TF32."""
-    precision = jax.config.jax_default_matmul_precision
+    precision = jax.default_matmul_precision.value
     return precision in ("tensorfloat32", "high", "TF32_TF32_F32", "bfloat16", "default")
 
 
