@@ -94,8 +94,6 @@ bool divides(const Axes& step, const Axes& stride) {
   return std::ranges::equal(step, stride, [](int part, int whole) { return whole % part == 0; });
 }
 
-}  // namespace
-
 Value compile_cells(Builder& builder, Node& node) {
   const Cells source = node.cells(0);
   const KernelSpec spec = kernel_of(node);
@@ -137,6 +135,20 @@ Value compile_cells(Builder& builder, Node& node) {
     return frame.ctx.zeros({frame.get<CoordinateSet>(cells.slot).rows(), 1}, frame.dtype);
   });
   return {PortKind::sparse, 1, cells, zeros};
+}
+
+Footprint footprint_of_cells(const io::JsonValue& node) {
+  if (node.has("margin")) return Footprint::anywhere;
+  return node["to"].text() == "children" ? Footprint::coarser : Footprint::finer;
+}
+
+}  // namespace
+
+std::vector<Operator> cell_operators() {
+  return {
+      {"cells", compile_cells, 1, 1, kernel_and({"to", "lower", "upper", "margin", "within"}),
+       footprint_of_cells},
+  };
 }
 
 }  // namespace voxlace::model

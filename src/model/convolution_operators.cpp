@@ -56,19 +56,6 @@ Value normalized(Builder& builder, Node& node, const LayerWeights& layer, const 
                   node.positive("eps", kNormalizationEps));
 }
 
-std::vector<std::int32_t> offsets_of(const io::JsonValue& node, int dims) {
-  std::vector<std::int32_t> offsets;
-  if (!node.has("offsets")) return offsets;
-  if (node.has("kernel_size")) node.refuse("cannot have a kernel_size beside offsets");
-  for (const io::JsonValue& tap : node["offsets"].items()) {
-    const Axes steps = per_axis<std::int32_t>(
-        tap, dims, [](const io::JsonValue& step) { return step.integer(-kMaxReach, kMaxReach); });
-    offsets.insert(offsets.end(), steps.begin(), steps.end());
-  }
-  if (offsets.empty()) node.refuse("needs at least one tap in its offsets");
-  return offsets;
-}
-
 KernelSpec odd_kernel_of(Node& node) {
   KernelSpec spec = kernel_of(node);
   if (!is_submanifold(spec)) node.json.refuse("needs an odd kernel_size, but has ", spec.size);
@@ -83,36 +70,6 @@ KernelRelation relate_rows(const Context& ctx, std::int64_t count) {
   }
   return build_submanifold_kernel_relation(ctx, CoordinateSet(ctx, to_device(ctx, cells)),
                                            {.size = 1});
-}
-
-}  // namespace
-
-KernelSpec kernel_of(const io::JsonValue& node, int dims) {
-  return {.size = read_axes(node, "kernel_size", dims, 1, 1),
-          .stride = read_axes(node, "stride", dims, 1, 1),
-          .padding = read_axes(node, "padding", dims, -kMaxReach, 0),
-          .dilation = read_axes(node, "dilation", dims, 1, 1),
-          .offsets = offsets_of(node, dims)};
-}
-
-KernelSpec kernel_of(Node& node) {
-  const int dims = node.cells(0).dims();
-  const KernelSpec spec = kernel_of(node.json, dims);
-  return node.checked([&] { return spec.spelled_out(dims); });
-}
-
-Link forward_link(Builder& builder, Node& node, const KernelSpec& spec) {
-  const Cells& fine = node.cells(0);
-  if (node.inputs.size() > 1) return builder.onto(fine, node.cells(1), spec);
-  return node.checked([&] { return builder.forward(fine, spec); });
-}
-
-Link transposed_link(Builder& builder, Node& node, const KernelSpec& spec) {
-  const Cells& coarse = node.cells(0);
-  if (node.inputs.size() == 1)
-    return node.checked([&] { return builder.transposed(coarse, spec); });
-  const Cells& fine = node.cells(1);
-  return {builder.onto(fine, coarse, spec).relation, fine, /*transposed=*/true};
 }
 
 Value compile_conv(Builder& builder, Node& node) {
@@ -161,6 +118,32 @@ Value compile_linear(Builder& builder, Node& node) {
   }
   const Value result = convolution(builder, node, layer, {input.row_relation, {}});
   return {PortKind::array, result.channels, {}, result.data, input.per_point, input.row_relation};
+}
+
+}  // namespace
+
+std::vector<Operator> convolution_operators() {
+  using enum Footprint;
+  return {
+      {"conv", compile_conv, 1, 2, kernel_and({"weight", "bias", "groups"}), finer},
+      {"subm_conv",
+       compile_subm_conv,
+       1,
+       1,
+       {"weight", "bias", "groups", "kernel_size", "dilation"},
+       finer},
+      {"conv_transpose", compile_conv_transpose, 1, 2, kernel_and({"weight", "bias", "groups"}),
+       coarser},
+      {"normalized_subm_conv",
+       compile_normalized_subm_conv,
+       1,
+       1,
+       {"weight", "bias", "eps", "kernel_size", "dilation"},
+       finer},
+      {"normalized_conv_transpose", compile_normalized_conv_transpose, 1, 2,
+       kernel_and({"weight", "bias", "eps"}), coarser},
+      {"linear", compile_linear, 1, 1, {"weight", "bias"}, in_place},
+  };
 }
 
 }  // namespace voxlace::model

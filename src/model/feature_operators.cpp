@@ -68,8 +68,6 @@ void check_indices(const Context& ctx, const Array& indices, std::int64_t rows) 
   }
 }
 
-}  // namespace
-
 Value compile_scale_shift(Builder& builder, Node& node) {
   Value& value = node.features(0);
   const Array scale = node.optional_weight("scale", {value.weight_channels()});
@@ -193,6 +191,28 @@ Value compile_cat(Builder& builder, Node& node) {
     return cat_channels(frame.ctx, parts);
   });
   return result;
+}
+
+}  // namespace
+
+std::vector<Operator> feature_operators() {
+  using enum Footprint;
+  const std::vector<std::string_view> join{"join", "lhs_fill", "rhs_fill"};
+  return {
+      {"scale_shift", compile_scale_shift, 1, 1, {"scale", "shift"}, in_place},
+      {"activation", compile_activation, 1, 1, {"kind", "slope", "beta", "threshold"}, in_place},
+      {"layer_norm", compile_layer_norm, 1, 1, {"scale", "shift", "eps"}, in_place},
+      {"rms_norm", compile_rms_norm, 1, 1, {"scale", "shift", "eps"}, in_place},
+      {"softmax", compile_softmax, 1, 1, {}, in_place},
+      {"pad_channels", compile_pad_channels, 1, 1, {"channels"}, in_place},
+      {"embedding", compile_embedding, 1, 1, {"weight"}, in_place},
+      {"add", compile_add, 2, 2, join, in_place},
+      {"sub", compile_binary, 2, 2, join, in_place},
+      {"mul", compile_binary, 2, 2, join, in_place},
+      {"maximum", compile_binary, 2, 2, join, in_place},
+      {"minimum", compile_binary, 2, 2, join, in_place},
+      {"cat", compile_cat, 1, kMaxChannels, {"join", "fill"}, in_place},
+  };
 }
 
 }  // namespace voxlace::model

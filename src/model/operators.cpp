@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
+#include <utility>
 
 #include "core/fork.h"
 #include "io/text.h"
@@ -12,75 +14,39 @@ namespace voxlace::model {
 namespace {
 
 const std::vector<Operator>& operators() {
-  const auto kernel_and = [](std::vector<std::string_view> names) {
-    names.insert(names.end(), {"kernel_size", "stride", "padding", "dilation", "offsets"});
-    return names;
-  };
   const ForkGuard guard;
-  static const std::vector<std::string_view> kJoin{"join", "lhs_fill", "rhs_fill"};
-  static const std::vector<Operator> kTable{
-      {"points", compile_points, 1, 3},
-      {"voxelize",
-       compile_voxelize,
-       1,
-       2,
-       {"voxel_size", "origin", "features", "reduction", "stride"}},
-      {"devoxelize", compile_devoxelize, 2, 2, {"voxel_size", "origin", "interpolation"}},
-      {"point_rows", compile_point_rows, 2, 2},
-      {"argmax", compile_argmax, 1, 2},
-
-      {"cells", compile_cells, 1, 1, kernel_and({"to", "lower", "upper", "margin", "within"})},
-      {"conv", compile_conv, 1, 2, kernel_and({"weight", "bias", "groups"})},
-      {"subm_conv",
-       compile_subm_conv,
-       1,
-       1,
-       {"weight", "bias", "groups", "kernel_size", "dilation"}},
-      {"conv_transpose", compile_conv_transpose, 1, 2, kernel_and({"weight", "bias", "groups"})},
-      {"normalized_subm_conv",
-       compile_normalized_subm_conv,
-       1,
-       1,
-       {"weight", "bias", "eps", "kernel_size", "dilation"}},
-      {"normalized_conv_transpose", compile_normalized_conv_transpose, 1, 2,
-       kernel_and({"weight", "bias", "eps"})},
-      {"linear", compile_linear, 1, 1, {"weight", "bias"}},
-
-      {"pool", compile_pool, 1, 2, kernel_and({"mode", "fill"})},
-      {"pool_transpose", compile_pool_transpose, 1, 2, kernel_and({"mode"})},
-      {"trilinear_upsample", compile_trilinear_upsample, 1, 2, {"stride"}},
-      {"global_pool", compile_global_pool, 1, 1, {"mode", "batch_size"}},
-      {"broadcast", compile_broadcast, 2, 2, {"mode"}},
-
-      {"scale_shift", compile_scale_shift, 1, 1, {"scale", "shift"}},
-      {"activation", compile_activation, 1, 1, {"kind", "slope", "beta", "threshold"}},
-      {"layer_norm", compile_layer_norm, 1, 1, {"scale", "shift", "eps"}},
-      {"rms_norm", compile_rms_norm, 1, 1, {"scale", "shift", "eps"}},
-      {"softmax", compile_softmax, 1, 1},
-      {"pad_channels", compile_pad_channels, 1, 1, {"channels"}},
-      {"embedding", compile_embedding, 1, 1, {"weight"}},
-
-      {"add", compile_add, 2, 2, kJoin},
-      {"sub", compile_binary, 2, 2, kJoin},
-      {"mul", compile_binary, 2, 2, kJoin},
-      {"maximum", compile_binary, 2, 2, kJoin},
-      {"minimum", compile_binary, 2, 2, kJoin},
-      {"cat", compile_cat, 1, kMaxChannels, {"join", "fill"}},
-      {"reindex", compile_reindex, 2, 2, {"fill"}},
-
-      {"prune", compile_prune, 2, 2},
-      {"prune_mask", compile_prune_mask, 2, 2},
-      {"crop", compile_crop, 1, 1, {"min_coord", "max_coord"}},
-      {"topk_rows", compile_topk_rows, 1, 1, {"counts", "rho"}},
-      {"greater", compile_greater, 1, 1, {"channel", "threshold"}},
-
-      {"sparse", compile_sparse, 2, 3, {"stride"}},
-      {"replace", compile_replace, 2, 2},
-      {"features", compile_features, 1, 1},
-      {"coords", compile_coords, 1, 1},
-      {"active_rows", compile_active_rows, 1, 1},
-  };
+  static const std::vector<Operator> kTable = [] {
+    std::vector<Operator> all;
+    for (const auto list : {
+             cell_operators,
+             convolution_operators,
+             feature_operators,
+             point_operators,
+             pooling_operators,
+             row_operators,
+             tensor_operators,
+         }) {
+      std::ranges::move(list(), std::back_inserter(all));
+    }
+    return all;
+  }();
   return kTable;
+}
+
+/// `integers` as `T` on the host, with -1 for any that does not fit.
+template <class T>
+Array host_integers(const Context& ctx, const Array& integers, std::string_view name) {
+  if (!is_integer(integers.dtype())) {
+    fail<TypeError>("model", name, " must hold integers, not ", integers.dtype());
+  }
+  const Array given = to_host(ctx, integers);
+  Array result = Context().empty(given.shape(), dtype_of<T>());
+  visit_integer(given.dtype(), [&]<class Given>() {
+    std::ranges::transform(given.span<Given>(), result.data<T>(), [](Given value) {
+      return std::in_range<T>(value) ? static_cast<T>(value) : T{-1};
+    });
+  });
+  return result;
 }
 
 }  // namespace
@@ -92,12 +58,38 @@ const Operator& operator_of(const io::JsonValue& node) {
   return *found;
 }
 
+Footprint footprint_of(const io::JsonValue& node) {
+  const auto& footprint = operator_of(node).footprint;
+  const auto* const fixed = std::get_if<Footprint>(&footprint);
+  return fixed != nullptr ? *fixed : std::get<1>(footprint)(node);
+}
+
+std::int64_t read_count(const Frame& frame, Slot slot, std::string_view name) {
+  const auto& count = frame.get<Array>(slot);
+  if (count.size() != 1) {
+    fail<ValueError>("model", name, " must be one integer, but has shape ", count.shape());
+  }
+  return *host_integers<std::int64_t>(frame.ctx, count, name).data<std::int64_t>();
+}
+
+Array read_rows(const Frame& frame, Slot slot, std::string_view name) {
+  const auto& rows = frame.get<Array>(slot);
+  return to_device(frame.ctx, rows.dtype() == DType::int32
+                                  ? rows
+                                  : host_integers<std::int32_t>(frame.ctx, rows, name));
+}
+
 Value& Node::input(std::size_t index, std::initializer_list<PortKind> kinds) {
   if (std::ranges::count(kinds, inputs[index].kind) == 0) {
     json.refuse("cannot take ", name_of(inputs[index].kind), " as input ", index, "; it takes ",
                 name_of(*kinds.begin()));
   }
   return inputs[index];
+}
+
+Slot Node::data(Builder& builder, std::size_t index) {
+  if (inputs[index].kind == PortKind::points) json.refuse("cannot take points as input ", index);
+  return builder.close(inputs[index]);
 }
 
 Slot Node::list(Builder& builder, std::size_t index) {

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "io/json.h"
 #include "model/builder.h"
 
-// An operator checks a node and adds its steps. operators.cpp holds the table of them.
+// An operator checks a node and adds its steps. Each *_operators.cpp file lists its own.
 
 namespace voxlace::model {
 
@@ -23,6 +24,8 @@ struct Node {
     return input(index, {PortKind::sparse, PortKind::array});
   }
 
+  /// The slot of an input's array, which may be of any type and on the host.
+  [[nodiscard]] Slot data(Builder& builder, std::size_t index);
   /// The slot of an input that is int32 (N,): labels, or integers without channels.
   [[nodiscard]] Slot list(Builder& builder, std::size_t index);
   /// The cells of a sparse input, which has the dimensions of the first.
@@ -63,6 +66,18 @@ struct Node {
   }
 };
 
+/// Where a node's cell reads its first input. It reads the others, such as a target, in place.
+enum class Footprint : std::uint8_t {
+  anywhere,  ///< so a model that needs the node cannot run in tiles
+  in_place,
+  finer,    ///< through the node's kernel
+  coarser,  ///< through the transpose of the node's kernel
+  tent,     ///< like `coarser`, through the `tent_kernel` of the node's stride
+  // For these two, a second input must be the model's points.
+  own_voxel,
+  interpolation,
+};
+
 struct Operator {
   std::string_view name;
   Value (*compile)(Builder&, Node&);
@@ -70,9 +85,28 @@ struct Operator {
   std::size_t most_inputs;
   /// Any other attribute is refused.
   std::vector<std::string_view> attributes{};
+  /// A function, if it depends on the node's attributes.
+  std::variant<Footprint, Footprint (*)(const io::JsonValue& node)> footprint = Footprint::anywhere;
 };
 
+// operators.cpp joins these lists.
+[[nodiscard]] std::vector<Operator> cell_operators();
+[[nodiscard]] std::vector<Operator> convolution_operators();
+[[nodiscard]] std::vector<Operator> feature_operators();
+[[nodiscard]] std::vector<Operator> point_operators();
+[[nodiscard]] std::vector<Operator> pooling_operators();
+[[nodiscard]] std::vector<Operator> row_operators();
+[[nodiscard]] std::vector<Operator> tensor_operators();
+
 [[nodiscard]] const Operator& operator_of(const io::JsonValue& node);
+[[nodiscard]] Footprint footprint_of(const io::JsonValue& node);
+
+// Both take integers of any type, on the host or the device. They may wait for the device.
+
+/// The one integer in a slot.
+[[nodiscard]] std::int64_t read_count(const Frame& frame, Slot slot, std::string_view name);
+/// Row numbers as int32 on the device, with -1 for any that does not fit.
+[[nodiscard]] Array read_rows(const Frame& frame, Slot slot, std::string_view name);
 
 /// An attribute with one value for all axes or one for each, read with `read(item)`.
 template <class T, class Read>
@@ -90,6 +124,8 @@ template <class T, class Read>
 
 /// The grid of a node's attributes, spelled out.
 [[nodiscard]] VoxelGrid grid_of(const io::JsonValue& node, int dims);
+/// These attributes, and those of a kernel.
+[[nodiscard]] std::vector<std::string_view> kernel_and(std::vector<std::string_view> attributes);
 /// The kernel of a node's attributes.
 [[nodiscard]] KernelSpec kernel_of(const io::JsonValue& node, int dims);
 /// The same for the cells of input 0, checked and spelled out.
@@ -120,51 +156,5 @@ Value over_link(Builder& builder, Node& node, const Link& link, const Compute& c
   result.cells = link.output;
   return result;
 }
-
-Value compile_points(Builder& builder, Node& node);
-Value compile_voxelize(Builder& builder, Node& node);
-Value compile_devoxelize(Builder& builder, Node& node);
-Value compile_point_rows(Builder& builder, Node& node);
-Value compile_argmax(Builder& builder, Node& node);
-
-Value compile_cells(Builder& builder, Node& node);
-
-Value compile_conv(Builder& builder, Node& node);
-Value compile_subm_conv(Builder& builder, Node& node);
-Value compile_conv_transpose(Builder& builder, Node& node);
-Value compile_normalized_subm_conv(Builder& builder, Node& node);
-Value compile_normalized_conv_transpose(Builder& builder, Node& node);
-Value compile_linear(Builder& builder, Node& node);
-
-Value compile_pool(Builder& builder, Node& node);
-Value compile_pool_transpose(Builder& builder, Node& node);
-Value compile_trilinear_upsample(Builder& builder, Node& node);
-Value compile_global_pool(Builder& builder, Node& node);
-Value compile_broadcast(Builder& builder, Node& node);
-
-Value compile_scale_shift(Builder& builder, Node& node);
-Value compile_activation(Builder& builder, Node& node);
-Value compile_add(Builder& builder, Node& node);
-Value compile_layer_norm(Builder& builder, Node& node);
-Value compile_rms_norm(Builder& builder, Node& node);
-Value compile_softmax(Builder& builder, Node& node);
-Value compile_pad_channels(Builder& builder, Node& node);
-Value compile_embedding(Builder& builder, Node& node);
-
-Value compile_binary(Builder& builder, Node& node);
-Value compile_cat(Builder& builder, Node& node);
-Value compile_reindex(Builder& builder, Node& node);
-
-Value compile_prune(Builder& builder, Node& node);
-Value compile_prune_mask(Builder& builder, Node& node);
-Value compile_crop(Builder& builder, Node& node);
-Value compile_topk_rows(Builder& builder, Node& node);
-Value compile_greater(Builder& builder, Node& node);
-
-Value compile_sparse(Builder& builder, Node& node);
-Value compile_replace(Builder& builder, Node& node);
-Value compile_features(Builder& builder, Node& node);
-Value compile_coords(Builder& builder, Node& node);
-Value compile_active_rows(Builder& builder, Node& node);
 
 }  // namespace voxlace::model

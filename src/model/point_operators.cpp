@@ -54,22 +54,6 @@ bool drop_far_points(const Context& ctx, Points& points, const VoxelGrid& grid) 
   return true;
 }
 
-}  // namespace
-
-VoxelGrid grid_of(const io::JsonValue& node, int dims) {
-  VoxelGrid grid{per_axis<double>(node["voxel_size"], dims, [](const io::JsonValue& item) {
-    if (item.number() < 1e-30 || item.number() > 1e30) {
-      item.refuse("must be a positive float32, but is ", item.number());
-    }
-    return item.number();
-  })};
-  grid.origin = grid.origin.spelled_out(dims, "model", "origin");
-  if (node.has("origin")) {
-    grid.origin = per_axis<double>(node["origin"], dims, std::mem_fn(&io::JsonValue::number));
-  }
-  return grid;
-}
-
 Value compile_points(Builder& builder, Node& node) {
   Value& given = node.input(0, {PortKind::points, PortKind::array});
   if (given.channels < kMinDims || given.channels > kMaxDims) {
@@ -176,6 +160,47 @@ Value compile_argmax(Builder& builder, Node& node) {
     return argmax_channels(frame.ctx, frame.get<Array>(scores), frame.array(rows));
   });
   return {PortKind::labels, channels, {}, labels, rows != kNoSlot || node.inputs[0].per_point};
+}
+
+Footprint footprint_of_devoxelize(const io::JsonValue& node) {
+  return node.has("voxel_size") ? Footprint::interpolation : Footprint::own_voxel;
+}
+
+}  // namespace
+
+VoxelGrid grid_of(const io::JsonValue& node, int dims) {
+  VoxelGrid grid{per_axis<double>(node["voxel_size"], dims, [](const io::JsonValue& item) {
+    if (item.number() < 1e-30 || item.number() > 1e30) {
+      item.refuse("must be a positive float32, but is ", item.number());
+    }
+    return item.number();
+  })};
+  grid.origin = grid.origin.spelled_out(dims, "model", "origin");
+  if (node.has("origin")) {
+    grid.origin = per_axis<double>(node["origin"], dims, std::mem_fn(&io::JsonValue::number));
+  }
+  return grid;
+}
+
+std::vector<Operator> point_operators() {
+  using enum Footprint;
+  return {
+      {"points", compile_points, 1, 3},
+      {"voxelize",
+       compile_voxelize,
+       1,
+       2,
+       {"voxel_size", "origin", "features", "reduction", "stride"},
+       in_place},
+      {"devoxelize",
+       compile_devoxelize,
+       2,
+       2,
+       {"voxel_size", "origin", "interpolation"},
+       footprint_of_devoxelize},
+      {"point_rows", compile_point_rows, 2, 2},
+      {"argmax", compile_argmax, 1, 2, {}, own_voxel},
+  };
 }
 
 }  // namespace voxlace::model

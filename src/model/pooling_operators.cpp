@@ -19,12 +19,16 @@ Value pooling(Builder& builder, Node& node, const Link& link, PoolMode mode,
   });
 }
 
-}  // namespace
+Array tap_weights_of(Node& node) {
+  if (!node.json.has("tent") || !node.json["tent"].boolean()) return {};
+  const Axes stride = kernel_of(node).stride;
+  return node.checked([&] { return tent_weights(Context(), stride); });
+}
 
 Value compile_pool(Builder& builder, Node& node) {
   const Link link = forward_link(builder, node, kernel_of(node));
   const PoolMode mode = mode_of(node, PoolMode::sum);
-  if (!node.json.has("fill")) return pooling(builder, node, link, mode);
+  if (!node.json.has("fill")) return pooling(builder, node, link, mode, tap_weights_of(node));
   if (mode != PoolMode::max) node.json.refuse("has a fill, which only the mode max takes");
   const double fill = node.number("fill", 0);
   return over_link(builder, node, link, [=](const Frame& frame, const Array& feats) {
@@ -37,7 +41,7 @@ Value compile_pool(Builder& builder, Node& node) {
 
 Value compile_pool_transpose(Builder& builder, Node& node) {
   return pooling(builder, node, transposed_link(builder, node, kernel_of(node)),
-                 mode_of(node, PoolMode::avg));
+                 mode_of(node, PoolMode::avg), tap_weights_of(node));
 }
 
 Value compile_trilinear_upsample(Builder& builder, Node& node) {
@@ -53,10 +57,12 @@ Value compile_global_pool(Builder& builder, Node& node) {
   const PoolMode mode = mode_of(node, PoolMode::sum);
   std::optional<std::int64_t> batch_size;
   if (node.json.has("batch_size")) batch_size = node.json["batch_size"].integer(0, kMaxBatchSize);
+  const Slot items = node.inputs.size() > 1 ? node.data(builder, 1) : kNoSlot;
+  if (batch_size && items != kNoSlot) node.json.refuse("has a batch_size beside its second input");
   const Slot feats = builder.close(node.inputs[0]);
-  const Slot result = builder.emit(StepKind::layer, {cells, feats}, [=](const Frame& frame) {
+  const Slot result = builder.emit(StepKind::layer, {cells, feats, items}, [=](const Frame& frame) {
     return global_pool(frame.ctx, frame.get<CoordinateSet>(cells), frame.get<Array>(feats), mode,
-                       batch_size);
+                       items == kNoSlot ? batch_size : read_count(frame, items, "batch_size"));
   });
   builder.program.steps.back().is_replayable = false;
   return {PortKind::array, node.inputs[0].channels, {}, result};
@@ -74,6 +80,19 @@ Value compile_broadcast(Builder& builder, Node& node) {
                          mode, frame.array(feats));
       });
   return {PortKind::sparse, node.inputs[1].channels, cells, result};
+}
+
+}  // namespace
+
+std::vector<Operator> pooling_operators() {
+  using enum Footprint;
+  return {
+      {"pool", compile_pool, 1, 2, kernel_and({"mode", "tent", "fill"}), finer},
+      {"pool_transpose", compile_pool_transpose, 1, 2, kernel_and({"mode", "tent"}), coarser},
+      {"trilinear_upsample", compile_trilinear_upsample, 1, 2, {"stride"}, tent},
+      {"global_pool", compile_global_pool, 1, 2, {"mode", "batch_size"}},
+      {"broadcast", compile_broadcast, 2, 2, {"mode"}},
+  };
 }
 
 }  // namespace voxlace::model

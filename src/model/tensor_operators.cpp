@@ -27,8 +27,6 @@ Slot part_of_set(Builder& builder, Slot cells, const Part& part) {
   });
 }
 
-}  // namespace
-
 Value compile_sparse(Builder& builder, Node& node) {
   const Slot coords = builder.close(node.input(0, {PortKind::integers}));
   const int dims = static_cast<int>(node.inputs[0].channels) - 1;
@@ -75,6 +73,19 @@ Value compile_active_rows(Builder& builder, Node& node) {
       part_of_set(builder, node.cells(0).slot, [](const Context& ctx, const CoordinateSet& set) {
         return set.active_rows(ctx);
       })};
+}
+
+}  // namespace
+
+std::vector<Operator> tensor_operators() {
+  using enum Footprint;
+  return {
+      {"sparse", compile_sparse, 2, 3, {"stride"}},
+      {"replace", compile_replace, 2, 2, {}, in_place},
+      {"features", compile_features, 1, 1, {}, in_place},
+      {"coords", compile_coords, 1, 1},
+      {"active_rows", compile_active_rows, 1, 1},
+  };
 }
 
 }  // namespace voxlace::model

@@ -13,33 +13,8 @@ namespace voxlace::tiling {
 namespace {
 
 using io::JsonValue;
+using model::Footprint;
 using Reach = ReceptiveField::Reach;
-
-/// Where a node's cell reads its first input. It reads the others, such as a target, in place.
-enum class Footprint : std::uint8_t { in_place, finer, coarser, tent, interpolation };
-
-/// Nothing for an operator that may look anywhere, as one that is not listed may.
-std::optional<Footprint> footprint_of(const JsonValue& node) {
-  const auto is = [op = node["op"].text()](std::initializer_list<std::string_view> names) {
-    return std::ranges::count(names, op) > 0;
-  };
-  if (is({"conv", "subm_conv", "normalized_subm_conv", "pool"})) return Footprint::finer;
-  if (is({"conv_transpose", "normalized_conv_transpose", "pool_transpose"})) {
-    return Footprint::coarser;
-  }
-  if (is({"cells"}) && !node.has("margin")) {
-    return node["to"].text() == "children" ? Footprint::coarser : Footprint::finer;
-  }
-  if (is({"trilinear_upsample"})) return Footprint::tent;
-  if (is({"devoxelize"}) && node.has("voxel_size")) return Footprint::interpolation;
-  if (is({"voxelize", "devoxelize", "argmax", "features", "replace"}) ||
-      is({"linear", "scale_shift", "activation", "layer_norm", "rms_norm", "softmax"}) ||
-      is({"pad_channels", "embedding", "add", "sub", "mul", "maximum", "minimum", "cat"}) ||
-      is({"reindex", "crop", "prune_mask", "greater"})) {
-    return Footprint::in_place;
-  }
-  return {};
-}
 
 /// No cell lies beyond int32, and ranges within it cannot overflow.
 Range within_int32(std::int64_t least, std::int64_t greatest) {
@@ -95,12 +70,13 @@ template <class... Parts>
 /// Names the first of these nodes, which come last first, that may look anywhere.
 void check_bounded(const std::vector<JsonValue>& nodes, const std::string& points) {
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    const std::string op = (*node)["op"].text();
+    const Footprint footprint = model::footprint_of(*node);
     const std::vector<std::string> inputs = node->texts("inputs");
-    const bool reads_any_rows =
-        (op == "devoxelize" || op == "argmax") && inputs.size() > 1 && inputs[1] != points;
-    if (reads_any_rows || !footprint_of(*node)) {
-      refuse("node ", io::in_quotes((*node)["name"].text()), " (", op,
+    const bool is_at_points =
+        footprint == Footprint::own_voxel || footprint == Footprint::interpolation;
+    if (footprint == Footprint::anywhere ||
+        (is_at_points && inputs.size() > 1 && inputs[1] != points)) {
+      refuse("node ", io::in_quotes((*node)["name"].text()), " (", (*node)["op"].text(),
              ") has no bounded receptive field");
     }
   }
@@ -143,11 +119,11 @@ ReceptiveField::ReceptiveField(const Model& model, const Port& output) {
   output_ = number_of(value);
   source_ = number_of(source_name_);
   for (const JsonValue& node : nodes) {
-    const Footprint footprint = *footprint_of(node);
+    const Footprint footprint = model::footprint_of(node);
     Reach reach;
     if (footprint == Footprint::interpolation) {
       reach = across_grids(grid_, model::grid_of(node, kDims));
-    } else if (footprint != Footprint::in_place) {
+    } else if (footprint != Footprint::in_place && footprint != Footprint::own_voxel) {
       reach = across_kernel(node, footprint);
     }
     for (const std::string& input : node.texts("inputs")) {
