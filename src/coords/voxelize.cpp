@@ -90,14 +90,6 @@ MergedCells quantize_points(const Context& ctx, const Points& points, const Voxe
   return {distinct_cells(ctx, cells, stride, log, inverse), inverse};
 }
 
-Voxels voxelize(const Context& ctx, const Points& points, const Array& feats, const VoxelGrid& grid,
-                const VoxelizeOptions& options) {
-  const MergedCells voxels = quantize_points(ctx, points, grid, options);
-  Checks(ctx, "voxelize").features("feats", feats, voxels.inverse.rows());
-  return {{voxels.set, reduce_rows(ctx, row_map_of(voxels), feats, options.reduction).values},
-          voxels.inverse};
-}
-
 Array voxel_fractions(const Context& ctx, const Points& points, const VoxelGrid& grid) {
   const VoxelGrid full = checked_grid(Checks(ctx, "voxel_fractions"), points, grid);
   Array fractions = ctx.result(points.positions.shape(), DType::float32);
@@ -128,13 +120,6 @@ RowMap point_voxel_map(const Context& ctx, const Points& points, const Coordinat
   backend_of(ctx).cells.around_points(ctx, wide, full, span, interpolation, {}, cells, map.weights);
   backend_of(ctx).sets.lookup(ctx, set.data(), cells, map.index);
   return map;
-}
-
-Array devoxelize(const Context& ctx, const Points& points, const SparseTensor& voxels,
-                 const VoxelGrid& grid, Interpolation interpolation,
-                 const std::optional<Axes>& stride) {
-  return gather_rows(ctx, point_voxel_map(ctx, points, voxels.set(), grid, interpolation, stride),
-                     voxels.feats());
 }
 
 }  // namespace voxlace

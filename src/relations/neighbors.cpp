@@ -2,7 +2,6 @@
 
 #include "core/checks.h"
 #include "relations/neighbor_builders.h"
-#include "sparse/indices.h"
 
 namespace voxlace {
 
@@ -31,36 +30,10 @@ std::int64_t NeighborRelation::count(const Context& ctx) const {
   return found;
 }
 
-CSR NeighborRelation::to_csr(const Context& ctx) const {
-  check(ctx);
-  const Array ones = sparse::full(ctx, distances().shape(), 1, distances().dtype());
-  return {ctx, row_offsets(), edges().source_rows, ones, {n_query(), n_source()}};
-}
-
 void NeighborRelation::check(const Context& ctx) const { static_cast<void>(count(ctx)); }
 
 std::size_t NeighborRelation::bytes() const {
   return row_offsets().bytes() + 3 * edges().source_rows.bytes() + distances().bytes();
-}
-
-NeighborRelation knn_relation(const Context& ctx, const SparseTensor& source,
-                              const SparseTensor& query, const KnnOptions& options) {
-  const CoordinateManager& manager = source.coord_manager();
-  return manager.knn_relation(ctx, source.coord_key(), manager.insert(query.set()), options);
-}
-
-NeighborRelation radius_relation(const Context& ctx, const SparseTensor& source,
-                                 const SparseTensor& query, const RadiusOptions& options) {
-  const CoordinateManager& manager = source.coord_manager();
-  return manager.radius_relation(ctx, source.coord_key(), manager.insert(query.set()), options);
-}
-
-Array gather_neighbor_features(const Context& ctx, const SparseTensor& source,
-                               const NeighborRelation& relation) {
-  const Checks check(ctx, "gather_neighbor_features");
-  check.device("the relation", relation.device());
-  check.features("source", source.feats(), relation.n_source());
-  return gather_rows(ctx, relation.source_map(), source.feats());
 }
 
 }  // namespace voxlace

@@ -1,9 +1,7 @@
 #include "voxlace/relation.h"
 
-#include "backends/pooling.h"
-#include "core/arithmetic.h"
+#include "backends/backend.h"
 #include "core/checks.h"
-#include "sparse/indices.h"
 
 namespace voxlace {
 
@@ -36,18 +34,6 @@ KernelEdges KernelRelation::edges(const Context& ctx) const {
   backend.device.fill_bytes(ctx, neighbors, 0xff);
   backend.relations.scatter_neighbors(ctx, *this, neighbors);
   return backend.arrays.list_edges(ctx, neighbors);
-}
-
-KernelCsr KernelRelation::to_csr(const Context& ctx) const {
-  const KernelEdges listed = edges(ctx);
-  const std::int64_t count = listed.in_rows.rows();
-  Checks(ctx, "to_csr").that(fits_int32(count), count, " edges are too many for int32 offsets");
-  const Array indptr = ctx.empty({n_out() + 1}, DType::int32);
-  backend_of(ctx).pooling.row_starts(ctx, listed.out_rows, indptr);
-  const Shape shape{n_out(), n_in()};
-  const Array ones = sparse::full(ctx, {count}, 1, DType::float32);
-  return {indptr, listed.in_rows, listed.kernel_ids, shape,
-          CSR(ctx, indptr, listed.in_rows, ones, shape)};
 }
 
 }  // namespace voxlace

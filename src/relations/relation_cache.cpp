@@ -1,4 +1,4 @@
-#include "coords/relation_cache.h"
+#include "relations/relation_cache.h"
 
 #include <algorithm>
 

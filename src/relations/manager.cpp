@@ -4,9 +4,9 @@
 #include <mutex>
 
 #include "coords/derived_sets.h"
-#include "coords/relation_cache.h"
 #include "relations/builders.h"
 #include "relations/neighbor_builders.h"
+#include "relations/relation_cache.h"
 
 namespace voxlace {
 namespace {
