@@ -15,7 +15,7 @@ Request: TypeAlias = tuple[Kind, Kernel, Support, Bounds | None, int | None]
 """A relation's arguments as the caller gave them: plain tuples, which are quick to look up."""
 
 
-def request(
+def make_request(
     kind: Kind,
     size: Axes,
     stride: Axes,
@@ -89,4 +89,4 @@ def as_taps(flat: Sequence[int], dims: int) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(flat[start : start + dims]) for start in range(0, len(flat), dims))
 
 
-ONE_TAP = request("submanifold", 1, 1, 0, 1, None)
+ONE_TAP = make_request("submanifold", 1, 1, 0, 1, None)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from voxlace import _core
 from voxlace._caches import Latest, Living
-from voxlace._cells import Cells
-from voxlace._kernel import Request, is_constant, request
+from voxlace._kernel import Request, is_constant, make_request
 from voxlace._neighbors import NeighborRelation
-from voxlace._relation import BothWays, KernelRelation, relation_between
+from voxlace._relation import KernelRelation, RelationPair, relation_between
+from voxlace._sets import PlacedSet
 from voxlace._tracing import StandIn, call
 from voxlace._types import Array, Axes, Bounds, Offsets, Support
 
@@ -29,7 +29,7 @@ class CoordinateMapKey:
     id: int
     stride: tuple[int, ...]
     manager_id: int
-    _cells: Cells | None = field(default=None, repr=False, compare=False)
+    _cells: PlacedSet | None = field(default=None, repr=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CoordinateMapKey, (self.id, self.stride, self.manager_id)
@@ -51,7 +51,7 @@ class CoordinateManager:
     A set lives as long as a tensor, key or relation refers to it, and so does its cache.
 
     Every call but `owns` refuses a key of another manager. The arguments of the relation builders
-    are those of their `voxlace.ops.build_*` twins.
+    are those of the matching `voxlace.ops.build_*` functions.
     """
 
     __slots__ = ("__weakref__", "_cells", "_copies", "_hits", "_native", "_neighbors", "_relations")
@@ -59,8 +59,8 @@ class CoordinateManager:
     def __init__(self) -> None:
         self._native = _Native()
         # One Python object for each set and relation of C++.
-        self._cells: Living[Cells] = Living()
-        self._relations: Living[BothWays] = Living()
+        self._cells: Living[PlacedSet] = Living()
+        self._relations: Living[RelationPair] = Living()
         self._neighbors: Living[NeighborRelation] = Living()
         self._copies = Latest()
         self._hits = 0
@@ -107,10 +107,10 @@ class CoordinateManager:
         capacity: int | None = None,
     ) -> KernelRelation:
         """From fine to coarse."""
-        asked = request(
+        request = make_request(
             "forward", kernel_size, stride, padding, dilation, offsets, support, bounds, capacity
         )
-        return self._relation(self._cells_of(key), asked)
+        return self._relation(self._cells_of(key), request)
 
     def submanifold_kernel_relation(
         self,
@@ -121,8 +121,8 @@ class CoordinateManager:
         offsets: Offsets | None = None,
     ) -> KernelRelation:
         """From a set onto itself."""
-        asked = request("submanifold", kernel_size, 1, 0, dilation, offsets)
-        return self._relation(self._cells_of(key), asked)
+        request = make_request("submanifold", kernel_size, 1, 0, dilation, offsets)
+        return self._relation(self._cells_of(key), request)
 
     def target_kernel_relation(
         self,
@@ -136,8 +136,8 @@ class CoordinateManager:
         offsets: Offsets | None = None,
     ) -> KernelRelation:
         """From fine to the given coarse set."""
-        asked = request("target", kernel_size, stride, padding, dilation, offsets)
-        return self._relation(self._cells_of(key), asked, self._cells_of(target_key))
+        request = make_request("target", kernel_size, stride, padding, dilation, offsets)
+        return self._relation(self._cells_of(key), request, self._cells_of(target_key))
 
     def transposed_kernel_relation(
         self,
@@ -152,7 +152,7 @@ class CoordinateManager:
         capacity: int | None = None,
     ) -> KernelRelation:
         """From coarse to every fine site that some tap reaches."""
-        asked = request(
+        request = make_request(
             "transposed",
             kernel_size,
             stride,
@@ -163,7 +163,7 @@ class CoordinateManager:
             bounds,
             capacity,
         )
-        return self._relation(self._cells_of(key), asked)
+        return self._relation(self._cells_of(key), request)
 
     def generative_relation(
         self,
@@ -177,10 +177,10 @@ class CoordinateManager:
         capacity: int | None = None,
     ) -> KernelRelation:
         """From coarse to every child."""
-        asked = request(
+        request = make_request(
             "generative", kernel_size, stride, padding, 1, offsets, "parents", bounds, capacity
         )
-        return self._relation(self._cells_of(key), asked)
+        return self._relation(self._cells_of(key), request)
 
     def cache_info(self) -> CacheInfo:
         hits, misses, size = self._native.cache_info()
@@ -191,13 +191,15 @@ class CoordinateManager:
         self._native.clear()
         self._copies.clear()
         for cells in self._cells.values():
-            cells.answers.clear()
+            cells.relations.clear()
 
-    def _insert_coords(self, coords: Array, stride: Axes, active_rows: Array | None) -> Cells:
+    def _insert_coords(self, coords: Array, stride: Axes, active_rows: Array | None) -> PlacedSet:
         native, place = call(_Native.insert_coords, self._native, coords, stride, active_rows)
         return self._insert(native, place)
 
-    def _insert_for_reuse(self, coords: Array, stride: Axes, active_rows: Array | None) -> Cells:
+    def _insert_for_reuse(
+        self, coords: Array, stride: Axes, active_rows: Array | None
+    ) -> PlacedSet:
         """While the caller's array lives it may come again, so the latest few keep their sets."""
         cells = self._insert_coords(coords, stride, active_rows)
         key, copies = (id(coords), cells.stride), self._copies
@@ -206,20 +208,20 @@ class CoordinateManager:
                 copies.keep(key, cells, copies.until_freed(coords, key), most=_MOST_COPIES)
         return cells
 
-    def _insert(self, native: _core.CoordinateSet, place: _core.Place) -> Cells:
-        """This manager's one Cells for a set, which joins it if it has not yet."""
+    def _insert(self, native: _core.CoordinateSet, place: _core.Place) -> PlacedSet:
+        """This manager's one `PlacedSet` for a set, which joins it if it has not yet."""
         if isinstance(native, StandIn):
-            return Cells(native, place)
+            return PlacedSet(native, place)
         key_id = self._native.insert(native)
-        return self._cells.get(key_id) or self._cells.setdefault(key_id, Cells(native, place))
+        return self._cells.get(key_id) or self._cells.setdefault(key_id, PlacedSet(native, place))
 
-    def _key_of(self, cells: Cells) -> CoordinateMapKey:
+    def _key_of(self, cells: PlacedSet) -> CoordinateMapKey:
         native = cells.native
         key_id = -id(native) if isinstance(native, StandIn) else self._native.insert(native)
         named = self._cells.setdefault(key_id, cells)
         return CoordinateMapKey(key_id, cells.stride, self._native.id, named)
 
-    def _cells_of(self, key: CoordinateMapKey) -> Cells:
+    def _cells_of(self, key: CoordinateMapKey) -> PlacedSet:
         if not isinstance(key, CoordinateMapKey):
             raise TypeError(f"[key] needs a CoordinateMapKey, but got {type(key).__name__}")
         if (cells := self._cells.get(key.id)) is None or not self.owns(key):
@@ -227,31 +229,31 @@ class CoordinateManager:
         return cells
 
     def _relation(
-        self, source: Cells, asked: Request, target: Cells | None = None
+        self, source: PlacedSet, request: Request, target: PlacedSet | None = None
     ) -> KernelRelation:
         # Requests seen before, spelled the same way, are answered without entering C++.
-        question = asked if target is None else (asked, id(target))
+        key = request if target is None else (request, id(target))
         try:
-            answer, is_hashable = source.answers.get(question), True
+            entry, is_hashable = source.relations.get(key), True
         except TypeError:  # A list among the arguments.
-            answer, is_hashable = None, False
-        if answer is not None:
+            entry, is_hashable = None, False
+        if entry is not None:
             self._hits += 1
-            both_ways: BothWays = answer[0]
-            return both_ways.relation(answer[1], source, answer[2] or target or source)
-        ends = source.native, asked, (target or source).native
+            pair: RelationPair = entry[0]
+            return pair.relation(entry[1], source, entry[2] or target or source)
+        ends = source.native, request, (target or source).native
         native = call(_Native.relation, self._native, source.place, *ends)
         output = native.output
         if isinstance(native, StandIn):  # Kept by its sets, which last as long as their trace.
-            return relation_between(native, source, target or Cells(output, source.place))
-        # An answer holds only a set that it made: its source or target could then never go.
+            return relation_between(native, source, target or PlacedSet(output, source.place))
+        # An entry holds only a set that it made: its source or target could then never go.
         is_new = target is None and not output.is_same(ends[0])
         made = self._insert(output, source.place) if is_new else None
-        both_ways = self._relations.setdefault(native.identity, BothWays(native))
-        fine_to_coarse, answers = native.fine_to_coarse, source.answers
-        if is_hashable and _is_constant(asked):
-            if type(source) is not Cells:  # It came from a framework, and `clear` must find it.
+        pair = self._relations.setdefault(native.identity, RelationPair(native))
+        fine_to_coarse, cache = native.fine_to_coarse, source.relations
+        if is_hashable and _is_constant(request):
+            if type(source) is not PlacedSet:  # It came from a framework, and `clear` must find it.
                 self._key_of(source)
-            lease = target and answers.until_freed(target, question)
-            answers.keep(question, both_ways, fine_to_coarse, made, lease)
-        return both_ways.relation(fine_to_coarse, source, made or target or source)
+            lease = target and cache.until_freed(target, key)
+            cache.keep(key, pair, fine_to_coarse, made, lease)
+        return pair.relation(fine_to_coarse, source, made or target or source)

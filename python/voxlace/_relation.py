@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from weakref import ref
 
 from voxlace import _core
-from voxlace._cells import Cells
 from voxlace._kernel import as_taps
+from voxlace._sets import PlacedSet
 from voxlace._types import Array
 
 if TYPE_CHECKING:
@@ -23,10 +23,10 @@ class KernelEdges(NamedTuple):
     kernel_ids: Array
 
 
-class BothWays:
+class RelationPair:
     """What a relation and its transpose share.
 
-    It refers to neither of them, nor to their `Cells`. So a manager can keep it for as long as
+    It refers to neither of them, nor to their `PlacedSet`. So a manager can keep it for as long as
     those live, and no cycle holds GPU memory until the next garbage collection.
     """
 
@@ -37,7 +37,9 @@ class BothWays:
         self._handed_out: dict[bool, ref[KernelRelation]] = {}
         self._lock = Lock()
 
-    def relation(self, fine_to_coarse: bool, source: Cells, output: Cells) -> KernelRelation:
+    def relation(
+        self, fine_to_coarse: bool, source: PlacedSet, output: PlacedSet
+    ) -> KernelRelation:
         """The same object for as long as someone holds it."""
         with self._lock:
             earlier = self._handed_out.get(fine_to_coarse)
@@ -47,31 +49,33 @@ class BothWays:
             elif (relation := earlier()) is not None:
                 return relation
             relation = KernelRelation()
-            relation._native, relation._both_ways = self._natives[fine_to_coarse], self
+            relation._native, relation._pair = self._natives[fine_to_coarse], self
             relation._input, relation._output = source, output
             self._handed_out[fine_to_coarse] = ref(relation)
             return relation
 
 
-def relation_between(native: _core.KernelRelation, source: Cells, output: Cells) -> KernelRelation:
+def relation_between(
+    native: _core.KernelRelation, source: PlacedSet, output: PlacedSet
+) -> KernelRelation:
     """One that no manager knows."""
-    return BothWays(native).relation(native.fine_to_coarse, source, output)
+    return RelationPair(native).relation(native.fine_to_coarse, source, output)
 
 
 class KernelRelation:
     """Which input row reaches which output row through which tap. The builders make these."""
 
-    __slots__ = ("__weakref__", "_both_ways", "_input", "_native", "_output")
+    __slots__ = ("__weakref__", "_input", "_native", "_output", "_pair")
 
     _native: _core.KernelRelation
-    _both_ways: BothWays
-    _input: Cells
-    _output: Cells
+    _pair: RelationPair
+    _input: PlacedSet
+    _output: PlacedSet
 
     @property
     def T(self) -> KernelRelation:
         """The same edges reversed."""
-        return self._both_ways.relation(not self._native.fine_to_coarse, self._output, self._input)
+        return self._pair.relation(not self._native.fine_to_coarse, self._output, self._input)
 
     @property
     def n_in(self) -> int:

@@ -1,13 +1,61 @@
-"""What the operators on plain coordinates return."""
+"""Coordinate sets: as the package holds them, and as operators on plain coordinates return them."""
 
-from voxlace._cells import Cells
+from voxlace import _core
+from voxlace._caches import Latest
+from voxlace._tracing import call
 from voxlace._types import Array
+
+
+class PlacedSet:
+    """A C++ coordinate set, and its place: the device and kind of array of its coordinates."""
+
+    __slots__ = (
+        "__weakref__",
+        "dims",
+        "is_padded",
+        "native",
+        "place",
+        "relations",
+        "rows",
+        "stride",
+    )
+
+    def __init__(self, native: _core.CoordinateSet, place: _core.Place) -> None:
+        self.native = native
+        self.place = place
+        self.rows, self.stride, self.is_padded = native.summary()
+        self.dims = len(self.stride)
+        self.relations = Latest()
+        """Its manager's relations from this set. Kept here, they go when the set does."""
+
+    def in_use(self) -> _core.CoordinateSet:
+        """`native`, ready for a call on the current stream."""
+        self.place.enter()
+        return self.native
+
+    def coords(self) -> Array:
+        return self.native.coords(self.place)
+
+    def active_rows(self) -> Array:
+        return self.native.active_rows(self.place)
+
+    def count(self) -> int:
+        return self.native.count(self.place)
+
+    def batch_size(self) -> int:
+        return call(_core.count_batch_items, self.place, self.native)
+
+    def check_features(self, feats: Array) -> None:
+        call(_core.CoordinateSet.check_features, self.native, feats)
+
+    def check(self) -> None:
+        self.native.check(self.place)
 
 
 class CoordinateSet:
     """Unique cells in ascending order; padded if it was made with a capacity."""
 
-    def __init__(self, cells: Cells) -> None:
+    def __init__(self, cells: PlacedSet) -> None:
         self._cells = cells
 
     @property
@@ -41,7 +89,7 @@ class CoordinateSet:
 class SparseOccupancy(CoordinateSet):
     """Parents, and in int32 `occupancy` a bit for each child that exists; 0 in padding rows."""
 
-    def __init__(self, cells: Cells, occupancy: Array) -> None:
+    def __init__(self, cells: PlacedSet, occupancy: Array) -> None:
         super().__init__(cells)
         self.occupancy = occupancy
 
@@ -49,7 +97,7 @@ class SparseOccupancy(CoordinateSet):
 class OccupancyExpansion(CoordinateSet):
     """Children, with int32 `parent_rows` and `child_indices`; -1 in padding rows."""
 
-    def __init__(self, cells: Cells, parent_rows: Array, child_indices: Array) -> None:
+    def __init__(self, cells: PlacedSet, parent_rows: Array, child_indices: Array) -> None:
         super().__init__(cells)
         self.parent_rows = parent_rows
         self.child_indices = child_indices

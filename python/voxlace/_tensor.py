@@ -8,8 +8,8 @@ import voxlace
 from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._arguments import blame
-from voxlace._cells import Cells
 from voxlace._manager import CoordinateManager, CoordinateMapKey
+from voxlace._sets import PlacedSet
 from voxlace._tracing import call, place_of
 from voxlace._types import Array, Axes, BinaryOp, Reduction
 
@@ -24,7 +24,7 @@ class SparseTensor:
 
     __slots__ = ("__weakref__", "_cells", "_feats", "_manager")
 
-    _cells: Cells
+    _cells: PlacedSet
     _feats: Array
     _manager: CoordinateManager
 
@@ -183,7 +183,7 @@ class SparseTensor:
         return cast(SparseTensor, getattr(voxlace.ops, f"sparse_{op}")(self, other))
 
 
-def tensor_on(cells: Cells, feats: Array, manager: CoordinateManager) -> SparseTensor:
+def tensor_on(cells: PlacedSet, feats: Array, manager: CoordinateManager) -> SparseTensor:
     """A tensor from parts that are known to fit."""
     tensor = object.__new__(SparseTensor)
     tensor._cells = cells
@@ -199,7 +199,7 @@ def tensor_on_new_set(
     return tensor_on(manager._insert(native, place), feats, manager)
 
 
-def cells_of(x: SparseTensor, name: str = "x") -> Cells:
+def cells_of(x: SparseTensor, name: str = "x") -> PlacedSet:
     if not isinstance(x, SparseTensor):
         raise TypeError(f"[{name}] needs a SparseTensor, but got {type(x).__name__}")
     return x._cells

@@ -8,15 +8,15 @@ import weakref
 import pytest
 import torch
 
-from voxlace._kernel import request
+from voxlace._kernel import make_request
 from voxlace.compat import minkowski
 from voxlace.compat._coordinates import Coordinates
-from voxlace.compat._sites import Sites
+from voxlace.compat._multiset import Multiset
 from voxlace.compat.spconv import pytorch as spconv
 from voxlace.compat.torchsparse import nn as spnn
 
-ALONG_X = request("submanifold", (3, 1), 1, 0, 1, None)
-HALVE_X = request("forward", (2, 1), (2, 1), 0, 1, None)
+ALONG_X = make_request("submanifold", (3, 1), 1, 0, 1, None)
+HALVE_X = make_request("forward", (2, 1), (2, 1), 0, 1, None)
 
 
 def line(xs, device):
@@ -28,14 +28,14 @@ def column(values, device):
 
 
 def test_a_copy_reads_itself_and_neighbours_read_the_lowest_row(device):
-    sites = Sites.read(line([1, 0, 1, 2], device))
+    multiset = Multiset.read(line([1, 0, 1, 2], device))
     feats, weight = column([1, 2, 3, 4], device), column([100, 1, 10], device)[:, None]
-    out = sites.link(ALONG_X).convolve(feats, weight, None)
+    out = multiset.link(ALONG_X).convolve(feats, weight, None)
     assert out.flatten().tolist() == [241, 12, 243, 104]
 
 
 def test_copies_count_once_going_down_and_all_get_the_way_back(device):
-    link = Sites.read(line([1, 0, 1, 2], device)).link(HALVE_X)
+    link = Multiset.read(line([1, 0, 1, 2], device)).link(HALVE_X)
     weight = column([1, 10], device)[:, None]
     down = link.convolve(column([1, 2, 3, 4], device), weight, None)
     assert down.flatten().tolist() == [12, 4]
@@ -44,7 +44,7 @@ def test_copies_count_once_going_down_and_all_get_the_way_back(device):
 
 
 def test_gradients_pass_through_copies(device):
-    link = Sites.read(line([1, 0, 1, 2, 1], device)).link(ALONG_X)
+    link = Multiset.read(line([1, 0, 1, 2, 1], device)).link(ALONG_X)
     operands = [
         torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
         for shape in ((5, 2), (3, 2, 3), (3,))
@@ -54,16 +54,18 @@ def test_gradients_pass_through_copies(device):
 
 def test_a_fault_other_than_a_duplicate_is_raised(device):
     with pytest.raises(ValueError, match="row 1 has a negative batch index"):
-        Sites.read(torch.tensor([[0, 0, 0], [-1, 0, 0]], device=device))
+        Multiset.read(torch.tensor([[0, 0, 0], [-1, 0, 0]], device=device))
 
 
 @pytest.mark.parametrize("out_channels", [1, 3, 33])
 def test_one_tap_gives_a_row_the_same_bits_anywhere(device, out_channels):
     coords, order = line([*range(100), 7], device), torch.randperm(101)
     feats, weight = torch.randn(101, 64, device=device), torch.randn(64, out_channels).to(device)
-    out = Sites.read(coords).pointwise(feats, weight, None)
+    out = Multiset.read(coords).pointwise(feats, weight, None)
     torch.testing.assert_close(out, feats @ weight, atol=1e-4, rtol=1e-4)
-    assert torch.equal(Sites.read(coords[order]).pointwise(feats[order], weight, None), out[order])
+    assert torch.equal(
+        Multiset.read(coords[order]).pointwise(feats[order], weight, None), out[order]
+    )
 
 
 @pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
@@ -71,35 +73,35 @@ def test_one_tap_gives_a_row_the_same_bits_anywhere(device, out_channels):
 def test_an_edit_in_place_is_noticed(device, mode, holder):
     with mode():
         coordinates = Coordinates(line([0, 1, 2], device))
-        sites = coordinates.sites()
+        multiset = coordinates.multiset()
         if holder != "given":
-            coordinates = coordinates.kept() if holder == "kept" else Coordinates.of(sites)
+            coordinates = coordinates.kept() if holder == "kept" else Coordinates.of(multiset)
         assert coordinates.tensor[:, 1].tolist() == [0, 1, 2]
-        assert coordinates.sites() is sites
+        assert coordinates.multiset() is multiset
         coordinates.tensor[:, 1:] *= 2
-        assert coordinates.sites().coords()[:, 1].tolist() == [0, 2, 4]
-        assert coordinates.sites() is coordinates.sites()
+        assert coordinates.multiset().coords()[:, 1].tolist() == [0, 2, 4]
+        assert coordinates.multiset() is coordinates.multiset()
 
 
 def test_an_edit_through_numpy_is_noticed():
     given = Coordinates(line([0, 1, 2], "cpu"))
-    given.sites()
+    given.multiset()
     for coordinates in (given.kept(), given):
         coordinates.tensor.numpy()[:, 1] += 5
-        assert torch.equal(coordinates.sites().coords(), coordinates.tensor)
+        assert torch.equal(coordinates.multiset().coords(), coordinates.tensor)
 
 
 def test_a_copy_has_the_rows_and_its_own_tensor(device):
-    coordinates = Coordinates.of(Sites.read(line([3, 1, 3], device)))
+    coordinates = Coordinates.of(Multiset.read(line([3, 1, 3], device)))
     copy.deepcopy(coordinates).tensor.zero_()
-    assert copy.deepcopy(coordinates).sites().coords()[:, 1].tolist() == [3, 1, 3]
+    assert copy.deepcopy(coordinates).multiset().coords()[:, 1].tolist() == [3, 1, 3]
 
 
 def test_relations_are_freed_without_the_garbage_collector(device):
     gc.disable()
     try:
-        link = Sites.read(line([0, 1, 1], device)).link(ALONG_X).T
-        watched = [weakref.ref(part) for part in (link.relation._both_ways, link.source.manager)]
+        link = Multiset.read(line([0, 1, 1], device)).link(ALONG_X).T
+        watched = [weakref.ref(part) for part in (link.relation._pair, link.source.manager)]
         assert all(part() is not None for part in watched)
         del link
         assert [part() for part in watched] == [None, None]

@@ -20,7 +20,7 @@ import voxlace as vl
 import voxlace.torch as vt
 from voxlace import ops
 from voxlace.torch._compile.operators import operator_arguments
-from voxlace.torch._compile.twins.base import TWINS
+from voxlace.torch._polyfills.base import POLYFILLS
 
 # Before that, only the results are checked.
 IS_ONE_GRAPH = torch.__version__ >= "2.6"
@@ -95,13 +95,13 @@ def test_opcheck_of_the_operator_that_builds_topology(device):
     assert checked
 
 
-def test_a_twin_takes_the_keywords_of_its_original():
+def test_a_polyfill_takes_the_keywords_of_its_original():
     def keywords(function):
         parameters = inspect.signature(function).parameters.values()
         return {each.name: each.default for each in parameters if each.default is not each.empty}
 
-    for original, twin in TWINS.items():
-        assert keywords(twin) == keywords(original), original
+    for original, polyfill in POLYFILLS.items():
+        assert keywords(polyfill) == keywords(original), original
 
 
 def test_a_unet_trains_in_one_graph_on_scans_of_any_size(device):

@@ -204,7 +204,7 @@ def test_a_shared_manager_lasts_until_it_is_cleared():
 def test_relations_go_with_their_tensors_without_a_collection():
     x = ME.SparseTensor(column([1, 2], "cpu"), on_line([0, 1], "cpu"))
     y = ME.MinkowskiGlobalAvgPooling()(ME.MinkowskiSumPooling(3, 2, dimension=1)(x))
-    watched = weakref.ref(x._sites().manager)
+    watched = weakref.ref(x._multiset().manager)
     gc.disable()
     try:
         del x, y

@@ -251,7 +251,7 @@ def test_a_long_lived_cache_does_not_grow(device):
     for _ in range(40):
         total = torchsparse.generative_add(x, SparseTensor(*cloud(device, rows=5)))
         assert torch.equal(up(down(total)).C, total.C)
-        sets.add(total._sites())
+        sets.add(total._multiset())
     assert len(sets) < 10 and torch.equal(up(first).C, x.C)
 
 
@@ -291,7 +291,7 @@ def test_relations_travel_with_the_caches(dialect, device):
         rebuilt._caches = y._caches
     else:
         rebuilt.cmaps, rebuilt.kmaps = y.cmaps, y.kmaps
-    assert torch.equal(up(rebuilt).F, up(y).F) and rebuilt._sites() is y._sites()
+    assert torch.equal(up(rebuilt).F, up(y).F) and rebuilt._multiset() is y._multiset()
     for again in (pickle.loads(pickle.dumps(y.detach())), copy.deepcopy(y)):
         assert torch.equal(down(again).F, down(y).F)
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from voxlace import _core
-from voxlace._cells import Cells
-from voxlace._layers import Activation, Norm
+from voxlace._rowwise import Activation, Norm
+from voxlace._sets import PlacedSet
 from voxlace._types import Array, BinaryOp
 
 if TYPE_CHECKING:
@@ -139,7 +139,9 @@ class Adapter(ABC):
     def cat_rows(self, parts: Sequence[Array]) -> Array:
         return _core.cat_rows(list(parts))
 
-    def fill_missing(self, cells: Cells, row_map: _core.RowMap, rows: Array, fill: float) -> Array:
+    def fill_missing(
+        self, cells: PlacedSet, row_map: _core.RowMap, rows: Array, fill: float
+    ) -> Array:
         """`rows` is what `gather_rows` gave."""
         return _core.fill_missing(cells.native, row_map, rows, fill)
 
@@ -149,7 +151,7 @@ class Adapter(ABC):
     def activate(self, feats: Array, activation: Activation) -> Array:
         return _core.activate(feats, activation)
 
-    def normalize(self, cells: Cells, feats: Array, norm: Norm) -> Array:
+    def normalize(self, cells: PlacedSet, feats: Array, norm: Norm) -> Array:
         return _core.normalize(cells.native, feats, norm)
 
     def reshape(self, array: Array, shape: tuple[int, ...]) -> Array:

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 from voxlace import _core
 from voxlace._adapters.base import Adapter
-from voxlace._cells import Cells
-from voxlace._checks import check_activation, check_norm
-from voxlace._layers import Activation, Norm
 from voxlace._primitives import gather_rows, without_padding
 from voxlace._primitives.arithmetic import wide_type
+from voxlace._rowwise import Activation, Norm, check_activation, check_norm
+from voxlace._sets import PlacedSet
 from voxlace._types import Array, BinaryOp, dtype_name
 
 _BINARY_OPS = {"sub": "subtract", "mul": "multiply"}
@@ -36,7 +35,9 @@ class FunctionalAdapter(Adapter):
     def cat_rows(self, parts: Sequence[Array]) -> Array:
         return self.namespace.concatenate(self._alike("cat_rows", parts), axis=0)
 
-    def fill_missing(self, cells: Cells, row_map: _core.RowMap, rows: Array, fill: float) -> Array:
+    def fill_missing(
+        self, cells: PlacedSet, row_map: _core.RowMap, rows: Array, fill: float
+    ) -> Array:
         found = gather_rows(row_map, self.full(rows, (row_map.source_rows, 1), 1, rows.dtype))
         fills = without_padding(cells, self.full(rows, (cells.rows, 1), fill, rows.dtype))
         return self.namespace.where(found == 0, fills, rows)
@@ -50,7 +51,7 @@ class FunctionalAdapter(Adapter):
         wide = self.astype(feats, wide_type(feats.dtype))
         return self.astype(self._activated(wide, activation), feats.dtype)
 
-    def normalize(self, cells: Cells, feats: Array, norm: Norm) -> Array:
+    def normalize(self, cells: PlacedSet, feats: Array, norm: Norm) -> Array:
         """`feats` has zeros in its padding rows."""
         check_norm(feats, norm)
         values = self.astype(feats, wide_type(feats.dtype))

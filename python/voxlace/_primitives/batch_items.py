@@ -3,7 +3,6 @@
 from typing import Any
 
 from voxlace import _core
-from voxlace._cells import Cells
 from voxlace._primitives.arithmetic import (
     Channelwise,
     Selecting,
@@ -13,15 +12,16 @@ from voxlace._primitives.arithmetic import (
 )
 from voxlace._primitives.base import Flags, PerOperand, Spec, total
 from voxlace._primitives.rows import without_padding
+from voxlace._sets import PlacedSet
 from voxlace._types import Array, BroadcastMode, PoolMode
 
 
 class OverItems(Channelwise):
     """One side has a row for each batch item, and the set must have no later item."""
 
-    topology = Cells
+    topology = PlacedSet
 
-    def items(self, cells: Cells, *arguments: Any) -> int:
+    def items(self, cells: PlacedSet, *arguments: Any) -> int:
         """The last argument is their number, or has a row for each."""
         last = arguments[-1]
         return int(last.shape[0] if getattr(last, "ndim", 0) else last)
@@ -31,13 +31,15 @@ class GlobalPool(OverItems):
     operands = linear = ("feats",)
     options = {"mode": str, "batch_size": int}
 
-    def compute(self, cells: Cells, feats: Array, mode: PoolMode, batch_size: int) -> Array:
+    def compute(self, cells: PlacedSet, feats: Array, mode: PoolMode, batch_size: int) -> Array:
         return _core.global_pool(cells.in_use(), feats, mode, batch_size)
 
-    def result(self, cells: Cells, feats: Array, mode: PoolMode, batch_size: int) -> Spec:
+    def result(self, cells: PlacedSet, feats: Array, mode: PoolMode, batch_size: int) -> Spec:
         return rows_like(batch_size, feats)
 
-    def expand(self, cells: Cells, feats: Array, mode: PoolMode, batch_size: int) -> Array | None:
+    def expand(
+        self, cells: PlacedSet, feats: Array, mode: PoolMode, batch_size: int
+    ) -> Array | None:
         return global_max_pool_with_winners(cells, feats, batch_size)[0] if mode == "max" else None
 
     def vjp(
@@ -45,7 +47,7 @@ class GlobalPool(OverItems):
         _: Flags,
         grad: Array,
         __: None,
-        cells: Cells,
+        cells: PlacedSet,
         feats: Spec,
         mode: PoolMode,
         batch_size: int,
@@ -58,10 +60,10 @@ class GlobalPool(OverItems):
 class GlobalMaxPoolWithWinners(Selecting, OverItems):
     options = {"batch_size": int}
 
-    def compute(self, cells: Cells, feats: Array, batch_size: int) -> tuple[Array, Array]:
+    def compute(self, cells: PlacedSet, feats: Array, batch_size: int) -> tuple[Array, Array]:
         return _core.global_max_pool_with_winners(cells.in_use(), feats, batch_size)
 
-    def result(self, cells: Cells, feats: Array, batch_size: int) -> tuple[Spec, Spec]:
+    def result(self, cells: PlacedSet, feats: Array, batch_size: int) -> tuple[Spec, Spec]:
         return with_winners(rows_like(batch_size, feats))
 
 
@@ -70,13 +72,13 @@ class Broadcast(OverItems):
 
     operands = linear = ("values",)
 
-    def compute(self, cells: Cells, values: Array) -> Array:
+    def compute(self, cells: PlacedSet, values: Array) -> Array:
         return _core.broadcast(cells.in_use(), values, values, "copy")
 
-    def result(self, cells: Cells, values: Array) -> Spec:
+    def result(self, cells: PlacedSet, values: Array) -> Spec:
         return rows_like(cells.rows, values)
 
-    def vjp(self, _: Flags, grad: Array, __: None, cells: Cells, values: Spec) -> PerOperand:
+    def vjp(self, _: Flags, grad: Array, __: None, cells: PlacedSet, values: Spec) -> PerOperand:
         return (global_pool(cells, grad, "sum", values.shape[0]),)
 
 
@@ -86,17 +88,19 @@ class _Combining(OverItems):
     mode: BroadcastMode
     operands = linear = ("feats", "values")
 
-    def compute(self, cells: Cells, feats: Array, values: Array) -> Array:
+    def compute(self, cells: PlacedSet, feats: Array, values: Array) -> Array:
         return _core.broadcast(cells.in_use(), feats, values, self.mode)
 
-    def result(self, cells: Cells, feats: Array, values: Array) -> Spec:
+    def result(self, cells: PlacedSet, feats: Array, values: Array) -> Spec:
         return rows_like(cells.rows, feats)
 
 
 class BroadcastAdd(_Combining):
     mode = "add"
 
-    def jvp(self, tangents: PerOperand, _: None, cells: Cells, feats: Spec, values: Spec) -> Array:
+    def jvp(
+        self, tangents: PerOperand, _: None, cells: PlacedSet, feats: Spec, values: Spec
+    ) -> Array:
         of_feats, of_values = tangents
         return total(
             [
@@ -106,7 +110,7 @@ class BroadcastAdd(_Combining):
         )
 
     def vjp(
-        self, needs: Flags, grad: Array, _: None, cells: Cells, feats: Spec, values: Spec
+        self, needs: Flags, grad: Array, _: None, cells: PlacedSet, feats: Spec, values: Spec
     ) -> PerOperand:
         return (
             without_padding(cells, grad) if needs[0] else None,
@@ -119,7 +123,7 @@ class BroadcastMul(_Combining):
     reads = ("feats", "values")
 
     def vjp(
-        self, needs: Flags, grad: Array, _: None, cells: Cells, feats: Array, values: Array
+        self, needs: Flags, grad: Array, _: None, cells: PlacedSet, feats: Array, values: Array
     ) -> PerOperand:
         return (
             self(cells, grad, values) if needs[0] else None,

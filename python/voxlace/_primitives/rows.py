@@ -1,7 +1,6 @@
 """Primitives over a row map, and the one that clears a set's padding rows."""
 
 from voxlace import _core
-from voxlace._cells import Cells
 from voxlace._core import RowMap
 from voxlace._primitives.arithmetic import (
     Channelwise,
@@ -11,6 +10,7 @@ from voxlace._primitives.arithmetic import (
     with_winners,
 )
 from voxlace._primitives.base import Flags, PerOperand, Spec
+from voxlace._sets import PlacedSet
 from voxlace._types import Array, Reduction
 
 
@@ -64,16 +64,16 @@ class ReduceRowsWithWinners(Selecting):
 
 
 class ZeroPadding(Channelwise):
-    topology = Cells
+    topology = PlacedSet
     operands = linear = ("feats",)
 
-    def compute(self, cells: Cells, feats: Array) -> Array:
+    def compute(self, cells: PlacedSet, feats: Array) -> Array:
         return _core.zero_padding(cells.in_use(), feats)
 
-    def result(self, cells: Cells, feats: Array) -> Spec:
+    def result(self, cells: PlacedSet, feats: Array) -> Spec:
         return rows_like(cells.rows, feats)
 
-    def vjp(self, _: Flags, grad: Array, __: None, cells: Cells, feats: Spec) -> PerOperand:
+    def vjp(self, _: Flags, grad: Array, __: None, cells: PlacedSet, feats: Spec) -> PerOperand:
         return (self(cells, grad),)
 
 
@@ -83,6 +83,6 @@ reduce_rows_with_winners = ReduceRowsWithWinners("reduce_rows_with_winners")
 zero_padding = ZeroPadding("zero_padding")
 
 
-def without_padding(cells: Cells, feats: Array) -> Array:
+def without_padding(cells: PlacedSet, feats: Array) -> Array:
     """`feats` with zeros in the padding rows, which may have held NaN."""
     return zero_padding(cells, feats) if cells.is_padded else feats

@@ -8,8 +8,8 @@ from voxlace._primitives.sparse_patterns import Compressed, Indices, compress
 from voxlace._primitives.sparse_values import PATTERN, as_gradient, batch_of
 from voxlace._types import Array, dtype_name
 
-_BOTH_WAYS = (*(f"back_{name}" for name in PATTERN), *PATTERN)
-_NO_GRADIENTS = (None,) * len(_BOTH_WAYS)
+_PATTERN_AND_TRANSPOSE = (*(f"back_{name}" for name in PATTERN), *PATTERN)
+_NO_GRADIENTS = (None,) * len(_PATTERN_AND_TRANSPOSE)
 
 
 class Directions(NamedTuple):
@@ -58,8 +58,10 @@ def promoted(left: object, right: object) -> Any:
     return "float64" if is_double else "float32"
 
 
-def _result_dtype(left: Array, right: Array, asked: str | None) -> Any:
-    return asked or (left.dtype if left.dtype == right.dtype else promoted(left.dtype, right.dtype))
+def _result_dtype(left: Array, right: Array, requested: str | None) -> Any:
+    return requested or (
+        left.dtype if left.dtype == right.dtype else promoted(left.dtype, right.dtype)
+    )
 
 
 class Product(Primitive):
@@ -72,7 +74,7 @@ class Product(Primitive):
 
 
 class Multiply(Product):
-    operands = reads = ("values", "x", *_BOTH_WAYS)
+    operands = reads = ("values", "x", *_PATTERN_AND_TRANSPOSE)
     linear = ("values", "x")
 
     def compute(self, _: None, values: Array, x: Array, *rest: Any) -> Array:
@@ -110,7 +112,7 @@ class Multiply(Product):
 
 
 class Sample(Product):
-    operands = reads = ("x", "y", *_BOTH_WAYS)
+    operands = reads = ("x", "y", *_PATTERN_AND_TRANSPOSE)
     linear = ("x", "y")
 
     def compute(self, _: None, x: Array, y: Array, *rest: Any) -> Array:

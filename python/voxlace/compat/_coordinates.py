@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from voxlace._types import Array, Axes
-from voxlace.compat._sites import Sites
+from voxlace.compat._multiset import Multiset
 
 
 class Units:
@@ -34,20 +34,20 @@ class Coordinates:
     on the CPU go past it, so there a tensor that the user has had in hand is compared with a copy.
     """
 
-    __slots__ = ("_copy", "_lent", "_sites", "_tensor", "_version", "units")
+    __slots__ = ("_copy", "_lent", "_multiset", "_tensor", "_version", "units")
 
     def __init__(self, tensor: Array, units: Units = CELLS) -> None:
         self.units = units
         self._tensor = tensor
         self._lent = tensor is not None
-        self._sites: Sites | None = None
+        self._multiset: Multiset | None = None
         self._version: int | None = None
         self._copy: Tensor | None = None
 
     @staticmethod
-    def of(sites: Sites, units: Units = CELLS) -> Coordinates:
+    def of(multiset: Multiset, units: Units = CELLS) -> Coordinates:
         made = Coordinates(None, units)
-        made._sites = sites
+        made._multiset = multiset
         return made
 
     @property
@@ -57,9 +57,9 @@ class Coordinates:
 
     def peek(self) -> Array:
         """`tensor`, without counting as having been in the user's hand."""
-        if self._tensor is None and self._sites is not None:
+        if self._tensor is None and self._multiset is not None:
             with torch.inference_mode(False):
-                self._remember(self.units.from_cells(self._sites.coords()))
+                self._remember(self.units.from_cells(self._multiset.coords()))
         return self._tensor
 
     def holds(self, tensor: Array) -> bool:
@@ -68,24 +68,24 @@ class Coordinates:
         self._lent |= is_same
         return is_same
 
-    def sites(self) -> Sites:
+    def multiset(self) -> Multiset:
         """The rows as they are now. Waits for the device if they have to be indexed."""
-        sites, tensor = self._sites, self._tensor
+        multiset, tensor = self._multiset, self._tensor
         if (
-            sites is None
+            multiset is None
             or (self._version is not None and self._version != tensor._version)
             or (self._lent and self._copy is not None and not torch.equal(self._copy, tensor))
         ):
             cells = self.units.to_cells(tensor)
-            sites = self._sites = Sites.read_with_box(cells, self.units.stride)
+            multiset = self._multiset = Multiset.read_with_box(cells, self.units.stride)
             self._remember(tensor)
-        return sites
+        return multiset
 
     def kept(self) -> Coordinates:
         """For the output of a layer that keeps the rows: no later layer waits to compare them."""
-        if self._copy is None or self._sites is None or self._copy.is_cpu:
+        if self._copy is None or self._multiset is None or self._copy.is_cpu:
             return self
-        return Coordinates.of(self._sites, self.units)
+        return Coordinates.of(self._multiset, self.units)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Coordinates, (self.tensor, self.units)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from voxlace import _core, _primitives, ops
 from voxlace._types import Axes, Reduction
-from voxlace.compat._sites import Sites
+from voxlace.compat._multiset import Multiset
 
 
 def gather(feats: Tensor, index: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -42,17 +42,17 @@ def places_in(ordered: Tensor, queries: Tensor) -> Tensor:
     return torch.where(ordered[places] == queries, places, -1)
 
 
-def sorted_sites(cells: Tensor, stride: Axes) -> Sites:
+def sorted_multiset(cells: Tensor, stride: Axes) -> Multiset:
     """The distinct rows of `cells`, in ascending order."""
-    return Sites.read(ops.downsample_coords(cells, 1).coords, stride)
+    return Multiset.read(ops.downsample_coords(cells, 1).coords, stride)
 
 
 def merge_sorted(
     cells: Tensor, feats: Tensor, stride: Axes, reduction: Reduction
-) -> tuple[Sites, Tensor]:
-    """`sorted_sites`, and the features of each cell's rows combined."""
-    sites = sorted_sites(cells, stride)
-    return sites, reduce(feats, sites.cells.native.lookup(cells), sites.rows, reduction)
+) -> tuple[Multiset, Tensor]:
+    """`sorted_multiset`, and the features of each cell's rows combined."""
+    multiset = sorted_multiset(cells, stride)
+    return multiset, reduce(feats, multiset.cells.native.lookup(cells), multiset.rows, reduction)
 
 
 def corners(dims: int, device: torch.device) -> Tensor:

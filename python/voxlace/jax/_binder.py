@@ -10,15 +10,15 @@ import numpy as np
 from jax import numpy as jnp
 
 from voxlace import _core
-from voxlace._cells import Cells
 from voxlace._primitives import Primitive, Spec
 from voxlace._primitives.batch_items import OverItems
+from voxlace._sets import PlacedSet
 from voxlace._types import Array
 from voxlace.jax import _extend, _faults, _topologies
 from voxlace.jax._ffi import Call, Operand, as_array
 from voxlace.jax._leaves import replaced, specs_of
 from voxlace.jax._linear_call import Body, linear_call
-from voxlace.jax._sets import Set, is_on_host, set_of
+from voxlace.jax._sets import SetArrays, is_on_host, set_of
 
 
 def bind(primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
@@ -42,7 +42,9 @@ def bind(primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
     return (first, *others) if others else first
 
 
-def _later_items(primitive: OverItems, arrays: Set, arguments: tuple[Any, ...]) -> Array | None:
+def _later_items(
+    primitive: OverItems, arrays: SetArrays, arguments: tuple[Any, ...]
+) -> Array | None:
     """Raises for cells that are at hand on the host, and else gives the fault."""
     items, cells = primitive.items(*arguments), arrays.cells
     if not is_on_host(cells):
@@ -53,7 +55,7 @@ def _later_items(primitive: OverItems, arrays: Set, arguments: tuple[Any, ...]) 
     cells = np.asarray(cells)
     if (cells[:, 0] >= items).any():
         count = np.array([(cells[:, 0] >= 0).sum()], np.int32)
-        on_host = Cells(*_core.CoordinateSet.make(cells, arrays.stride, count, True))
+        on_host = PlacedSet(*_core.CoordinateSet.make(cells, arrays.stride, count, True))
         blanks = [
             np.zeros(each.shape, "float32") for each in arguments[1 : primitive.end_of_operands]
         ]

@@ -71,12 +71,12 @@ class Neighbors(StandIn):
 
 
 def search(
-    source: tuple[Array, ...], query: tuple[Array, ...], asked: tuple[Any, ...], *earlier: Array
+    source: tuple[Array, ...], query: tuple[Array, ...], request: tuple[Any, ...], *earlier: Array
 ) -> Neighbors:
-    """Each side is (positions, batch indices, active rows), and `asked` is (k, capacity) or
+    """Each side is (positions, batch indices, active rows), and `request` is (k, capacity) or
     (radius, max_neighbors, capacity). `earlier` are the faults of the sets that they are from.
     """
-    *options, capacity = asked
+    *options, capacity = request
     where = "knn_relation" if len(options) == 1 else "radius_relation"
     sides = [
         operands(**{side: rows, f"{side}_batch_indices": items, f"{side}_active_rows": count})

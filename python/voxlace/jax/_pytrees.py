@@ -5,26 +5,27 @@ from typing import Any
 
 from jax.tree_util import register_pytree_node
 
-from voxlace._cells import Cells
 from voxlace._manager import CoordinateManager
 from voxlace._neighbors import NeighborRelation
 from voxlace._relation import KernelRelation
-from voxlace._sets import CoordinateSet, OccupancyExpansion, SparseOccupancy
+from voxlace._sets import CoordinateSet, OccupancyExpansion, PlacedSet, SparseOccupancy
 from voxlace._tensor import SparseTensor, tensor_on
 from voxlace.jax._faults import CLEAN
 from voxlace.jax._neighbors import Neighbors
 from voxlace.jax._relations import Relation, build_parts, relation_of
-from voxlace.jax._sets import TRACED, Set, UnflattenedCells, set_of
+from voxlace.jax._sets import TRACED, SetArrays, UnflattenedSet, set_of
 
 
 def _recorded(arrays: Any) -> Any:
     return arrays if arrays is None or arrays.faults is not None else replace(arrays, faults=CLEAN)
 
 
-def _arrays(cells: Cells) -> Set:
+def _arrays(cells: PlacedSet) -> SetArrays:
     arrays = set_of(cells)
     faults = arrays.faults_to_raise()
-    recorded: Set = _recorded(arrays if faults is arrays.faults else replace(arrays, faults=faults))
+    recorded: SetArrays = _recorded(
+        arrays if faults is arrays.faults else replace(arrays, faults=faults)
+    )
     return recorded
 
 
@@ -53,14 +54,14 @@ def _register_set(kind: type[CoordinateSet], *others: str) -> None:
     register_pytree_node(
         kind,
         lambda x: ([_arrays(x._cells), *(getattr(x, name) for name in others)], None),
-        lambda _, children: kind(UnflattenedCells(children[0]), *children[1:]),
+        lambda _, children: kind(UnflattenedSet(children[0]), *children[1:]),
     )
 
 
 register_pytree_node(
     SparseTensor,
     lambda x: ([x._feats, _arrays(x._cells)], None),
-    lambda _, children: tensor_on(UnflattenedCells(children[1]), children[0], CoordinateManager()),
+    lambda _, children: tensor_on(UnflattenedSet(children[1]), children[0], CoordinateManager()),
 )
 register_pytree_node(KernelRelation, _flatten_relation, _unflatten_relation)
 register_pytree_node(

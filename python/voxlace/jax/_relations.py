@@ -9,15 +9,15 @@ from weakref import WeakKeyDictionary
 import jax
 
 from voxlace import _core
-from voxlace._cells import Cells
-from voxlace._kernel import Request, as_taps, request
-from voxlace._relation import BothWays, KernelRelation, relation_between
+from voxlace._kernel import Request, as_taps, make_request
+from voxlace._relation import KernelRelation, RelationPair, relation_between
+from voxlace._sets import PlacedSet
 from voxlace._tracing import StandIn
 from voxlace._types import Array
 from voxlace.jax import _faults
 from voxlace.jax._extend import outside_any_trace
 from voxlace.jax._ffi import Call, Operand, Several, ints
-from voxlace.jax._sets import STATIC, Set, UnflattenedCells, holds_tracers, not_known, set_of
+from voxlace.jax._sets import STATIC, SetArrays, UnflattenedSet, holds_tracers, not_known, set_of
 
 Kernel: TypeAlias = tuple[tuple[int, ...], ...]
 """Size, stride, padding and dilation, spelled out, and flat offsets if they replace the size."""
@@ -31,7 +31,7 @@ def kernel_of(native: _core.KernelRelation) -> Kernel:
     return tuple(tuple(values) for values in native.kernel)
 
 
-def build_parts(fine: Set, coarse: Set | None, kernel: Kernel) -> Parts:
+def build_parts(fine: SetArrays, coarse: SetArrays | None, kernel: Kernel) -> Parts:
     """Three calls, of which XLA keeps those that something reads."""
     sets = _as_sets(fine, coarse, kernel)
     sizes = Call("edge_part", sets).edge_part_sizes()
@@ -44,15 +44,15 @@ def build_parts(fine: Set, coarse: Set | None, kernel: Kernel) -> Parts:
     return tiles, reversed_tiles, build("pairs", sizes[PAIRS], Operand(tiles))
 
 
-def _as_sets(fine: Set, coarse: Set | None, kernel: Kernel) -> Several:
+def _as_sets(fine: SetArrays, coarse: SetArrays | None, kernel: Kernel) -> Several:
     return Several((fine.as_set(), None if coarse is None else coarse.as_set(), *kernel))
 
 
 @jax.tree_util.register_dataclass
 @dataclass(eq=False)
 class Relation(StandIn):
-    fine: Set
-    coarse: Set | None
+    fine: SetArrays
+    coarse: SetArrays | None
     """None if it is the fine set."""
     parts: Parts
     kernel: Kernel = field(metadata=STATIC)
@@ -72,9 +72,9 @@ class Relation(StandIn):
 
     def wrapped(self) -> KernelRelation:
         native: Any = self
-        source = UnflattenedCells(self.input)
+        source = UnflattenedSet(self.input)
         return relation_between(
-            native, source, source if self.coarse is None else UnflattenedCells(self.output)
+            native, source, source if self.coarse is None else UnflattenedSet(self.output)
         )
 
     def as_relation(self, part: int) -> Several:
@@ -86,16 +86,16 @@ class Relation(StandIn):
     # Those of `_core.KernelRelation`.
 
     @property
-    def input(self) -> Set:
+    def input(self) -> SetArrays:
         return self.fine if self.fine_to_coarse else self.coarse or self.fine
 
     @property
-    def output(self) -> Set:
+    def output(self) -> SetArrays:
         return self.coarse or self.fine if self.fine_to_coarse else self.fine
 
     @property
     def offsets(self) -> list[int]:
-        return _core.kernel_offsets(self._asked()[1], len(self.fine.stride))
+        return _core.kernel_offsets(self._request()[1], len(self.fine.stride))
 
     @property
     def n_kernels(self) -> int:
@@ -113,9 +113,9 @@ class Relation(StandIn):
     def to_csr(self, place: _core.Place) -> tuple[Array, ...]:
         return self.in_cpp().to_csr(place)
 
-    def _asked(self) -> Request:
+    def _request(self) -> Request:
         size, stride, padding, dilation, offsets = self.kernel
-        return request(
+        return make_request(
             "target", size, stride, padding, dilation, as_taps(offsets, len(size)) or None
         )
 
@@ -123,11 +123,11 @@ class Relation(StandIn):
         if holds_tracers(self):
             not_known("the number of edges", "list them outside jit")
         (fine, place), (coarse, _) = self.fine.in_cpp, (self.coarse or self.fine).in_cpp
-        native = _core.KernelRelation.build(place, fine, self._asked(), coarse)
+        native = _core.KernelRelation.build(place, fine, self._request(), coarse)
         return native if self.fine_to_coarse else native.transposed()
 
 
-_copied: WeakKeyDictionary[BothWays, Relation] = WeakKeyDictionary()
+_copied: WeakKeyDictionary[RelationPair, Relation] = WeakKeyDictionary()
 
 
 def relation_of(relation: KernelRelation) -> Relation:
@@ -137,13 +137,13 @@ def relation_of(relation: KernelRelation) -> Relation:
         return native
     if not native.fine_to_coarse:
         return relation_of(relation.T).transposed()
-    both_ways = relation._both_ways
-    if both_ways not in _copied:
-        _copied[both_ways] = _rebuilt(relation._input, relation._output, kernel_of(native))
-    return _copied[both_ways]
+    pair = relation._pair
+    if pair not in _copied:
+        _copied[pair] = _rebuilt(relation._input, relation._output, kernel_of(native))
+    return _copied[pair]
 
 
-def _rebuilt(fine_cells: Cells, coarse_cells: Cells, kernel: Kernel) -> Relation:
+def _rebuilt(fine_cells: PlacedSet, coarse_cells: PlacedSet, kernel: Kernel) -> Relation:
     fine = set_of(fine_cells)
     coarse = None if fine_cells.native.is_same(coarse_cells.native) else set_of(coarse_cells)
     with outside_any_trace():

@@ -13,7 +13,7 @@ from jax import numpy as jnp
 
 from voxlace import _core
 from voxlace._caches import Latest
-from voxlace._cells import Cells
+from voxlace._sets import PlacedSet
 from voxlace._tracing import StandIn
 from voxlace._types import Array, Axes
 from voxlace.jax import _faults
@@ -68,7 +68,7 @@ def _constant(view: _core.Array | None) -> Array | None:
 
 @jax.tree_util.register_dataclass
 @dataclass(eq=False)
-class Set(StandIn):
+class SetArrays(StandIn):
     """A set's cells, with the batch index -1 in padding rows. They suit any device."""
 
     cells: Array
@@ -90,7 +90,7 @@ class Set(StandIn):
         if faults is not None and share_a_trace(faults, self.cells):
             self._noted[id(faults)] = faults
 
-    def note_all_of(self, source: Set) -> None:
+    def note_all_of(self, source: SetArrays) -> None:
         """For a result on this set that is computed from features on `source`."""
         for faults in source.faults, *source._noted.values():
             self.note(faults)
@@ -99,11 +99,11 @@ class Set(StandIn):
         return _faults.first(self.faults, *self._noted.values())
 
     @staticmethod
-    def of(native: Any) -> Set:
-        if isinstance(native, Set):
+    def of(native: Any) -> SetArrays:
+        if isinstance(native, SetArrays):
             return native
         coords, count = native.views()
-        return Set(_constant(coords), _constant(count), None, native.summary()[1])
+        return SetArrays(_constant(coords), _constant(count), None, native.summary()[1])
 
     @property
     def rows(self) -> int:
@@ -154,18 +154,22 @@ class Set(StandIn):
         _faults.check(self.faults_to_raise())
 
     def is_same(self, other: object) -> bool:
-        return isinstance(other, Set) and other.cells is self.cells and other.stride == self.stride
+        return (
+            isinstance(other, SetArrays)
+            and other.cells is self.cells
+            and other.stride == self.stride
+        )
 
 
-class UnflattenedCells(Cells):
-    """Cells from a pytree's leaves, which JAX may have replaced by anything: none is read until it
+class UnflattenedSet(PlacedSet):
+    """A set from a pytree's leaves, which JAX may have replaced by anything: none is read until it
     is needed. If they are concrete, the set returns to C++ when an operator wants it there.
     """
 
     __slots__ = ("arrays",)
 
-    def __init__(self, arrays: Set) -> None:
-        self.arrays, self.answers = arrays, Latest()
+    def __init__(self, arrays: SetArrays) -> None:
+        self.arrays, self.relations = arrays, Latest()
         self.stride, self.dims = arrays.stride, len(arrays.stride)
         self.is_padded = arrays.count_on_device is not None
 
@@ -192,20 +196,20 @@ class UnflattenedCells(Cells):
         self.arrays.check()
 
 
-_copied: WeakKeyDictionary[Cells, Set] = WeakKeyDictionary()
+_copied: WeakKeyDictionary[PlacedSet, SetArrays] = WeakKeyDictionary()
 
 
-def set_of(cells: Cells) -> Set:
+def set_of(cells: PlacedSet) -> SetArrays:
     """The arrays of any cells. Those of a set in C++ are copied once, after its `check`."""
-    if isinstance(cells, UnflattenedCells):
+    if isinstance(cells, UnflattenedSet):
         return cells.arrays
-    if isinstance(cells.native, Set):
+    if isinstance(cells.native, SetArrays):
         return cells.native
     if cells not in _copied:
         cells.check()
         count = cells.active_rows() if cells.is_padded else None
         with outside_any_trace():
-            _copied[cells] = Set(cells.coords(), count, None, cells.stride)
+            _copied[cells] = SetArrays(cells.coords(), count, None, cells.stride)
     return _copied[cells]
 
 

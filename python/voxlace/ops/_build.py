@@ -9,9 +9,9 @@ overflow makes results NaN, and is raised by the relation's `check`, `edges` and
 import numpy as np
 
 from voxlace import _core
-from voxlace._cells import Cells
-from voxlace._kernel import KernelSpec, Kind, Request, request
+from voxlace._kernel import KernelSpec, Kind, Request, make_request
 from voxlace._relation import KernelRelation, relation_between
+from voxlace._sets import PlacedSet
 from voxlace._tracing import call
 from voxlace._types import Array, Axes, Bounds, Offsets, Support
 
@@ -34,10 +34,10 @@ def build_kernel_relation(
     The outputs are the distinct floor(cell / stride), or with `support="reached"` every site that
     some tap reaches within `bounds`.
     """
-    asked = request(
+    request = make_request(
         "forward", kernel_size, stride, padding, dilation, offsets, support, bounds, capacity
     )
-    return _build(_cells(coords, 1, active_rows, wait=capacity is None), asked)
+    return _build(_cells(coords, 1, active_rows, wait=capacity is None), request)
 
 
 def build_submanifold_kernel_relation(
@@ -50,8 +50,8 @@ def build_submanifold_kernel_relation(
     wait: bool = True,
 ) -> KernelRelation:
     """From a set onto itself; sizes must be odd. `wait=False` is as a `capacity` elsewhere."""
-    asked = request("submanifold", kernel_size, 1, 0, dilation, offsets)
-    return _checked(_build(_cells(coords, 1, active_rows, wait=False), asked), wait)
+    request = make_request("submanifold", kernel_size, 1, 0, dilation, offsets)
+    return _checked(_build(_cells(coords, 1, active_rows, wait=False), request), wait)
 
 
 def build_target_kernel_relation(
@@ -68,10 +68,10 @@ def build_target_kernel_relation(
     wait: bool = True,
 ) -> KernelRelation:
     """From fine to the given coarse set. `wait=False` is as a `capacity` elsewhere."""
-    asked = request("target", kernel_size, stride, padding, dilation, offsets)
+    request = make_request("target", kernel_size, stride, padding, dilation, offsets)
     source = _cells(coords, 1, active_rows, wait=False)
     target = _cells(target_coords, stride, target_active_rows, wait=False)
-    return _checked(_build(source, asked, target), wait)
+    return _checked(_build(source, request, target), wait)
 
 
 def build_transposed_kernel_relation(
@@ -87,10 +87,10 @@ def build_transposed_kernel_relation(
     capacity: int | None = None,
 ) -> KernelRelation:
     """From coarse to every fine site that some tap reaches within `bounds`."""
-    asked = request(
+    request = make_request(
         "transposed", kernel_size, stride, padding, dilation, offsets, "parents", bounds, capacity
     )
-    return _build(_cells(coords, stride, active_rows, wait=capacity is None), asked)
+    return _build(_cells(coords, stride, active_rows, wait=capacity is None), request)
 
 
 def build_generative_relation(
@@ -105,10 +105,10 @@ def build_generative_relation(
     capacity: int | None = None,
 ) -> KernelRelation:
     """From coarse to every child within `bounds`."""
-    asked = request(
+    request = make_request(
         "generative", kernel_size, stride, padding, 1, offsets, "parents", bounds, capacity
     )
-    return _build(_cells(coords, stride, active_rows, wait=capacity is None), asked)
+    return _build(_cells(coords, stride, active_rows, wait=capacity is None), request)
 
 
 def check_kernel(kind: Kind, spec: KernelSpec) -> None:
@@ -119,18 +119,18 @@ def check_kernel(kind: Kind, spec: KernelSpec) -> None:
         None,
         wait=True,
     )
-    _build(empty, request(kind, spec.size, spec.stride, spec.padding, spec.dilation, None))
+    _build(empty, make_request(kind, spec.size, spec.stride, spec.padding, spec.dilation, None))
 
 
-def _cells(coords: Array, stride: Axes, active_rows: Array | None, *, wait: bool) -> Cells:
-    return Cells(*call(_core.CoordinateSet.make, coords, stride, active_rows, wait))
+def _cells(coords: Array, stride: Axes, active_rows: Array | None, *, wait: bool) -> PlacedSet:
+    return PlacedSet(*call(_core.CoordinateSet.make, coords, stride, active_rows, wait))
 
 
-def _build(source: Cells, asked: Request, target: Cells | None = None) -> KernelRelation:
+def _build(source: PlacedSet, request: Request, target: PlacedSet | None = None) -> KernelRelation:
     native = call(
-        _core.KernelRelation.build, source.place, source.native, asked, (target or source).native
+        _core.KernelRelation.build, source.place, source.native, request, (target or source).native
     )
-    return relation_between(native, source, target or Cells(native.output, source.place))
+    return relation_between(native, source, target or PlacedSet(native.output, source.place))
 
 
 def _checked(relation: KernelRelation, wait: bool) -> KernelRelation:

@@ -5,7 +5,7 @@ from functools import wraps
 from typing import Concatenate, ParamSpec, TypeAlias, cast
 
 from voxlace._core import PackedWeight
-from voxlace._kernel import Request, request
+from voxlace._kernel import Request, make_request
 from voxlace._relation import KernelRelation
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
 from voxlace._types import Array, Axes, Bounds, Offsets, Support
@@ -33,10 +33,10 @@ def conv(
     groups: int = 1,
 ) -> SparseTensor:
     """`convolve` over `kernel_relation`, or onto `coordinates`."""
-    asked = request(
+    request = make_request(
         "forward", kernel_size, stride, padding, dilation, offsets, support, bounds, capacity
     )
-    return apply(x, asked, weight, bias, coordinates, groups)
+    return apply(x, request, weight, bias, coordinates, groups)
 
 
 def subm_conv(
@@ -51,7 +51,12 @@ def subm_conv(
 ) -> SparseTensor:
     """`convolve` over `submanifold_kernel_relation`: the result has the rows of `x`."""
     return apply(
-        x, request("submanifold", kernel_size, 1, 0, dilation, offsets), weight, bias, None, groups
+        x,
+        make_request("submanifold", kernel_size, 1, 0, dilation, offsets),
+        weight,
+        bias,
+        None,
+        groups,
     )
 
 
@@ -71,10 +76,10 @@ def conv_transpose(
     groups: int = 1,
 ) -> SparseTensor:
     """`convolve` over `transposed_kernel_relation`, or back onto the finer `coordinates`."""
-    asked = request(
+    request = make_request(
         "transposed", kernel_size, stride, padding, dilation, offsets, "parents", bounds, capacity
     )
-    return apply(x, asked, weight, bias, coordinates, groups)
+    return apply(x, request, weight, bias, coordinates, groups)
 
 
 def generative_conv_transpose(
@@ -92,29 +97,29 @@ def generative_conv_transpose(
     groups: int = 1,
 ) -> SparseTensor:
     """`convolve` over `generative_kernel_relation`, or onto the finer `coordinates`."""
-    asked = request(
+    request = make_request(
         "generative", kernel_size, stride, padding, 1, offsets, "parents", bounds, capacity
     )
-    return apply(x, asked, weight, bias, coordinates, groups)
+    return apply(x, request, weight, bias, coordinates, groups)
 
 
 def apply(
     x: SparseTensor,
-    asked: Request,
+    request: Request,
     weight: Array | PackedWeight,
     bias: Array | None,
     coordinates: Target | None,
     groups: int,
 ) -> SparseTensor:
-    relation = relation_of(x, asked, coordinates)
+    relation = relation_of(x, request, coordinates)
     feats = convolve(relation, x._feats, weight, bias, groups=groups)
     return tensor_on(relation._output, feats, x._manager)
 
 
-def relation_of(x: SparseTensor, asked: Request, target: Target | None) -> KernelRelation:
+def relation_of(x: SparseTensor, request: Request, target: Target | None) -> KernelRelation:
     if target is None:
-        return x._manager._relation(x._cells, asked)
-    return relation_onto(x, asked, target)
+        return x._manager._relation(x._cells, request)
+    return relation_onto(x, request, target)
 
 
 def check_dims(x: SparseTensor, dims: int, where: str) -> None:

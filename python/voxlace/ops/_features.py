@@ -3,10 +3,9 @@
 from typing import Literal
 
 from voxlace._adapters import adapter_of
-from voxlace._checks import check_linear
 from voxlace._kernel import ONE_TAP
-from voxlace._layers import Activation, Norm
 from voxlace._quantized import QuantizedWeight
+from voxlace._rowwise import Activation, Norm, check_linear
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
 from voxlace._types import Array
 from voxlace.ops._convolve import convolve

@@ -3,9 +3,8 @@
 from voxlace import _primitives
 from voxlace._adapters import adapter_of
 from voxlace._arguments import as_integer
-from voxlace._checks import check_norm
-from voxlace._layers import Norm
 from voxlace._primitives.arithmetic import wide_type
+from voxlace._rowwise import Norm, check_norm
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
 from voxlace._types import Array
 

@@ -11,9 +11,9 @@ from typing import Protocol, get_args
 
 from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
-from voxlace._cells import Cells
-from voxlace._checks import check_operands
 from voxlace._primitives import without_padding
+from voxlace._rowwise import check_operands
+from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
 from voxlace._tracing import call
 from voxlace._types import Array, BinaryOp, Join
@@ -106,8 +106,8 @@ def reindex_sparse(input: SparseTensor, target: SparseTensor, *, fill: float = 0
 
 
 def _joined(
-    owner: SparseTensor, operands: list[Cells], op: str, join: Join, capacity: int | None
-) -> tuple[Cells, Sequence[_core.RowMap | None]]:
+    owner: SparseTensor, operands: list[PlacedSet], op: str, join: Join, capacity: int | None
+) -> tuple[PlacedSet, Sequence[_core.RowMap | None]]:
     """The result's cells, in the manager of `owner`, and how they read each operand."""
     own = owner._cells
     if capacity is None and join in _JOINS and not own.is_padded:
@@ -120,14 +120,14 @@ def _joined(
 
 
 def _join_sets(
-    owner: SparseTensor, operands: list[Cells], op: str, join: Join, capacity: int | None
-) -> tuple[Cells, Sequence[_core.RowMap | None]]:
+    owner: SparseTensor, operands: list[PlacedSet], op: str, join: Join, capacity: int | None
+) -> tuple[PlacedSet, Sequence[_core.RowMap | None]]:
     own = owner._cells
     made, maps = call(_core.join_sets, own.place, [x.native for x in operands], op, join, capacity)
     return own if made.is_same(own.native) else owner._manager._insert(made, own.place), maps
 
 
-def _aligned(x: SparseTensor, cells: Cells, row_map: _core.RowMap | None, fill: float) -> Array:
+def _aligned(x: SparseTensor, cells: PlacedSet, row_map: _core.RowMap | None, fill: float) -> Array:
     if row_map is None:
         return without_padding(cells, x._feats)
     rows = _primitives.gather_rows(row_map, x._feats)

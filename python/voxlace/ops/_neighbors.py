@@ -75,8 +75,8 @@ def build_radius_relation(
     source_coords, query_coords = _as_points(source_coords, query_coords)
     source = source_coords, source_batch_indices, source_active_rows
     query = query_coords, query_batch_indices, query_active_rows
-    asked = radius, max_neighbors, capacity
-    native = call(_core.NeighborRelation.build_radius, place, source, query, asked)
+    request = radius, max_neighbors, capacity
+    native = call(_core.NeighborRelation.build_radius, place, source, query, request)
     return NeighborRelation(native, place, _differentiable(source_coords, query_coords))
 
 
@@ -110,12 +110,12 @@ def _cached(
     find: Callable[..., _core.NeighborRelation],
     source: SparseTensor,
     query: SparseTensor | None,
-    asked: tuple[float | None, ...],
+    request: tuple[float | None, ...],
 ) -> NeighborRelation:
     sources = cells_of(source, "source")
     manager = source._manager
     queries = sources if query is None else cells_of(query, "query")
-    native = call(find, manager._native, sources.place, sources.native, queries.native, asked)
+    native = call(find, manager._native, sources.place, sources.native, queries.native, request)
     relation = NeighborRelation(native, sources.place)
     if isinstance(native, StandIn):
         return relation

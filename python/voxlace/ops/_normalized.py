@@ -1,7 +1,7 @@
 """Convolutions that divide each output by the norm of the weights that reached it."""
 
 from voxlace import _primitives
-from voxlace._kernel import Request, request
+from voxlace._kernel import Request, make_request
 from voxlace._tensor import SparseTensor, tensor_on
 from voxlace._types import Array, Axes
 from voxlace.ops._conv import named_by_dims, relation_of
@@ -19,8 +19,8 @@ def normalized_subm_conv(
     eps: float = 1e-8,
 ) -> SparseTensor:
     """conv(x, weight) / sqrt(conv(ones, weight ** 2) + eps) + bias, on the rows of `x`."""
-    asked = request("submanifold", kernel_size, 1, 0, dilation, None)
-    return apply(x, asked, weight, bias, eps, None)
+    request = make_request("submanifold", kernel_size, 1, 0, dilation, None)
+    return apply(x, request, weight, bias, eps, None)
 
 
 def normalized_conv_transpose(
@@ -36,8 +36,8 @@ def normalized_conv_transpose(
     coordinates: Target | None = None,
 ) -> SparseTensor:
     """The transposed convolution, divided by sqrt(conv(ones, weight ** 2) + eps), plus `bias`."""
-    asked = request("transposed", kernel_size, stride, padding, dilation, None)
-    return apply(x, asked, weight, bias, eps, coordinates)
+    request = make_request("transposed", kernel_size, stride, padding, dilation, None)
+    return apply(x, request, weight, bias, eps, coordinates)
 
 
 def normalized_generative_conv_transpose(
@@ -52,19 +52,19 @@ def normalized_generative_conv_transpose(
     coordinates: Target | None = None,
 ) -> SparseTensor:
     """The generative convolution, divided by sqrt(conv(ones, weight ** 2) + eps), plus `bias`."""
-    asked = request("generative", kernel_size, stride, padding, 1, None)
-    return apply(x, asked, weight, bias, eps, coordinates)
+    request = make_request("generative", kernel_size, stride, padding, 1, None)
+    return apply(x, request, weight, bias, eps, coordinates)
 
 
 def apply(
     x: SparseTensor,
-    asked: Request,
+    request: Request,
     weight: Array,
     bias: Array | None,
     eps: float,
     coordinates: Target | None,
 ) -> SparseTensor:
-    relation = relation_of(x, asked, coordinates)
+    relation = relation_of(x, request, coordinates)
     weight = as_floats(weight, x._feats)
     feats = _primitives.normalized_convolve(relation, x._feats, weight, bias, eps)
     return tensor_on(relation._output, feats, x._manager)

@@ -4,7 +4,7 @@ from inspect import signature
 from typing import Any
 
 from voxlace import _core, _primitives
-from voxlace._kernel import Request, request
+from voxlace._kernel import Request, make_request
 from voxlace._relation import KernelRelation
 from voxlace._tensor import SparseTensor, tensor_on
 from voxlace._types import Array, Axes, Bounds, Offsets, PoolMode, Support
@@ -39,10 +39,10 @@ def pool(
     capacity: int | None = None,
 ) -> SparseTensor:
     """`pool_features` over `kernel_relation`, or onto `coordinates`."""
-    asked = request(
+    request = make_request(
         "forward", kernel_size, stride, padding, dilation, offsets, support, bounds, capacity
     )
-    return apply(x, asked, mode, coordinates)
+    return apply(x, request, mode, coordinates)
 
 
 def _pool_with(mode: PoolMode) -> Operator[...]:
@@ -53,7 +53,7 @@ def _pool_with(mode: PoolMode) -> Operator[...]:
     kept = [parameter for name, parameter in general.parameters.items() if name != "mode"]
     vars(fixed)["__signature__"] = general.replace(parameters=kept)
     fixed.__name__ = fixed.__qualname__ = f"{mode}_pool"
-    fixed.__doc__ = f'`pool3d` or its twin with mode="{mode}".'
+    fixed.__doc__ = f'`pool3d` or its 2D or 4D form, with mode="{mode}".'
     return fixed
 
 
@@ -71,10 +71,10 @@ def pool_transpose(
     capacity: int | None = None,
 ) -> SparseTensor:
     """`pool_features` over `transposed_kernel_relation`, or back onto the finer `target`."""
-    asked = request(
+    request = make_request(
         "transposed", kernel_size, stride, padding, dilation, offsets, "parents", bounds, capacity
     )
-    return apply(x, asked, mode, target)
+    return apply(x, request, mode, target)
 
 
 def trilinear_upsample(
@@ -89,10 +89,10 @@ def trilinear_upsample(
 
     Tent weights over 2 * stride - 1 taps on each axis, divided by the weight present.
     """
-    asked = request(
+    request = make_request(
         "transposed", tent_size(stride), stride, 0, 1, None, "parents", bounds, capacity
     )
-    return apply(x, asked, "avg", target, tent=True)
+    return apply(x, request, "avg", target, tent=True)
 
 
 def tent_size(stride: Axes) -> Axes:
@@ -101,9 +101,9 @@ def tent_size(stride: Axes) -> Axes:
 
 
 def apply(
-    x: SparseTensor, asked: Request, mode: PoolMode, target: Target | None, *, tent: bool = False
+    x: SparseTensor, request: Request, mode: PoolMode, target: Target | None, *, tent: bool = False
 ) -> SparseTensor:
-    relation = relation_of(x, asked, target)
+    relation = relation_of(x, request, target)
     feats = _primitives.pool(relation, x._feats, mode, tent)
     return tensor_on(relation._output, feats, x._manager)
 

@@ -5,10 +5,10 @@ from inspect import signature
 from typing import Concatenate, ParamSpec, TypeAlias, cast
 
 from voxlace import _core
-from voxlace._cells import Cells
-from voxlace._kernel import Request, request
+from voxlace._kernel import Request, make_request
 from voxlace._manager import CoordinateManager, CoordinateMapKey
 from voxlace._relation import KernelRelation
+from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor, cells_of
 from voxlace._tracing import call
 from voxlace._types import Array, Axes, Offsets
@@ -62,14 +62,14 @@ def target_kernel_relation(
 ) -> KernelRelation:
     """From fine to the given coarse set, which joins the manager of `x`."""
     return relation_onto(
-        x, request("target", kernel_size, stride, padding, dilation, offsets), target
+        x, make_request("target", kernel_size, stride, padding, dilation, offsets), target
     )
 
 
-def relation_onto(x: SparseTensor, asked: Request, target: Target) -> KernelRelation:
+def relation_onto(x: SparseTensor, request: Request, target: Target) -> KernelRelation:
     """The relation that was asked for, with `target` for its output set."""
     source = cells_of(x)
-    kind, kernel, support, bounds, capacity = asked
+    kind, kernel, support, bounds, capacity = request
     if kind == "submanifold":
         raise ValueError("[coordinates] a submanifold convolution keeps the cells of its input")
     if support != "parents" or bounds is not None or capacity is not None:
@@ -84,12 +84,14 @@ def relation_onto(x: SparseTensor, asked: Request, target: Target) -> KernelRela
     return x._manager._relation(source, onto, cells)
 
 
-def _target_cells(x: SparseTensor, target: Target, asked: Request, *, to_finer: bool) -> Cells:
+def _target_cells(
+    x: SparseTensor, target: Target, request: Request, *, to_finer: bool
+) -> PlacedSet:
     manager = x._manager
     if isinstance(target, SparseTensor):
         cells = target._cells
         return cells if target._manager is manager else manager._insert(cells.native, cells.place)
     if isinstance(target, CoordinateMapKey):
         return manager._cells_of(target)
-    stride = call(_core.stride_across, x._cells.native, asked[1], to_finer)
+    stride = call(_core.stride_across, x._cells.native, request[1], to_finer)
     return manager._insert_for_reuse(target, stride, None)

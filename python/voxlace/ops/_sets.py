@@ -6,8 +6,7 @@ rows and nothing waits for the GPU, where the set's `check` and `count` then rai
 """
 
 from voxlace import _core
-from voxlace._cells import Cells
-from voxlace._sets import CoordinateSet, OccupancyExpansion, SparseOccupancy
+from voxlace._sets import CoordinateSet, OccupancyExpansion, PlacedSet, SparseOccupancy
 from voxlace._tracing import call, place_of
 from voxlace._types import Array, Axes
 
@@ -23,7 +22,7 @@ def union_coords(
     """The cells that are in either array."""
     place = place_of(lhs, "lhs")
     made = call(_core.union_coords, place, lhs, lhs_active_rows, rhs, rhs_active_rows, capacity)
-    return CoordinateSet(Cells(made, place))
+    return CoordinateSet(PlacedSet(made, place))
 
 
 def intersection_coords(
@@ -39,7 +38,7 @@ def intersection_coords(
     made = call(
         _core.intersection_coords, place, lhs, lhs_active_rows, rhs, rhs_active_rows, capacity
     )
-    return CoordinateSet(Cells(made, place))
+    return CoordinateSet(PlacedSet(made, place))
 
 
 def lookup_coords(
@@ -78,7 +77,7 @@ def downsample_coords(
     """The distinct floor(cell / stride)."""
     place = place_of(coords, "coords")
     made = call(_core.downsample_coords, place, coords, active_rows, stride, capacity)
-    return CoordinateSet(Cells(made, place))
+    return CoordinateSet(PlacedSet(made, place))
 
 
 def morton_order(coords: Array, *, active_rows: Array | None = None) -> Array:
@@ -95,7 +94,7 @@ def occupancy_downsample(
     """The parents at stride 2, with bit x + 2y + 4z + 8w set for each child that exists."""
     place = place_of(coords, "coords")
     parents, occupancy = call(_core.occupancy_downsample, place, coords, active_rows, capacity)
-    return SparseOccupancy(Cells(parents, place), occupancy)
+    return SparseOccupancy(PlacedSet(parents, place), occupancy)
 
 
 def occupancy_expand(
@@ -108,4 +107,4 @@ def occupancy_expand(
     """The reverse of `occupancy_downsample`. The rows of `coords` must be unique."""
     parents, place = call(_core.CoordinateSet.make, coords, 2, active_rows, capacity is None)
     children, rows, indices = call(_core.occupancy_expand, place, parents, occupancy, capacity)
-    return OccupancyExpansion(Cells(children, place), rows, indices)
+    return OccupancyExpansion(PlacedSet(children, place), rows, indices)

@@ -1,9 +1,11 @@
 """PyTorch modules on sparse tensors. The operators in `voxlace.ops` carry gradients too."""
 
 from voxlace.ops import cat
-from voxlace.torch import _adapter  # noqa: F401  (It tells torch.compile how to trace voxlace.)
-from voxlace.torch._algebra import SparseLinear, TridiagonalSolve
-from voxlace.torch._conv import (
+from voxlace.torch import _adapter, _pickles  # noqa: F401  (Importing them registers them.)
+from voxlace.torch._autograd.custom_transpose import custom_transpose
+from voxlace.torch._export import export
+from voxlace.torch._freeze import freeze
+from voxlace.torch._modules.conv import (
     Conv2d,
     Conv3d,
     Conv4d,
@@ -17,9 +19,7 @@ from voxlace.torch._conv import (
     SubmConv3d,
     SubmConv4d,
 )
-from voxlace.torch._custom_transpose import custom_transpose
-from voxlace.torch._export import export
-from voxlace.torch._features import (
+from voxlace.torch._modules.features import (
     ELU,
     GELU,
     BatchNorm,
@@ -35,9 +35,9 @@ from voxlace.torch._features import (
     Softplus,
     Tanh,
 )
-from voxlace.torch._freeze import freeze
-from voxlace.torch._layers import Broadcast, Devoxelize, Prune, ToDense, Voxelize
-from voxlace.torch._normalized import (
+from voxlace.torch._modules.item_norms import GroupNorm, InstanceNorm
+from voxlace.torch._modules.matrices import SparseLinear, TridiagonalSolve
+from voxlace.torch._modules.normalized_conv import (
     NormalizedConvTranspose2d,
     NormalizedConvTranspose3d,
     NormalizedConvTranspose4d,
@@ -48,8 +48,8 @@ from voxlace.torch._normalized import (
     NormalizedSubmConv3d,
     NormalizedSubmConv4d,
 )
-from voxlace.torch._norms import GroupNorm, InstanceNorm
-from voxlace.torch._pool import (
+from voxlace.torch._modules.points import Broadcast, Devoxelize, Prune, ToDense, Voxelize
+from voxlace.torch._modules.pool import (
     AvgPool2d,
     AvgPool3d,
     AvgPool4d,
@@ -69,9 +69,9 @@ from voxlace.torch._pool import (
     TrilinearUpsample3d,
     TrilinearUpsample4d,
 )
-from voxlace.torch._sequential import Sequential
+from voxlace.torch._modules.sequential import Sequential
+from voxlace.torch._modules.sync_norm import SyncBatchNorm
 from voxlace.torch._sparse import from_torch_sparse, to_torch_sparse
-from voxlace.torch._sync_norm import SyncBatchNorm
 
 __all__ = [
     "ELU",

@@ -12,13 +12,12 @@ from torch.utils import dlpack
 
 from voxlace import _core
 from voxlace._adapters import Adapter
-from voxlace._cells import Cells
-from voxlace._checks import check_activation, check_norm
-from voxlace._layers import Activation, Norm
 from voxlace._primitives import gather_rows, without_padding
+from voxlace._rowwise import Activation, Norm, check_activation, check_norm
+from voxlace._sets import PlacedSet
 from voxlace._types import Array, BinaryOp
-from voxlace.torch import _binder, _modes, _rowwise, _streams, _tf32
-from voxlace.torch._compile import stand_ins, twins
+from voxlace.torch import _binder, _cuda, _modes, _polyfills, _rowwise
+from voxlace.torch._compile import stand_ins
 from voxlace.torch._host_inference import is_host_inference
 from voxlace.torch._operands import as_dtype, as_tensor
 
@@ -61,8 +60,8 @@ class TorchAdapter(Adapter):
     def current_stream(self, gpu: int) -> int:
         return int(torch.cuda.current_stream(gpu).cuda_stream)
 
-    allows_tf32 = staticmethod(_tf32.allows_tf32)
-    order_streams = staticmethod(_streams.order_streams)
+    allows_tf32 = staticmethod(_cuda.allows_tf32)
+    order_streams = staticmethod(_cuda.order_streams)
 
     bind = staticmethod(_binder.bind)
     namespace = torch
@@ -116,7 +115,9 @@ class TorchAdapter(Adapter):
     def cat_rows(self, parts: Sequence[Array]) -> Tensor:
         return torch.cat([as_tensor(part, "feats") for part in parts])
 
-    def fill_missing(self, cells: Cells, row_map: _core.RowMap, rows: Tensor, fill: float) -> Array:
+    def fill_missing(
+        self, cells: PlacedSet, row_map: _core.RowMap, rows: Tensor, fill: float
+    ) -> Array:
         found = gather_rows(row_map, rows.new_ones(row_map.source_rows, 1)) > 0
         return rows.where(found, without_padding(cells, rows.new_full(found.shape, fill)))
 
@@ -129,7 +130,7 @@ class TorchAdapter(Adapter):
         check_activation(activation)
         return _rowwise.activate(feats, activation)
 
-    def normalize(self, cells: Cells, feats: Tensor, norm: Norm) -> Tensor:
+    def normalize(self, cells: PlacedSet, feats: Tensor, norm: Norm) -> Tensor:
         check_norm(feats, norm)
         weight, bias, mean, var = (
             None if array is None else as_tensor(array, norm.kind) for array in tuple(norm)[1:5]
@@ -160,4 +161,4 @@ class TorchAdapter(Adapter):
 
 ADAPTER = TorchAdapter()
 stand_ins.install()
-twins.install()
+_polyfills.install()

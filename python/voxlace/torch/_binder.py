@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, is_grad_enabled
 
 from voxlace._primitives import Primitive
-from voxlace.torch._autograd import record, transform
+from voxlace.torch._autograd.functions import record, transform
 from voxlace.torch._compile.operators import call_operator, has_operator
 from voxlace.torch._compile.stand_ins import TracedRowMap
 from voxlace.torch._modes import (

@@ -48,14 +48,16 @@ class _Copier:
                 return cell
             case FunctionType():
                 return self._function(value)
-        twin = self._moved[id(value)] = deepcopy(value, self._memo)
+        clone = self._moved[id(value)] = deepcopy(value, self._memo)
         if isinstance(value, nn.Module):
-            self._mend(vars(twin), [item for item in vars(value).items() if item[0] in vars(twin)])
+            self._mend(
+                vars(clone), [item for item in vars(value).items() if item[0] in vars(clone)]
+            )
         elif isinstance(value, dict):
-            self._mend(twin, zip(list(twin), value.values(), strict=True))
+            self._mend(clone, zip(list(clone), value.values(), strict=True))
         elif isinstance(value, list):
-            self._mend(twin, enumerate(value))
-        return twin
+            self._mend(clone, enumerate(value))
+        return clone
 
     def _function(self, function: FunctionType) -> FunctionType:
         named = _globals_of(function)
@@ -63,11 +65,11 @@ class _Copier:
         if any(map(self._leads_to_a_part, named.values())):
             scope = dict(scope)
         cells = tuple(map(self.moved, function.__closure__ or ()))
-        twin = self._moved[id(function)] = FunctionType(function.__code__, scope, closure=cells)
-        twin.__defaults__ = self.moved(function.__defaults__)
-        twin.__kwdefaults__ = self.moved(function.__kwdefaults__)
+        clone = self._moved[id(function)] = FunctionType(function.__code__, scope, closure=cells)
+        clone.__defaults__ = self.moved(function.__defaults__)
+        clone.__kwdefaults__ = self.moved(function.__kwdefaults__)
         self._mend(scope, named.items())
-        return twin
+        return clone
 
     def _mend(self, container: Any, originals: Iterable[tuple[Any, Any]]) -> None:
         for key, original in originals:

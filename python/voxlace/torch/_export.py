@@ -14,9 +14,9 @@ from voxlace._types import RealAxes, dtype_name
 from voxlace.ops._voxel_features import VoxelFeature, voxel_features
 from voxlace.torch import _drop_ins, _examples
 from voxlace.torch._check import check_against
-from voxlace.torch._conv import Convolution
 from voxlace.torch._graph import Graph, by_name, port_like
-from voxlace.torch._pool import Pooling, Upsampling
+from voxlace.torch._modules.conv import Convolution
+from voxlace.torch._modules.pool import Pooling, Upsampling
 from voxlace.torch._trace import input_names, trace
 from voxlace.torch._translate import Translator
 

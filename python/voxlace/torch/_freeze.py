@@ -10,12 +10,12 @@ from torch.nn.modules import module as registry
 
 from voxlace._kernel import ONE_TAP
 from voxlace._tensor import SparseTensor, tensor_on
-from voxlace.torch._conv import Convolution
 from voxlace.torch._copying import copy_of
-from voxlace.torch._features import BatchNorm, Linear, ReLU
+from voxlace.torch._modules.conv import Convolution
+from voxlace.torch._modules.features import BatchNorm, Linear, ReLU
+from voxlace.torch._modules.sequential import Sequential, is_stock
+from voxlace.torch._modules.sync_norm import SyncBatchNorm
 from voxlace.torch._packing import convolve_frozen, frozen_copies
-from voxlace.torch._sequential import Sequential, is_stock
-from voxlace.torch._sync_norm import SyncBatchNorm
 
 Network = TypeVar("Network", bound=nn.Module)
 

@@ -49,8 +49,8 @@ def frozen_copies(tensors: Iterable[Tensor]) -> dict[int, Tensor]:
     for x in tensors:
         if x.is_floating_point() and type(x) in PLAIN_KINDS:
             counter = counters.setdefault(x.device, x.new_empty(0))
-            twin = copies[id(x)] = FrozenParameter(counter, requires_grad=False)
-            twin.data, twin._counter = x.detach().clone(), counter
+            clone = copies[id(x)] = FrozenParameter(counter, requires_grad=False)
+            clone.data, clone._counter = x.detach().clone(), counter
     return copies
 
 

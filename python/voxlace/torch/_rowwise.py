@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from voxlace._cells import Cells
-from voxlace._layers import Activation, Norm
 from voxlace._primitives import without_padding
+from voxlace._rowwise import Activation, Norm
+from voxlace._sets import PlacedSet
 from voxlace.torch._modes import is_transformed
 
 Moments = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -37,7 +37,7 @@ def activate(feats: Tensor, activation: Activation) -> Tensor:
     return result
 
 
-def normalize(cells: Cells, feats: Tensor, norm: Norm) -> Tensor:
+def normalize(cells: PlacedSet, feats: Tensor, norm: Norm) -> Tensor:
     """`feats` has zeros in its padding rows, and the arrays of `norm` are tensors."""
     values = feats.to(torch.promote_types(feats.dtype, torch.float32))
     given = norm.weight, norm.bias, norm.mean, norm.var
@@ -67,7 +67,7 @@ def layer_norm(values: Tensor, weight: Tensor | None, bias: Tensor | None, eps: 
     return out if bias is None else out + bias
 
 
-def moments(cells: Cells | None, values: Tensor) -> Moments:
+def moments(cells: PlacedSet | None, values: Tensor) -> Moments:
     """The count of real rows, their mean in two parts, and their summed squared distance from it.
 
     The parts are a pivot near the mean, and the offset from there, which their sum would round.

@@ -10,14 +10,14 @@ from typing import Any
 from torch import fx, nn
 
 from voxlace import ops
-from voxlace.torch._conv import Convolution
-from voxlace.torch._features import _OnRows
 from voxlace.torch._freeze import FrozenSequential
-from voxlace.torch._layers import ToDense
-from voxlace.torch._normalized import Normalized
-from voxlace.torch._norms import GroupNorm
-from voxlace.torch._pool import GlobalPooling, Pooling, Upsampling
-from voxlace.torch._sync_norm import SyncBatchNorm
+from voxlace.torch._modules.conv import Convolution
+from voxlace.torch._modules.features import _OnRows
+from voxlace.torch._modules.item_norms import GroupNorm
+from voxlace.torch._modules.normalized_conv import Normalized
+from voxlace.torch._modules.points import ToDense
+from voxlace.torch._modules.pool import GlobalPooling, Pooling, Upsampling
+from voxlace.torch._modules.sync_norm import SyncBatchNorm
 
 _LEAVES: tuple[type[nn.Module], ...] = (
     *(Convolution, Normalized, Pooling, Upsampling, GlobalPooling, _OnRows, SyncBatchNorm),

@@ -10,11 +10,11 @@ from torch import fx, nn
 from torch.nn import functional
 
 from voxlace import ops
-from voxlace.torch._conv import Convolution
 from voxlace.torch._graph import Graph
+from voxlace.torch._modules.conv import Convolution
+from voxlace.torch._modules.normalized_conv import Normalized
+from voxlace.torch._modules.pool import GlobalPooling, Pooling, Upsampling
 from voxlace.torch._nodes import Nodes, Value
-from voxlace.torch._normalized import Normalized
-from voxlace.torch._pool import GlobalPooling, Pooling, Upsampling
 from voxlace.torch._translate_ops import translate_call
 
 _ACTIVATIONS: dict[str, tuple[tuple[type[nn.Module], ...], list[Callable[..., Any]]]] = {

@@ -9,7 +9,7 @@ from voxlace.compat.minkowski._enums import ConvolutionMode
 from voxlace.compat.minkowski._kernel import KernelGenerator
 from voxlace.compat.minkowski._layer import KernelLayer, Target
 from voxlace.compat.minkowski._tensor import SparseTensor, tensor_on
-from voxlace.torch._weights import draw_uniform
+from voxlace.torch._modules.base import draw_uniform
 
 
 class _Weighted(KernelLayer):
@@ -70,7 +70,7 @@ class MinkowskiConvolutionBase(_Weighted):
         """`coordinates` fixes the output set."""
         if self.use_mm and coordinates is None:
             self._check(input)
-            features = input._sites().pointwise(input._F, self.kernel, self._flat_bias())
+            features = input._multiset().pointwise(input._F, self.kernel, self._flat_bias())
             return tensor_on(features, input._key, input._manager)
         link, key = self._link(input, coordinates, self.kernel_generator.expand_coordinates)
         weight = self.kernel[None] if self.use_mm else self.kernel

@@ -7,8 +7,8 @@ from torch import Tensor
 from voxlace._tensor import SparseTensor as VoxlaceTensor
 from voxlace._types import Axes
 from voxlace.compat._errors import UsageError
+from voxlace.compat._multiset import Multiset, one_cell_each
 from voxlace.compat._rows import first_rows, reduce
-from voxlace.compat._sites import Sites, one_cell_each
 from voxlace.compat.minkowski import _lattice
 from voxlace.compat.minkowski._enums import MinkowskiAlgorithm
 from voxlace.compat.minkowski._enums import SparseTensorQuantizationMode as Mode
@@ -107,4 +107,4 @@ class TensorField(Features):
         if not self._points().isfinite().all():
             raise UsageError("[coordinates] of a field must be finite")
         rows = _lattice.read_cells(cells, stride)
-        return self._manager._registry.add(Sites(rows.cells, rows.manager), stride)
+        return self._manager._registry.add(Multiset(rows.cells, rows.manager), stride)

@@ -136,8 +136,8 @@ class MinkowskiPruningFunction:
     ) -> Tensor:
         x = _tensor(in_feat, in_coords_key, coords_manager)
         if out_coords_key is not None and out_coords_key.is_key_set():
-            kept = x._manager._registry.sites(out_coords_key)
-            return gather(in_feat, _lattice.find(x._sites(), kept.coords()))
+            kept = x._manager._registry.multiset(out_coords_key)
+            return gather(in_feat, _lattice.find(x._multiset(), kept.coords()))
         pruned = MinkowskiPruning().forward(x, mask)
         _tell(out_coords_key, pruned._key)
         return pruned.F
@@ -177,8 +177,8 @@ def _tensor(features: Tensor, key: Key, manager: Manager | None) -> SparseTensor
 def _tensor_or_field(features: Tensor, key: Key, manager: Manager | None) -> Features:
     """A field and a set may have the same key, and then the number of rows tells them apart."""
     x = _tensor(features, key, manager)
-    sites = x._manager._registry.sets.get(key)
-    if sites is not None and sites.rows == len(features):
+    multiset = x._manager._registry.sets.get(key)
+    if multiset is not None and multiset.rows == len(features):
         return x
     return TensorField(features, coordinate_field_map_key=key, coordinate_manager=manager)
 

@@ -11,20 +11,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from voxlace._kernel import Kind, Request, request
+from voxlace._kernel import Kind, Request, make_request
 from voxlace._types import Support
+from voxlace.compat._multiset import Link, Multiset
 from voxlace.compat._points import at_least_float32, floored
 from voxlace.compat._rows import corner_weights, corners
-from voxlace.compat._sites import Link, Sites
 from voxlace.compat._taps import Cell, Taps
 from voxlace.compat.minkowski._kernel import Kernel, over, times
 
 
-def read_cells(cells: Tensor, stride: Cell) -> Sites:
-    return Sites.read(_widened(cells), _lifted(stride, 1))
+def read_cells(cells: Tensor, stride: Cell) -> Multiset:
+    return Multiset.read(_widened(cells), _lifted(stride, 1))
 
 
-def read_coordinates(coordinates: Tensor, stride: Cell) -> Sites:
+def read_coordinates(coordinates: Tensor, stride: Cell) -> Multiset:
     """Floats are floored first."""
     cells = floored(coordinates) if coordinates.is_floating_point() else coordinates
     if max(stride) > 1 and not lie_between(cells, stride):
@@ -37,12 +37,12 @@ def lie_between(coordinates: Tensor, stride: Cell) -> bool:
     return bool((coordinates[:, 1:] % coordinates.new_tensor(stride)).any())
 
 
-def unit_of(sites: Sites, dims: int) -> Cell:
-    return sites.cells.stride[:dims]
+def unit_of(multiset: Multiset, dims: int) -> Cell:
+    return multiset.cells.stride[:dims]
 
 
-def coordinates_of(sites: Sites, unit: Cell) -> Tensor:
-    cells = sites.coords()[:, : 1 + len(unit)].contiguous()
+def coordinates_of(multiset: Multiset, unit: Cell) -> Tensor:
+    cells = multiset.coords()[:, : 1 + len(unit)].contiguous()
     return cells if max(unit) <= 1 else cells * cells.new_tensor((1, *unit))
 
 
@@ -61,28 +61,28 @@ def surrounding_cells(points: Tensor, stride: Cell) -> tuple[Tensor, Tensor]:
     return (lower[:, None] + steps).flatten(0, 1), corner_weights(fractions)
 
 
-def find(sites: Sites, cells: Tensor) -> Tensor:
+def find(multiset: Multiset, cells: Tensor) -> Tensor:
     """The row of each cell, or -1."""
-    rows: Tensor = sites.cells.native.lookup(_widened(cells))
+    rows: Tensor = multiset.cells.native.lookup(_widened(cells))
     return rows
 
 
-def refined(sites: Sites, unit: Cell) -> Sites:
+def refined(multiset: Multiset, unit: Cell) -> Multiset:
     """The same rows, counted in the smaller cells `unit`."""
-    if (own := unit_of(sites, len(unit))) == unit:
-        return sites
-    return read_cells(coordinates_of(sites, over(own, unit)), unit)
+    if (own := unit_of(multiset, len(unit))) == unit:
+        return multiset
+    return read_cells(coordinates_of(multiset, over(own, unit)), unit)
 
 
-def parents(sites: Sites, stride: Cell) -> Sites:
+def parents(multiset: Multiset, stride: Cell) -> Multiset:
     """The cells of size `stride` in which the rows lie."""
-    step = over(stride, unit_of(sites, len(stride)))
-    return sites.link(ask("forward", ((0,) * len(stride),), step)).output
+    step = over(stride, unit_of(multiset, len(stride)))
+    return multiset.link(request_for("forward", ((0,) * len(stride),), step)).output
 
 
-def spread(sites: Sites, taps: Taps, spacing: Cell, multiples_of: Cell | None) -> Sites:
+def spread(multiset: Multiset, taps: Taps, spacing: Cell, multiples_of: Cell | None) -> Multiset:
     """Each coordinate plus each tap times `spacing`, for a set whose unit is not its stride."""
-    coordinates = coordinates_of(sites, unit_of(sites, len(spacing)))
+    coordinates = coordinates_of(multiset, unit_of(multiset, len(spacing)))
     offsets = coordinates.new_tensor([(0, *times(tap, spacing)) for tap in taps])
     reached = (coordinates[:, None] + offsets).flatten(0, 1)
     if multiples_of is not None:
@@ -90,19 +90,19 @@ def spread(sites: Sites, taps: Taps, spacing: Cell, multiples_of: Cell | None) -
     return read_coordinates(torch.unique(reached, dim=0), multiples_of or spacing)
 
 
-def ask(kind: Kind, taps: Taps, step: Cell, support: Support = "parents") -> Request:
+def request_for(kind: Kind, taps: Taps, step: Cell, support: Support = "parents") -> Request:
     lifted = tuple(_lifted(tap, 0) for tap in taps)
-    return request(kind, 1, _lifted(step, 1), 0, 1, lifted, support)
+    return make_request(kind, 1, _lifted(step, 1), 0, 1, lifted, support)
 
 
 def link_between(
-    fine: Sites, fine_stride: Cell, coarse: Sites, coarse_stride: Cell, kernel: Kernel
+    fine: Multiset, fine_stride: Cell, coarse: Multiset, coarse_stride: Cell, kernel: Kernel
 ) -> Link:
     """Taps count steps of `fine_stride`. Either stride may be anything, even the smaller."""
     fine_unit, coarse_unit = unit_of(fine, len(fine_stride)), unit_of(coarse, len(fine_stride))
     unit = tuple(map(math.gcd, fine_unit, coarse_unit))
     taps = kernel.taps(over(coarse_stride, unit), over(fine_stride, unit))
-    return refined(fine, unit).link(ask("target", taps, over(coarse_unit, unit)), coarse)
+    return refined(fine, unit).link(request_for("target", taps, over(coarse_unit, unit)), coarse)
 
 
 def _lifted(axes: Cell, fill: int) -> Cell:

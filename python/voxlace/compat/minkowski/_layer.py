@@ -5,8 +5,8 @@ from typing import TypeAlias
 from torch import Tensor, nn
 
 from voxlace.compat._errors import UsageError
+from voxlace.compat._multiset import Link
 from voxlace.compat._points import floored
-from voxlace.compat._sites import Link
 from voxlace.compat.minkowski._kernel import Kernel, KernelGenerator, describe
 from voxlace.compat.minkowski._key import CoordinateMapKey as Key
 from voxlace.compat.minkowski._lattice import lie_between

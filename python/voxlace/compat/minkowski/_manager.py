@@ -8,8 +8,8 @@ from torch import Tensor
 
 from voxlace._types import Axes
 from voxlace.compat._errors import UsageError
-from voxlace.compat._rows import first_rows, sorted_sites
-from voxlace.compat._sites import Sites
+from voxlace.compat._multiset import Multiset
+from voxlace.compat._rows import first_rows, sorted_multiset
 from voxlace.compat._taps import Cell
 from voxlace.compat.minkowski import _lattice
 from voxlace.compat.minkowski._enums import MinkowskiAlgorithm, RegionType
@@ -56,8 +56,8 @@ class CoordinateManager:
         key, step = coordinate_map_key, per_axis(stride, self.D, "stride")
         coarser = Key(times(key.stride, step), string_id or key.string_id)
         if coarser not in self._registry.sets:
-            sites = self._registry.sites(key)
-            self._registry.sets[coarser] = _lattice.parents(sites, coarser.stride)
+            multiset = self._registry.multiset(key)
+            self._registry.sets[coarser] = _lattice.parents(multiset, coarser.stride)
         return self._registry.held(coarser)
 
     def origin(self) -> Key:
@@ -69,11 +69,11 @@ class CoordinateManager:
         return len(self._registry.origin().items)
 
     def size(self, coordinate_map_key: Key) -> int:
-        return self._registry.sites(coordinate_map_key).rows
+        return self._registry.multiset(coordinate_map_key).rows
 
     def get_coordinates(self, coords_key_or_tensor_strides: Key | Axes) -> Tensor:
         key = self._key(coords_key_or_tensor_strides)
-        return _lattice.coordinates_of(self._registry.sites(key), self._registry.unit(key))
+        return _lattice.coordinates_of(self._registry.multiset(key), self._registry.unit(key))
 
     def get_coordinate_field(self, coords_key_or_tensor_strides: Key) -> Tensor:
         return self._registry.points(coords_key_or_tensor_strides).to(torch.float32, copy=True)
@@ -113,7 +113,7 @@ class CoordinateManager:
 
     def origin_map(self, key: Key) -> tuple[Tensor, list[Tensor]]:
         """The batch indices in use, and the rows of every index up to the last."""
-        return self._rows_by_item(self._registry.sites(key).coords()[:, 0])
+        return self._rows_by_item(self._registry.multiset(key).coords()[:, 0])
 
     def origin_field_map(self, key: Key) -> tuple[Tensor, list[Tensor]]:
         return self._rows_by_item(self._registry.points(key)[:, 0].round().long())
@@ -122,7 +122,7 @@ class CoordinateManager:
         """Makes `out_key` name the union. For each set, (2, N): its rows, then the union's."""
         parts, stride = self._on_one_lattice(in_keys)
         cells = [part.coords() for part in parts]
-        union = sorted_sites(torch.cat(cells), parts[0].cells.stride)
+        union = sorted_multiset(torch.cat(cells), parts[0].cells.stride)
         out_key._fill(self._registry.add(union, stride, "merge"))
         found = [_lattice.find(union, part).long() for part in cells]
         return [torch.stack([torch.arange(len(rows), device=rows.device), rows]) for rows in found]
@@ -134,12 +134,12 @@ class CoordinateManager:
         return rows[is_present], is_present.nonzero()[:, 0].int(), weights[is_present]
 
     def __repr__(self) -> str:
-        sets = [f"{key!r}: {sites.rows}" for key, sites in list(self._registry.sets.items())]
+        sets = [f"{key!r}: {multiset.rows}" for key, multiset in list(self._registry.sets.items())]
         return f"CoordinateManager({', '.join(sets)})"
 
     def _insert(
         self, coordinates: Tensor, tensor_stride: Axes, string_id: str = ""
-    ) -> tuple[Key, Sites]:
+    ) -> tuple[Key, Multiset]:
         """The key of the distinct cells, and the rows as they were given."""
         stride = self._stride_for(coordinates, tensor_stride)
         rows = _lattice.read_coordinates(coordinates, stride)
@@ -170,10 +170,10 @@ class CoordinateManager:
         rows = list(torch.split(batch.argsort(stable=True), counts))
         return torch.tensor(origin.items, dtype=torch.int64, device=batch.device), rows
 
-    def _on_one_lattice(self, keys: Sequence[Key]) -> tuple[list[Sites], Cell]:
+    def _on_one_lattice(self, keys: Sequence[Key]) -> tuple[list[Multiset], Cell]:
         """The sets in the largest cells that measure them all, and the stride of their union."""
         unit = tuple(map(math.gcd, *map(self._registry.unit, keys)))
-        parts = [_lattice.refined(self._registry.sites(key), unit) for key in keys]
+        parts = [_lattice.refined(self._registry.multiset(key), unit) for key in keys]
         return parts, tuple(map(math.gcd, *(key.stride for key in keys)))
 
     def _corners(self, key: Key, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -190,7 +190,7 @@ def dims_of(coordinates: Tensor) -> int:
     return coordinates.shape[1] - 1
 
 
-def row_maps(rows: Sites) -> tuple[Tensor, Tensor]:
+def row_maps(rows: Multiset) -> tuple[Tensor, Tensor]:
     """int64: the first row of each cell, and each row's cell."""
     if rows.copies is None:
         numbers = torch.arange(rows.rows, device=rows.coords().device)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from voxlace.compat._errors import UsageError
-from voxlace.compat._sites import Link, Sites
+from voxlace.compat._multiset import Link, Multiset
 from voxlace.compat._taps import Cell, mirrored
 from voxlace.compat.minkowski import _lattice
 from voxlace.compat.minkowski._kernel import Kernel, over, times
@@ -44,12 +44,14 @@ class Registry:
 
     def __init__(self, dims: int) -> None:
         self.dims = dims
-        self.sets: dict[Key, Sites] = {}
+        self.sets: dict[Key, Multiset] = {}
         self.fields: dict[Key, Tensor] = {}
         self._links: dict[tuple[Key, Kernel, Key | None], tuple[Link, Key]] = {}
         self._rows_of_points: dict[tuple[Key, Key], Tensor] = {}
         self._origin = Origin(Key((0,) * dims), [], 0)
-        self._uncounted: list[Sites | Tensor] = []  # Inputs whose batch items the origin may lack.
+        self._uncounted: list[
+            Multiset | Tensor
+        ] = []  # Inputs whose batch items the origin may lack.
         self._suffix = 0
         self._leases: dict[str, weakref.ref[_Lease]] = {}
 
@@ -62,20 +64,20 @@ class Registry:
         lease = self._leases.get(key.string_id)
         return key if lease is None else key._with_lease(lease())
 
-    def sites(self, key: Key) -> Sites:
-        sites = self.sets.get(key)
-        if sites is None:
+    def multiset(self, key: Key) -> Multiset:
+        multiset = self.sets.get(key)
+        if multiset is None:
             raise UsageError(f"[coordinate_map_key] this manager has no set with the {key!r}")
-        return sites
+        return multiset
 
     def unit(self, key: Key) -> Cell:
-        return _lattice.unit_of(self.sites(key), self.dims)
+        return _lattice.unit_of(self.multiset(key), self.dims)
 
     def find(self, key: Key, cells: Tensor) -> Tensor:
         """The row of each cell of the key's stride, or -1."""
         if max(scale := over(key.stride, self.unit(key))) > 1:
             cells = cells * cells.new_tensor((1, *scale))
-        return _lattice.find(self.sites(key), cells)
+        return _lattice.find(self.multiset(key), cells)
 
     def points(self, key: Key) -> Tensor:
         if key not in self.fields:
@@ -89,15 +91,15 @@ class Registry:
             key = Key(stride, f"{string_id}-{self._suffix}")
         return key
 
-    def add(self, sites: Sites, stride: Cell, string_id: str = "") -> Key:
+    def add(self, multiset: Multiset, stride: Cell, string_id: str = "") -> Key:
         """Names a set that was derived from others."""
         key = self._new_key(stride, string_id)
-        self.sets[_bare(key)] = sites
+        self.sets[_bare(key)] = multiset
         return key
 
-    def insert(self, sites: Sites, stride: Cell, string_id: str = "") -> Key:
+    def insert(self, multiset: Multiset, stride: Cell, string_id: str = "") -> Key:
         """Names the distinct cells of a user's rows."""
-        distinct = Sites(sites.cells, sites.manager)
+        distinct = Multiset(multiset.cells, multiset.manager)
         self._count_later(distinct)
         return self.add(distinct, stride, string_id)
 
@@ -121,7 +123,7 @@ class Registry:
     def origin(self) -> Origin:
         """Waits for the device, once after each insertion."""
         if self._uncounted:
-            rows = [x.coords() if isinstance(x, Sites) else x.round() for x in self._uncounted]
+            rows = [x.coords() if isinstance(x, Multiset) else x.round() for x in self._uncounted]
             found = torch.unique(torch.cat([x[:, 0].int() for x in rows])).tolist()
             items = sorted({*self._origin.items, *found})
             self._origin = Origin(self._origin.key, items, max(items, default=-1) + 1)
@@ -168,7 +170,7 @@ class Registry:
         self._leases[key.string_id] = weakref.ref(lease, release)
         return key._with_lease(lease)
 
-    def _count_later(self, rows: Sites | Tensor) -> None:
+    def _count_later(self, rows: Multiset | Tensor) -> None:
         if len(self._uncounted) >= _MOST_UNCOUNTED:
             self.origin()
         self._uncounted.append(rows)
@@ -182,17 +184,17 @@ class Registry:
             return self._grow(key, kernel)
         if self.unit(key) != key.stride and not kernel.is_transposed:
             if usual not in self.sets:
-                self.sets[usual] = _lattice.parents(self.sites(key), stride)
+                self.sets[usual] = _lattice.parents(self.multiset(key), stride)
             return self._onto(key, kernel, usual), usual
         if kernel.is_transposed or (usual in self.sets and usual != key):
             return self._onto(key, kernel, usual), usual
         taps = kernel.taps(kernel.stride)
-        link = self.sites(key).link(_lattice.ask("forward", taps, kernel.stride))
+        link = self.multiset(key).link(_lattice.request_for("forward", taps, kernel.stride))
         self.sets.setdefault(usual, link.output)
         return link, key if usual == key else usual
 
     def _onto(self, key: Key, kernel: Kernel, target: Key) -> Link:
-        source, output = (self.sites(key), key.stride), (self.sites(target), target.stride)
+        source, output = (self.multiset(key), key.stride), (self.multiset(target), target.stride)
         if kernel.is_transposed:
             return _lattice.link_between(*output, *source, kernel).T
         return _lattice.link_between(*source, *output, kernel)
@@ -202,16 +204,16 @@ class Registry:
         stride, region = self.output_stride(key, kernel), kernel.region
         if self.unit(key) != key.stride:
             steps = (stride, None) if kernel.is_transposed else (key.stride, stride)
-            grown = self.add(_lattice.spread(self.sites(key), region, *steps), stride)
+            grown = self.add(_lattice.spread(self.multiset(key), region, *steps), stride)
             return self._onto(key, kernel, grown), grown
         if kernel.is_transposed:
-            taps, asked = region, _lattice.ask("transposed", region, kernel.stride)
+            taps, request = region, _lattice.request_for("transposed", region, kernel.stride)
         else:
             # A cell reads output plus offset, so these are not the cells that read something.
             is_symmetric = set(region) == set(mirrored(region))
             taps = region if is_symmetric else mirrored(region)
-            asked = _lattice.ask("forward", taps, kernel.stride, "reached")
-        link = self.sites(key).link(asked)
+            request = _lattice.request_for("forward", taps, kernel.stride, "reached")
+        link = self.multiset(key).link(request)
         grown = self.add(link.output, stride)
         return link if taps == kernel.taps(kernel.stride) else self._onto(key, kernel, grown), grown
 

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from voxlace import ops
-from voxlace.compat._sites import Sites
+from voxlace.compat._multiset import Multiset
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase
 from voxlace.compat.minkowski._tensor import SparseTensor, tensor_on
 
@@ -17,7 +17,7 @@ class MinkowskiPruning(MinkowskiModuleBase):
 
     def forward(self, input: SparseTensor, mask: Tensor) -> SparseTensor:
         kept = ops.prune_mask(input._by_item(), mask.to(input.device))
-        key = input._manager._registry.add(Sites.of_tensor(kept), input._key.stride, "pruned")
+        key = input._manager._registry.add(Multiset.of_tensor(kept), input._key.stride, "pruned")
         return tensor_on(kept.feats, key, input._manager)
 
 

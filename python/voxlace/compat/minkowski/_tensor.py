@@ -13,8 +13,8 @@ from voxlace import _primitives, ops
 from voxlace._tensor import SparseTensor as VoxlaceTensor
 from voxlace._types import Axes
 from voxlace.compat._errors import UsageError
+from voxlace.compat._multiset import Multiset
 from voxlace.compat._rows import gather, to_grid
-from voxlace.compat._sites import Sites
 from voxlace.compat.minkowski._enums import MinkowskiAlgorithm
 from voxlace.compat.minkowski._enums import SparseTensorQuantizationMode as Mode
 from voxlace.compat.minkowski._features import Device, Features, Operation, reduction_of
@@ -32,7 +32,7 @@ class SparseTensor(Features):
     Rows that share a cell are merged as `quantization_mode` says, in order of first appearance.
     """
 
-    _given: Sites | None = None  # The constructor's rows, copies included.
+    _given: Multiset | None = None  # The constructor's rows, copies included.
 
     def __init__(
         self,
@@ -150,10 +150,10 @@ class SparseTensor(Features):
         return self._manager.origin_map(self._key)
 
     def _by_item(self) -> VoxlaceTensor:
-        return self._sites().tensor(self._F)
+        return self._multiset().tensor(self._F)
 
-    def _sites(self) -> Sites:
-        return self._manager._registry.sites(self._key)
+    def _multiset(self) -> Multiset:
+        return self._manager._registry.multiset(self._key)
 
     def _to_voxlace(self) -> VoxlaceTensor | Tensor:
         """For export. A model file holds a global pooling's result as a plain array."""
@@ -165,14 +165,14 @@ class SparseTensor(Features):
     @classmethod
     def _from_voxlace(cls, x: VoxlaceTensor, like: SparseTensor | None) -> SparseTensor:
         manager = CoordinateManager(len(x.stride) if like is None else like.D)
-        key = manager._registry.insert(Sites.of_tensor(x), x.stride[: manager.D])
+        key = manager._registry.insert(Multiset.of_tensor(x), x.stride[: manager.D])
         return tensor_on(x.feats, key, manager)
 
     @cached_property
     def _row_maps(self) -> tuple[Tensor, Tensor]:
-        return row_maps(self._given or self._sites())
+        return row_maps(self._given or self._multiset())
 
-    def _merged(self, given: Sites) -> Tensor:
+    def _merged(self, given: Multiset) -> Tensor:
         if given.copies is None:
             # As in the original, an in-place layer reaches the caller's array only on a GPU.
             return self._F.clone() if self._F.is_cpu else self._F
@@ -197,7 +197,7 @@ class SparseTensor(Features):
             union = ops.sparse_sub(*operands)
         else:
             union = ops.sparse_mul(*operands, join="outer", rhs_fill=1.0)
-        key = self._manager._registry.add(Sites.of_tensor(union), stride, "merge")
+        key = self._manager._registry.add(Multiset.of_tensor(union), stride, "merge")
         return tensor_on(union.feats, key, self._manager)
 
     def _check_multiples(self, where: str) -> None:

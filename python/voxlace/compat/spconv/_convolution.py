@@ -15,7 +15,7 @@ from voxlace.compat.spconv._layer import VOXEL_COUNT, WindowLayer
 from voxlace.compat.spconv._window import PerAxis, expand_nd
 from voxlace.compat.spconv.core import ConvAlgo
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
-from voxlace.torch._weights import draw_uniform
+from voxlace.torch._modules.base import draw_uniform
 
 # The axis that holds the output channels (K) in a saved weight; R and S stand for the taps.
 _OUTPUT_AXIS = {"RSCK": -1, "RSKC": -2, "KRSC": 0}
@@ -107,7 +107,7 @@ class SparseConvolution(WindowLayer):
         out = input.replace_feature(feats)
         if self.conv1x1:
             matrix = weight.reshape(1, self.in_channels, self.out_channels)
-            feats = input._coordinates.sites().pointwise(feats, matrix, bias)
+            feats = input._coordinates.multiset().pointwise(feats, matrix, bias)
             out._coordinates = input._coordinates.kept()
         else:
             link = self._link_back(input, out) if self.inverse else self._link(input, out)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._errors import UsageError
-from voxlace.compat._sites import Link, Sites
+from voxlace.compat._multiset import Link, Multiset
 from voxlace.compat.spconv._window import Window
 
 
@@ -27,7 +27,7 @@ class IndiceData:
     @cached_property
     def link(self) -> Link:
         """Given by the layer, and built here only in a copy: relations do not pickle."""
-        return self.window.link(self.source.sites(), self.out_spatial_shape)
+        return self.window.link(self.source.multiset(), self.out_spatial_shape)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "link"}
@@ -48,10 +48,10 @@ class IndiceData:
         if stored != (given := (size, None, shape, rows)):
             _refuse(key, stored, given)
 
-    def check_unedited(self, key: object, given: Sites) -> None:
+    def check_unedited(self, key: object, given: Multiset) -> None:
         """Raises unless the relation leads back from `given` to the rows that `source` has now."""
         link = self.link
-        if not (given.has_rows_of(link.output) and self.source.sites().has_rows_of(link.source)):
+        if not (given.has_rows_of(link.output) and self.source.multiset().has_rows_of(link.source)):
             raise UsageError(
                 f"[indice_key] indices were changed after the layer with the key {key!r} ran, so "
                 "an inverse layer cannot undo it; edit a copy of them, or use SparseConvTranspose"

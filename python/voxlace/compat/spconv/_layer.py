@@ -8,7 +8,7 @@ from torch import Tensor
 
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._errors import UsageError
-from voxlace.compat._sites import Link
+from voxlace.compat._multiset import Link
 from voxlace.compat.spconv._indice_data import IndiceData
 from voxlace.compat.spconv._window import PerAxis, Window, expand_nd
 from voxlace.compat.spconv.core import ConvAlgo
@@ -90,16 +90,16 @@ class WindowLayer(SparseModule):
             self.output_padding,
         )
         out.indice_dict = x.indice_dict.copy()
-        sites = x._coordinates.sites()
+        multiset = x._coordinates.multiset()
         if (shared := x.find_indice_pair(key)) is not None:
             shared.check_shared(key, window, x._shape, x._features.shape[0])
-            if shared.link.source is sites:
+            if shared.link.source is multiset:
                 out._coordinates = x._coordinates.kept()
                 return shared.link
 
         out._shape = window.output_shape(out._shape)
-        link = window.link(sites, out._shape)
-        window.check_reach(sites, x._shape, out._shape)
+        link = window.link(multiset, out._shape)
+        window.check_reach(multiset, x._shape, out._shape)
         source = x._coordinates.kept()
         out._coordinates = source if self.subm else Coordinates.of(link.output, source.units)
         if key is not None:
@@ -119,7 +119,7 @@ class WindowLayer(SparseModule):
                 f"this tensor knows {list(x.indice_dict)}"
             )
         data.check_inverse(key, self.kernel_size, x._shape, x._features.shape[0])
-        data.check_unedited(key, x._coordinates.sites())
+        data.check_unedited(key, x._coordinates.multiset())
         out.indice_dict = x.indice_dict.copy()
         out._coordinates, out._shape = data.source, data.spatial_shape[:]
         return data.link.T

@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple, NoReturn, SupportsIndex, TypeAlias
 import torch
 from torch import Tensor
 
-from voxlace._kernel import request
+from voxlace._kernel import make_request
 from voxlace.compat._box import NO_LIMIT, Box
 from voxlace.compat._coordinates import CELLS, Units
 from voxlace.compat._errors import UsageError
-from voxlace.compat._sites import Link, Sites
+from voxlace.compat._multiset import Link, Multiset
 
 PerAxis: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 
@@ -64,12 +64,12 @@ class Window(NamedTuple):
         sizes = ((n - 1) * s - 2 * p + k for n, k, s, p, _ in axes)
         return [size + more for size, more in zip(sizes, self.output_padding, strict=True)]
 
-    def check_reach(self, sites: Sites, shape: list[int], output_shape: list[int]) -> None:
+    def check_reach(self, multiset: Multiset, shape: list[int], output_shape: list[int]) -> None:
         """Raises if a row would be lost because it lies outside `shape`.
 
         Programs give their greatest index as the shape, so that index counts as inside.
         """
-        if self.kind == "submanifold" or sites.lies_within(_cells_box([0] * len(shape), shape)):
+        if self.kind == "submanifold" or multiset.lies_within(_cells_box([0] * len(shape), shape)):
             return
         axes = zip(output_shape, self.size, self.stride, self.padding, self.dilation, strict=True)
         if self.kind == "forward":
@@ -78,14 +78,14 @@ class Window(NamedTuple):
             reach = [(-((d * (k - 1) - p) // s), (n - 1 + p) // s) for n, k, s, p, d in axes]
         lowest = [min(first, 0) for first, _ in reach]
         highest = [max(last, n) for (_, last), n in zip(reach, shape, strict=True)]
-        if not sites.lies_within(_cells_box(lowest, highest)):
-            refuse_outside(sites, shape)
+        if not multiset.lies_within(_cells_box(lowest, highest)):
+            refuse_outside(multiset, shape)
 
-    def link(self, sites: Sites, output_shape: list[int]) -> Link:
+    def link(self, multiset: Multiset, output_shape: list[int]) -> Link:
         """Onto the same rows, or onto every cell within `output_shape` that a tap reaches."""
         size, dilation = _as_axes(self.size, 1), _as_axes(self.dilation, 1)
         if self.kind == "submanifold":
-            return sites.link(request("submanifold", size, 1, 0, dilation, None))
+            return multiset.link(make_request("submanifold", size, 1, 0, dilation, None))
         if min(output_shape) < 1:
             raise ValueError(f"[spconv] the output's spatial_shape reaches zero: {output_shape}")
         stride = _as_axes(self.stride, 1)
@@ -96,17 +96,21 @@ class Window(NamedTuple):
         )
         bounds = (0,) * len(size), _as_axes(output_shape, 1)
         if self.kind == "forward":
-            asked = request(self.kind, size, stride, padding, dilation, None, "reached", bounds)
-            return sites.link(asked)
-        if any(own % step for own, step in zip(sites.cells.stride, stride, strict=True)):
-            sites = sites.with_stride(stride)  # spconv records none, so any layer may go finer.
-        return sites.link(
-            request(self.kind, size, stride, padding, dilation, None, "parents", bounds)
+            request = make_request(
+                self.kind, size, stride, padding, dilation, None, "reached", bounds
+            )
+            return multiset.link(request)
+        if any(own % step for own, step in zip(multiset.cells.stride, stride, strict=True)):
+            multiset = multiset.with_stride(
+                stride
+            )  # spconv records none, so any layer may go finer.
+        return multiset.link(
+            make_request(self.kind, size, stride, padding, dilation, None, "parents", bounds)
         )
 
 
-def refuse_outside(sites: Sites, shape: list[int]) -> NoReturn:
-    lowest, highest = (list(ends[1 : 1 + len(shape)]) for ends in sites.box())
+def refuse_outside(multiset: Multiset, shape: list[int]) -> NoReturn:
+    lowest, highest = (list(ends[1 : 1 + len(shape)]) for ends in multiset.box())
     raise UsageError(
         f"[indices] run from {lowest} to {highest}, so rows outside the spatial_shape {shape} "
         "would be lost; shift the indices to start at 0 and give a shape that holds them, "

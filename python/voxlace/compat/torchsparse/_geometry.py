@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
-from voxlace._kernel import Kind, request
+from voxlace._kernel import Kind, make_request
 from voxlace._types import Axes, Bounds
 from voxlace.compat._box import NO_LIMIT, Box
-from voxlace.compat._rows import sorted_sites
-from voxlace.compat._sites import Link, Sites
+from voxlace.compat._multiset import Link, Multiset
+from voxlace.compat._rows import sorted_multiset
 from voxlace.compat._taps import Cell, Taps, box, mirrored
 
 _FROM_ZERO = Box((0,) * 4, (NO_LIMIT,) * 4)
@@ -57,56 +57,60 @@ def window(size: Cell, before: Cell | None = None) -> Taps:
     return box(axes, first_axis_fastest=math.prod(size) % 2 == 1)
 
 
-def forward_link(sites: Sites, rules: Rules) -> Link:
+def forward_link(multiset: Multiset, rules: Rules) -> Link:
     size, stride = rules.size, rules.stride
     is_on_the_fly = rules.mode == "hashmap_on_the_fly"
     if stride == (1, 1, 1):
         starts_at_zero = is_on_the_fly and math.prod(size) % 2 == 0
-        return _link(sites, "forward", window(size, (0, 0, 0) if starts_at_zero else None), stride)
+        return _link(
+            multiset, "forward", window(size, (0, 0, 0) if starts_at_zero else None), stride
+        )
     if is_on_the_fly:
-        return _reached(sites, window(size, rules.padding), stride, _bounds(sites, rules))
+        return _reached(multiset, window(size, rules.padding), stride, _bounds(multiset, rules))
 
     taps = window(size)
     tiles = all(s in (1, k) for k, s in zip(size, stride, strict=True))
     if tiles or rules.mode == "minkowski":
-        return _link(sites, "forward", taps, stride)
-    reach, bounds = _reach(sites, rules)
+        return _link(multiset, "forward", taps, stride)
+    reach, bounds = _reach(multiset, rules)
     if set(reach) == set(taps):
-        return _reached(sites, taps, stride, bounds)
-    return _link(sites, "target", taps, stride, _reached(sites, reach, stride, bounds).output)
+        return _reached(multiset, taps, stride, bounds)
+    return _link(multiset, "target", taps, stride, _reached(multiset, reach, stride, bounds).output)
 
 
-def generative_link(sites: Sites, rules: Rules, output_stride: Axes) -> Link:
+def generative_link(multiset: Multiset, rules: Rules, output_stride: Axes) -> Link:
     """Onto each input plus offset, clamped to the range. Output plus offset reads the input."""
     if rules.mode == "hashmap_on_the_fly" or (extent := rules.output_range) is None:
         raise ValueError('[generative] needs kmap_mode="hashmap" and a tensor with a spatial_range')
-    cells, taps = sites.cells.coords().long(), window(rules.size)
+    cells, taps = multiset.cells.coords().long(), window(rules.size)
     offsets = functional.pad(cells.new_tensor(taps), (1, 0))
     grown = (cells[:, None] * cells.new_tensor((1, *rules.stride)) + offsets).flatten(0, 1)
     # A negative cell keeps its children, which the original would pile up at 0.
     lowest = torch.where(cells[:, 1:] < 0, -NO_LIMIT, 0).repeat_interleave(len(taps), dim=0)
     grown[:, 1:] = grown[:, 1:].clamp(lowest, cells.new_tensor(extent[1:]) - 1)
-    output = sorted_sites(grown, output_stride)
-    return _link(output, "target", mirrored(taps), rules.stride, sites).T
+    output = sorted_multiset(grown, output_stride)
+    return _link(output, "target", mirrored(taps), rules.stride, multiset).T
 
 
-def _reach(sites: Sites, rules: Rules) -> tuple[Taps, Bounds]:
+def _reach(multiset: Multiset, rules: Rules) -> tuple[Taps, Bounds]:
     """The taps and bounds that make the output set, which need not be the taps that read it."""
     if rules.mode == "hashmap":
-        return window(rules.size, rules.padding), _bounds(sites, rules)
+        return window(rules.size, rules.padding), _bounds(multiset, rules)
     # The old versions take input plus offset, from the input's lowest cell on.
     before = tuple(k // 2 if k % 2 else 0 for k in rules.size) if rules.mode == "2.0" else None
-    lower = tuple(-(-low // s) for low, s in zip(sites.box().lowest[1:], rules.stride, strict=True))
+    lower = tuple(
+        -(-low // s) for low, s in zip(multiset.box().lowest[1:], rules.stride, strict=True)
+    )
     return mirrored(window(rules.size, before)), BoundsFromLowest((lower, (NO_LIMIT,) * 3))
 
 
-def _bounds(sites: Sites, rules: Rules) -> Bounds:
+def _bounds(multiset: Multiset, rules: Rules) -> Bounds:
     """The original's, widened to hold every row's parent if some cell is negative."""
-    extent, has_negatives = rules.output_range, not sites.lies_within(_FROM_ZERO)
+    extent, has_negatives = rules.output_range, not multiset.lies_within(_FROM_ZERO)
     if extent and not (has_negatives or rules.allows_negatives):
         return (0, 0, 0), extent[1:]
     margin = tuple(2 * p - (k - 1) for k, p in zip(rules.size, rules.padding, strict=True))
-    lowest, highest = sites.box()
+    lowest, highest = multiset.box()
     lower, upper = [], []
     for axis, (m, s) in enumerate(zip(margin, rules.stride, strict=True), 1):
         first = math.trunc((lowest[axis] - m) / s) if rules.allows_negatives else 0
@@ -120,9 +124,11 @@ def _bounds(sites: Sites, rules: Rules) -> Bounds:
     return bounds
 
 
-def _link(sites: Sites, kind: Kind, taps: Taps, stride: Cell, target: Sites | None = None) -> Link:
-    return sites.link(request(kind, 1, stride, 0, 1, taps), target)
+def _link(
+    multiset: Multiset, kind: Kind, taps: Taps, stride: Cell, target: Multiset | None = None
+) -> Link:
+    return multiset.link(make_request(kind, 1, stride, 0, 1, taps), target)
 
 
-def _reached(sites: Sites, taps: Taps, stride: Cell, bounds: Bounds) -> Link:
-    return sites.link(request("forward", 1, stride, 0, 1, taps, "reached", bounds))
+def _reached(multiset: Multiset, taps: Taps, stride: Cell, bounds: Bounds) -> Link:
+    return multiset.link(make_request("forward", 1, stride, 0, 1, taps, "reached", bounds))

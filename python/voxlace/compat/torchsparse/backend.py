@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from voxlace.compat._missing import not_provided
+from voxlace.compat._multiset import Multiset
 from voxlace.compat._rows import first_rows
-from voxlace.compat._sites import Sites
 from voxlace.compat.torchsparse.nn.functional.hash import sphashquery
 from voxlace.compat.torchsparse.nn.utils import get_kernel_offsets
 
@@ -21,24 +21,26 @@ class GPUHashTable:
 
     def __init__(self, *storage: object) -> None:
         """Takes a capacity or two buffers, and needs neither."""
-        self._sites: Sites | None = None
+        self._multiset: Multiset | None = None
         self._values: Tensor | None = None
 
     def insert_coords(self, coords: Tensor) -> None:
         """Rows are (x, y, z, b) in every dialect."""
-        self._sites = Sites.read(coords.roll(1, dims=1))
+        self._multiset = Multiset.read(coords.roll(1, dims=1))
 
     def lookup_coords(
         self, coords: Tensor, kernel_sizes: Tensor, strides: Tensor, kernel_volume: int
     ) -> Tensor:
         """A column for each of `get_kernel_offsets`, added to coords * strides."""
-        if (sites := self._sites) is None:
+        if (multiset := self._multiset) is None:
             raise ValueError("[lookup_coords] needs insert_coords first")
         offsets = functional.pad(get_kernel_offsets(kernel_sizes, device=coords.device), (1, 0))
         centres = coords.roll(1, dims=1) * functional.pad(strides, (1, 0), value=1)
-        rows = sites.cells.native.lookup((centres[:, None] + offsets).flatten(0, 1))
-        if sites.copies is not None:
-            lowest = first_rows(sites.copies.index(sites.cells.place).long(), sites.cells.rows)
+        rows = multiset.cells.native.lookup((centres[:, None] + offsets).flatten(0, 1))
+        if multiset.copies is not None:
+            lowest = first_rows(
+                multiset.copies.index(multiset.cells.place).long(), multiset.cells.rows
+            )
             rows = torch.where(rows < 0, rows, lowest[rows])
         return _answers(rows.view(len(coords), len(offsets)))
 

@@ -22,8 +22,8 @@ def generative_add(a: SparseTensor, b: SparseTensor) -> SparseTensor:
     longer = a if len(a.feats) >= len(b.feats) else b
     units = longer._coordinates.units
     cells = units.to_cells(torch.cat([a.coords, b.coords]))
-    sites, feats = merge_sorted(cells, torch.cat([a.feats, b.feats]), units.stride, "sum")
-    coordinates = Coordinates.of(sites, units)
+    multiset, feats = merge_sorted(cells, torch.cat([a.feats, b.feats]), units.stride, "sum")
+    coordinates = Coordinates.of(multiset, units)
     return tensor_on(feats, coordinates, longer.stride, longer.spatial_range, longer._caches)
 
 

@@ -11,7 +11,7 @@ from voxlace._tensor import SparseTensor as VoxlaceTensor
 from voxlace._types import Array, Axes
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._missing import not_provided
-from voxlace.compat._sites import Sites
+from voxlace.compat._multiset import Multiset
 from voxlace.compat._taps import Cell
 from voxlace.compat.torchsparse._dialect import units_at
 from voxlace.compat.torchsparse.utils import make_ntuple, to_dense
@@ -147,7 +147,7 @@ class SparseTensor(_Movable):
         self._coordinates = Coordinates(coords, units_at(self._stride))
         self._is_settled = False
 
-    def _sites(self) -> Sites:
+    def _multiset(self) -> Multiset:
         """The rows as they are now, which the caches may have indexed already."""
         if not self._is_settled:
             coords, feats = self.coords, self.feats
@@ -160,18 +160,18 @@ class SparseTensor(_Movable):
                 )
             self._coordinates = self._caches.known(self._coordinates)
             self._is_settled = True
-        return self._coordinates.sites()
+        return self._coordinates.multiset()
 
     def _by_item(self) -> VoxlaceTensor:
         """Every row, for operators that look at batch indices alone."""
-        return self._sites().apart().tensor(self.feats)
+        return self._multiset().apart().tensor(self.feats)
 
     def _to_voxlace(self) -> VoxlaceTensor:
-        return self._sites().tensor(self.feats)
+        return self._multiset().tensor(self.feats)
 
     @classmethod
     def _from_voxlace(cls, x: VoxlaceTensor, like: SparseTensor | None) -> SparseTensor:
-        coordinates = Coordinates.of(Sites.of_tensor(x), units_at(x.stride))
+        coordinates = Coordinates.of(Multiset.of_tensor(x), units_at(x.stride))
         extent = None if like is None else like.spatial_range
         return tensor_on(x.feats, coordinates, x.stride, extent, TensorCache())
 

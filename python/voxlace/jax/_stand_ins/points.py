@@ -12,7 +12,7 @@ from voxlace._types import Array, Axes, RealAxes
 from voxlace.jax import _faults
 from voxlace.jax._ffi import Call, Several, as_array, ints, operands
 from voxlace.jax._precision import are_too_far
-from voxlace.jax._sets import TRACED, RowMap, Set, not_known
+from voxlace.jax._sets import TRACED, RowMap, SetArrays, not_known
 from voxlace.jax._stand_ins.registry import stands_in_for
 from voxlace.jax._stand_ins.sets import Capacity, new_set, rows_of
 from voxlace.ops import _points
@@ -24,7 +24,7 @@ def _placed(points: tuple[Array, Array, Array, RealAxes, RealAxes]) -> Several:
 
 
 @stands_in_for(_points.quantize)
-def quantize(points: Any, stride: Axes, capacity: Capacity) -> tuple[Set, RowMap, Any]:
+def quantize(points: Any, stride: Axes, capacity: Capacity) -> tuple[SetArrays, RowMap, Any]:
     rows = rows_of(points[0])
     voxels, inverse = new_set(
         "quantize_points",
@@ -44,7 +44,7 @@ def quantize(points: Any, stride: Axes, capacity: Capacity) -> tuple[Set, RowMap
 
 @stands_in_for(_points.voxel_map)
 def voxel_map(points: Any, native: Any, interpolation: str, stride: Axes | None) -> RowMap:
-    voxels = Set.of(native)
+    voxels = SetArrays.of(native)
     found = Call(
         "point_voxel_map", _placed(points), voxels.as_set(), interpolation, stride
     ).rehearse()
@@ -66,7 +66,9 @@ def fractions(points: Any) -> Array:
 
 
 @stands_in_for(_core.map_to_dense)
-def map_to_dense(cells: Set, place: object, shape: Axes, origin: Axes, batch_size: int) -> Any:
+def map_to_dense(
+    cells: SetArrays, place: object, shape: Axes, origin: Axes, batch_size: int
+) -> Any:
     if shape is None or batch_size is None:
         not_known("the size of the grid", "give dense a shape and a batch_size")
     _, sizes = _core.map_to_dense(*cells.emptied(), shape, origin, batch_size)

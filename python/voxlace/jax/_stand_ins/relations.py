@@ -9,19 +9,19 @@ from voxlace._kernel import Request
 from voxlace.jax._ffi import Call, Several
 from voxlace.jax._neighbors import Neighbors, search
 from voxlace.jax._relations import Kernel, Relation, build_parts, kernel_of
-from voxlace.jax._sets import Set
+from voxlace.jax._sets import SetArrays
 from voxlace.jax._stand_ins.registry import stands_in_for
 from voxlace.jax._stand_ins.sets import new_set
 
 
 @stands_in_for(_core.KernelRelation.build)
-def build_relation(place: object, source_set: Any, asked: Request, target_set: Any) -> Relation:
-    source = Set.of(source_set)
-    target = source if target_set is source_set else Set.of(target_set)
+def build_relation(place: object, source_set: Any, request: Request, target_set: Any) -> Relation:
+    source = SetArrays.of(source_set)
+    target = source if target_set is source_set else SetArrays.of(target_set)
     (empty, host), (empty_target, _) = source.emptied(), target.emptied()
-    sample = _core.KernelRelation.build(host, empty, (*asked[:4], None), empty_target)
-    if asked[0] != "target" and not sample.output.is_same(empty):
-        target = _output_set(source, asked, sample)
+    sample = _core.KernelRelation.build(host, empty, (*request[:4], None), empty_target)
+    if request[0] != "target" and not sample.output.is_same(empty):
+        target = _output_set(source, request, sample)
     fine, coarse = (source, target) if sample.fine_to_coarse else (target, source)
     return _relate(fine, coarse, kernel_of(sample), sample.fine_to_coarse)
 
@@ -30,12 +30,12 @@ stands_in_for(_core.CoordinateManager.relation)(lambda _, *arguments: build_rela
 
 
 @stands_in_for(_core.stride_across)
-def stride_across(native: Set, kernel: Any, to_finer: bool) -> tuple[int, ...]:
+def stride_across(native: SetArrays, kernel: Any, to_finer: bool) -> tuple[int, ...]:
     return _core.stride_across(native.emptied()[0], kernel, to_finer)
 
 
-def _output_set(source: Set, asked: Request, sample: _core.KernelRelation) -> Set:
-    _, _, support, bounds, capacity = asked
+def _output_set(source: SetArrays, request: Request, sample: _core.KernelRelation) -> SetArrays:
+    _, _, support, bounds, capacity = request
     kernel, to_coarse = kernel_of(sample), sample.fine_to_coarse
     by_stride_alone = to_coarse and support == "parents"
     options = support, None if bounds is None else Several(bounds)
@@ -51,11 +51,11 @@ def _output_set(source: Set, asked: Request, sample: _core.KernelRelation) -> Se
                 where="kernel_relation" if to_coarse else "transposed_kernel_relation",
                 sources=[source],
             )
-    made: Set = source.built[key]
+    made: SetArrays = source.built[key]
     return made
 
 
-def _relate(fine: Set, coarse: Set, kernel: Kernel, fine_to_coarse: bool) -> Relation:
+def _relate(fine: SetArrays, coarse: SetArrays, kernel: Kernel, fine_to_coarse: bool) -> Relation:
     other = None if coarse.is_same(fine) else coarse
     if fine.trace is not coarse.trace:
         return Relation(fine, other, build_parts(fine, other, kernel), kernel, fine_to_coarse)
@@ -66,15 +66,15 @@ def _relate(fine: Set, coarse: Set, kernel: Kernel, fine_to_coarse: bool) -> Rel
 
 
 def _search_sets(
-    find: Callable[..., Any], _: object, place: object, sources: Any, queries: Any, asked: Any
+    find: Callable[..., Any], _: object, place: object, sources: Any, queries: Any, request: Any
 ) -> Neighbors:
-    source, query = Set.of(sources), Set.of(queries)
+    source, query = SetArrays.of(sources), SetArrays.of(queries)
     (empty, host), (empty_query, _) = source.emptied(), query.emptied()
-    find(_core.CoordinateManager(), host, empty, empty_query, (*asked[:-1], None))
+    find(_core.CoordinateManager(), host, empty, empty_query, (*request[:-1], None))
     sides = [(side.cells, None, side.count_on_device) for side in (source, query)]
     if query.is_same(source):
         sides[1] = None, None, None
-    return search(sides[0], sides[1], asked, source.faults, query.faults)
+    return search(sides[0], sides[1], request, source.faults, query.faults)
 
 
 for _find in (_core.NeighborRelation.knn, _core.NeighborRelation.radius):

@@ -9,7 +9,7 @@ from voxlace import _core
 from voxlace._types import Array, Axes
 from voxlace.jax import _faults
 from voxlace.jax._ffi import Several, ints, operands
-from voxlace.jax._sets import RowMap, Set
+from voxlace.jax._sets import RowMap, SetArrays
 from voxlace.jax._stand_ins.registry import stands_in_for
 from voxlace.jax._stand_ins.sets import Capacity, lookup, new_set, rows_of
 
@@ -17,7 +17,7 @@ from voxlace.jax._stand_ins.sets import Capacity, lookup, new_set, rows_of
 @stands_in_for(_core.join_sets)
 def join_sets(place: object, natives: list[Any], op: str, join: str, capacity: Capacity) -> Any:
     """An operand that is on the result's set gets no map."""
-    sets = [Set.of(native) for native in natives]
+    sets = [SetArrays.of(native) for native in natives]
     _core.join_sets(sets[0].emptied()[1], [each.emptied()[0] for each in sets], op, join, None)
     joined = sets[-1] if join == "right" else sets[0]
     if join in ("inner", "outer") and not all(each.is_same(joined) for each in sets):
@@ -25,7 +25,7 @@ def join_sets(place: object, natives: list[Any], op: str, join: str, capacity: C
         lists = [each.as_cell_list() for each in sets]
         joined = _joined(where, join == "outer", lists, capacity, joined.stride, sets)
 
-    def map_from(source: Set) -> RowMap:
+    def map_from(source: SetArrays) -> RowMap:
         joined.note_all_of(source)
         faults = _faults.first(source.faults, joined.faults)
         return RowMap(lookup(source, joined.cells), None, faults, source.rows)
@@ -40,17 +40,17 @@ def _joined(
     lists: list[Several],
     capacity: Capacity,
     stride: Axes = 1,
-    sources: Sequence[Set] = (),
-) -> Set:
+    sources: Sequence[SetArrays] = (),
+) -> SetArrays:
     rows = [rows_of(cells[0] and cells[0].array) for cells in lists]
     name, most = ("union", sum(rows)) if is_union else ("intersection", min(rows))
-    joined: Set = new_set(
+    joined: SetArrays = new_set(
         name, (where, lists), capacity, most=most, stride=stride, where=where, sources=sources
     )[0]
     return joined
 
 
-def _join_coords(function: Callable[..., Any], place: object, *arguments: Any) -> Set:
+def _join_coords(function: Callable[..., Any], place: object, *arguments: Any) -> SetArrays:
     lhs, lhs_count, rhs, rhs_count, capacity = arguments
     lists = [operands(lhs=lhs, active_rows=lhs_count), operands(rhs=rhs, active_rows=rhs_count)]
     return _joined(function.__name__, function is _core.union_coords, lists, capacity)
@@ -60,7 +60,7 @@ for _join in (_core.union_coords, _core.intersection_coords):
     stands_in_for(_join)(partial(_join_coords, _join))
 
 
-def _selected(name: str, source: Set, which: Several, capacity: Capacity, most: int) -> Any:
+def _selected(name: str, source: SetArrays, which: Several, capacity: Capacity, most: int) -> Any:
     kept, index = new_set(
         name,
         (source.as_set(), which),
@@ -77,9 +77,11 @@ def _selected(name: str, source: Set, which: Several, capacity: Capacity, most: 
 @stands_in_for(_core.select_rows)
 def select_rows(place: object, native: Any, rows: Array, is_mask: bool, capacity: Capacity) -> Any:
     name = "select_mask" if is_mask else "select_rows"
-    return _selected(name, Set.of(native), operands(rows=rows), capacity, rows_of(rows))
+    return _selected(name, SetArrays.of(native), operands(rows=rows), capacity, rows_of(rows))
 
 
 @stands_in_for(_core.select_box)
-def select_box(place: object, source: Set, lowest: Axes, highest: Axes, capacity: Capacity) -> Any:
+def select_box(
+    place: object, source: SetArrays, lowest: Axes, highest: Axes, capacity: Capacity
+) -> Any:
     return _selected("select_box", source, Several((lowest, highest)), capacity, source.rows)

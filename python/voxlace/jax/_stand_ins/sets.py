@@ -11,7 +11,7 @@ from voxlace._types import Array, Axes
 from voxlace.jax import _faults
 from voxlace.jax._extend import outside_any_trace
 from voxlace.jax._ffi import Call, ints, operands
-from voxlace.jax._sets import TRACED, RowMap, Set, holds_tracers, spelled_out
+from voxlace.jax._sets import TRACED, RowMap, SetArrays, holds_tracers, spelled_out
 from voxlace.jax._stand_ins.registry import stands_in_for
 
 Capacity = int | None
@@ -30,7 +30,7 @@ def new_set(
     most: int,
     stride: Axes,
     where: str,
-    sources: Sequence[Set] = (),
+    sources: Sequence[SetArrays] = (),
     item: str = "row",
     others: Callable[[int], Sequence[Spec]] = lambda capacity: (),
 ) -> tuple[Any, ...]:
@@ -45,7 +45,7 @@ def new_set(
     )
     own = _faults.record(log, where, item, capacity=capacity)
     faults = _faults.first(*(source.faults for source in sources), own)
-    result = Set(cells, count, faults, spelled_out(stride, dims))
+    result = SetArrays(cells, count, faults, spelled_out(stride, dims))
     for source in sources:
         result.note_all_of(source)
     return result, *rest
@@ -60,14 +60,14 @@ def make_set(coords: Array, stride: Axes, active_rows: Array, wait: bool = False
     if wait:
         _faults.check(faults)
     stride = spelled_out(stride, cells.shape[1] - 1)
-    return Set(cells, count[0] if count else None, faults, stride), TRACED
+    return SetArrays(cells, count[0] if count else None, faults, stride), TRACED
 
 
 stands_in_for(_core.CoordinateManager.insert_coords)(lambda _, *arguments: make_set(*arguments))
 
 
 @stands_in_for(_core.merge_duplicates)
-def merge_duplicates(coords: Array, stride: Axes, active_rows: Array) -> tuple[Set, RowMap]:
+def merge_duplicates(coords: Array, stride: Axes, active_rows: Array) -> tuple[SetArrays, RowMap]:
     rows = rows_of(coords)
     arguments = operands(coords=coords), stride, operands(active_rows=active_rows)
     merged, inverse = new_set(
@@ -96,14 +96,14 @@ def collate_coords(place: _core.Place, coords: list[Array], feats: list[Array]) 
 @stands_in_for(_core.CoordinateSet.lookup)
 def lookup(native: Any, queries: Array, active_rows: Array | None = None) -> Array:
     arguments = operands(queries=queries, query_active_rows=active_rows)
-    found = Call("lookup_coords", Set.of(native).as_set(), arguments).rehearse()
+    found = Call("lookup_coords", SetArrays.of(native).as_set(), arguments).rehearse()
     _faults.check(_faults.of_active_rows(active_rows, len(queries), "lookup_coords", "query row"))
     return found.run(ints(len(queries)))[0]
 
 
 @stands_in_for(_core.CoordinateManager.inverse_map)
 def inverse_map(manager: object, place: object, source: Any, target: Any) -> Array:
-    return lookup(source, Set.of(target).cells)
+    return lookup(source, SetArrays.of(target).cells)
 
 
 @stands_in_for(_core.downsample_coords)
@@ -128,7 +128,7 @@ def occupancy_downsample(place: object, coords: Array, count: Array, capacity: C
 
 @stands_in_for(_core.occupancy_expand)
 def occupancy_expand(place: object, native: Any, occupancy: Array, capacity: Capacity) -> Any:
-    parents = Set.of(native)
+    parents = SetArrays.of(native)
     return new_set(
         "occupancy_expand",
         (parents.as_set(), operands(occupancy=occupancy)),

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from voxlace import _core
-from voxlace._cells import Cells
 from voxlace._kernel import Request
 from voxlace._manager import CoordinateManager
+from voxlace._sets import PlacedSet
 from voxlace._tensor import tensor_on
 from voxlace.ops._join import _join_sets
 from voxlace.torch._compile.building import builder
@@ -17,8 +17,8 @@ Built = tuple[Any, Tensor | int]
 
 
 @builder
-def relation(manager: CoordinateManager, source: Cells, asked: Request, target: Any) -> Built:
-    made = manager._relation(source, asked, target)
+def relation(manager: CoordinateManager, source: PlacedSet, request: Request, target: Any) -> Built:
+    made = manager._relation(source, request, target)
     return made, made.n_out
 
 
@@ -34,7 +34,9 @@ def index(manager: Any, coords: Tensor, stride: Any, active_rows: Any, merges: b
 
 
 @builder
-def join(manager: CoordinateManager, own: Cells, device: str, how: Any, *operands: Cells) -> Built:
+def join(
+    manager: CoordinateManager, own: PlacedSet, device: str, how: Any, *operands: PlacedSet
+) -> Built:
     """The cells, and a map for every operand: whether one is needed is not known when tracing."""
     cells, maps = _join_sets(tensor_on(own, None, manager), list(operands), *how)
 
@@ -47,7 +49,7 @@ def join(manager: CoordinateManager, own: Cells, device: str, how: Any, *operand
 
 
 @builder
-def select(manager: CoordinateManager, source: Cells, how: str, *arguments: Any) -> Built:
+def select(manager: CoordinateManager, source: PlacedSet, how: str, *arguments: Any) -> Built:
     """The cells that are kept, and their map."""
     selection = getattr(_core, f"select_{how}")(source.place, source.native, *arguments)
     cells = manager._insert(selection.set, source.place)
@@ -64,27 +66,27 @@ def voxels(stride: Any, capacity: int | None, *points: Any) -> Built:
 
 
 @builder
-def point_map(cells: Cells, interpolation: str, stride: Any, *points: Any) -> Built:
+def point_map(cells: PlacedSet, interpolation: str, stride: Any, *points: Any) -> Built:
     row_map = _core.PlacedPoints.make(*points).voxel_map(cells.in_use(), interpolation, stride)
     return row_map, row_map.rows
 
 
 @builder
-def grid_map(cells: Cells, shape: Any, origin: Any, batch_size: int | None) -> Built:
+def grid_map(cells: PlacedSet, shape: Any, origin: Any, batch_size: int | None) -> Built:
     row_map, sizes = _core.map_to_dense(cells.native, cells.place, shape, origin, batch_size)
     return row_map, sizes[0]
 
 
 @builder
-def batch_size(cells: Cells) -> Built:
+def batch_size(cells: PlacedSet) -> Built:
     return None, cells.batch_size()
 
 
 @builder
-def coords(cells: Cells) -> Built:
+def coords(cells: PlacedSet) -> Built:
     return None, torch.as_tensor(cells.coords())
 
 
 @builder
-def index_of(row_map: _core.RowMap, cells: Cells) -> Built:
+def index_of(row_map: _core.RowMap, cells: PlacedSet) -> Built:
     return None, row_map.index(cells.place)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from voxlace._primitives import TABLE, Primitive, Spec
-from voxlace.torch import _rules
+from voxlace.torch._autograd import rules
 from voxlace.torch._compile.handles import follow
 from voxlace.torch._compile.stand_ins import KINDS, stand_in_for
 from voxlace.torch._operands import as_dtype
@@ -69,14 +69,14 @@ def _register(primitive: Primitive) -> None:
         arguments = on_stand_in(*inputs)
         if any(ctx.needs_input_grad[_LEADING:]) and primitive.expand(*arguments) is not None:
             raise NotImplementedError(f"[{primitive.name}] leaves this gradient to other operators")
-        ctx.save_for_backward(*_rules.remember(ctx, primitive, arguments, output))
+        ctx.save_for_backward(*rules.remember(ctx, primitive, arguments, output))
 
     def backward(ctx: Any, grad: Tensor, *_: Any) -> Any:
-        return _rules.gradients(ctx, grad, leading=_LEADING)
+        return rules.gradients(ctx, grad, leading=_LEADING)
 
     def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> Any:
         of_operands = axes[_LEADING:][: len(primitive.operands)]
-        return _rules.mapped(
+        return rules.mapped(
             primitive, info.batch_size, of_operands, on_stand_in(*inputs), partial(_call, primitive)
         )
 

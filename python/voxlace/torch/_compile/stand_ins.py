@@ -12,9 +12,9 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 
 from voxlace import _core
-from voxlace._cells import Cells
 from voxlace._manager import CoordinateManager
 from voxlace._relation import KernelRelation
+from voxlace._sets import PlacedSet
 from voxlace.torch._compile.handles import follow, handle_to
 from voxlace.torch._modes import unwatched
 
@@ -53,12 +53,12 @@ class TracedManager(StandIn, CoordinateManager):
     pass
 
 
-class TracedCells(StandIn, Cells):
+class TracedSet(StandIn, PlacedSet):
     def __init__(self, handle: Tensor, route: str, rows: int, is_padded: int) -> None:
         StandIn.__init__(self, handle, route)
         self.rows, self.is_padded = rows, bool(is_padded)
 
-    def sizes(self: Cells) -> list[int]:
+    def sizes(self: PlacedSet) -> list[int]:
         return [self.rows, 1 if self.is_padded else 0]
 
     def at_stride(self, stride: Sequence[int]) -> Self:
@@ -67,7 +67,9 @@ class TracedCells(StandIn, Cells):
 
 
 class TracedRelation(StandIn, KernelRelation):
-    def __init__(self, handle: Tensor, route: str, source: Cells, output: Cells, taps: int) -> None:
+    def __init__(
+        self, handle: Tensor, route: str, source: PlacedSet, output: PlacedSet, taps: int
+    ) -> None:
         StandIn.__init__(self, handle, route)
         self._input, self._output, self._taps = source, output, taps
 
@@ -77,13 +79,13 @@ class TracedRelation(StandIn, KernelRelation):
 
     @classmethod
     def from_sizes(cls, handle: Tensor, route: str, sizes: Sequence[int]) -> Self:
-        source = TracedCells(handle, f"{route}._input", *sizes[:2])
+        source = TracedSet(handle, f"{route}._input", *sizes[:2])
         return cls(
-            handle, route, source, TracedCells(handle, f"{route}._output", *sizes[2:4]), sizes[4]
+            handle, route, source, TracedSet(handle, f"{route}._output", *sizes[2:4]), sizes[4]
         )
 
     def sizes(self: KernelRelation) -> list[int]:
-        return [*TracedCells.sizes(self._input), *TracedCells.sizes(self._output), self.n_kernels]
+        return [*TracedSet.sizes(self._input), *TracedSet.sizes(self._output), self.n_kernels]
 
     @property
     def n_kernels(self) -> int:
@@ -105,7 +107,7 @@ class TracedRowMap(StandIn):
 
 KINDS: dict[type, type[StandIn]] = {
     CoordinateManager: TracedManager,
-    Cells: TracedCells,
+    PlacedSet: TracedSet,
     KernelRelation: TracedRelation,
     _core.RowMap: TracedRowMap,
 }

@@ -139,9 +139,9 @@ class Recorder:
 
         build = CoordinateManager._relation
 
-        def noted(manager: Any, source: Any, asked: Any, target: Any = None) -> KernelRelation:
-            relation = build(manager, source, asked, target)
-            self._sets.note(relation, asked)
+        def noted(manager: Any, source: Any, request: Any, target: Any = None) -> KernelRelation:
+            relation = build(manager, source, request, target)
+            self._sets.note(relation, request)
             return relation
 
         replace(CoordinateManager, "_relation", noted)

@@ -15,7 +15,7 @@ from voxlace.compat._box import Box
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._errors import UsageError
 from voxlace.compat._missing import not_provided
-from voxlace.compat._sites import Sites
+from voxlace.compat._multiset import Multiset
 from voxlace.compat.spconv._indice_data import IndiceData
 from voxlace.compat.spconv._window import expand_nd, refuse_outside, units_for
 from voxlace.compat.spconv.core import ConvAlgo
@@ -127,10 +127,10 @@ class SparseConvTensor:
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """(B, C, *spatial_shape), or with the channels last."""
-        sites = self._sites_in_batch()
+        multiset = self._multiset_in_batch()
         limits = [size - 1 for size in (int(self.batch_size), *self._shape)]
-        if not sites.lies_within(Box([0] * len(limits), limits)):
-            refuse_outside(sites, self._shape)
+        if not multiset.lies_within(Box([0] * len(limits), limits)):
+            refuse_outside(multiset, self._shape)
         batch, *cell = self._coordinates.peek().to(self._features.device, torch.int64).unbind(1)
         channels = self._features.shape[1]
         if channels_first:
@@ -157,15 +157,15 @@ class SparseConvTensor:
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self._features.shape}]"
 
-    def _sites_in_batch(self) -> Sites:
+    def _multiset_in_batch(self) -> Multiset:
         """The rows, for a result that has room for `batch_size` items."""
-        sites = self._coordinates.sites()
-        if not sites.lies_within(Box([0], [int(self.batch_size) - 1])):
+        multiset = self._coordinates.multiset()
+        if not multiset.lies_within(Box([0], [int(self.batch_size) - 1])):
             raise UsageError(
                 f"[batch_size] is {self.batch_size}, so rows would be lost: "
-                f"the indices need at least {sites.box().highest[0] + 1}"
+                f"the indices need at least {multiset.box().highest[0] + 1}"
             )
-        return sites
+        return multiset
 
     def _coordinates_for(self, indices: Tensor) -> Coordinates:
         """A tensor that is rebuilt from another's parts finds its set among the keys."""
@@ -175,7 +175,7 @@ class SparseConvTensor:
         return Coordinates(indices, units_for(indices.shape[1] - 1))
 
     def _to_voxlace(self) -> SparseTensor:
-        return self._coordinates.sites().tensor(self._features)
+        return self._coordinates.multiset().tensor(self._features)
 
     @classmethod
     def _from_voxlace(cls, x: SparseTensor, like: SparseConvTensor | None) -> SparseConvTensor:
@@ -185,7 +185,7 @@ class SparseConvTensor:
             like = cls(x.feats, x.coords, [0] * len(x.stride), items)
         made = like.replace_feature(x.feats)
         made.indice_dict, made.batch_size = {}, max(like.batch_size, items)
-        made._coordinates = Coordinates.of(Sites.of_tensor(x), like._coordinates.units)
+        made._coordinates = Coordinates.of(Multiset.of_tensor(x), like._coordinates.units)
         return made
 
 

@@ -6,7 +6,7 @@ from voxlace import ops
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._errors import UsageError
 from voxlace.compat._missing import not_provided
-from voxlace.compat._sites import Sites
+from voxlace.compat._multiset import Multiset
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
 
 
@@ -14,18 +14,18 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     """On the union of the indices. It has the keys of an operand that has just those rows."""
     check_one_grid("sparse_add", tens)
     first, *others = tens
-    total = first._coordinates.sites().tensor(first._features, "sum")
+    total = first._coordinates.multiset().tensor(first._features, "sum")
     for x in others:
-        sites = x._coordinates.sites()
-        if sites.cells.stride != total.stride:  # spconv records none, so they need not agree.
-            sites = sites.with_stride(total.stride)
-        total = ops.sparse_add(total, sites.tensor(x._features, "sum"))
+        multiset = x._coordinates.multiset()
+        if multiset.cells.stride != total.stride:  # spconv records none, so they need not agree.
+            multiset = multiset.with_stride(total.stride)
+        total = ops.sparse_add(total, multiset.tensor(x._features, "sum"))
 
-    union = Sites.of_tensor(total)
+    union = Multiset.of_tensor(total)
     out = first.replace_feature(total.feats)
     out._coordinates, out.indice_dict = Coordinates.of(union, first._coordinates.units), {}
     for x in tens:
-        if x.indice_dict and x._coordinates.sites().has_rows_of(union):
+        if x.indice_dict and x._coordinates.multiset().has_rows_of(union):
             out._coordinates, out.indice_dict = x._coordinates.kept(), x.indice_dict
             break
     return out

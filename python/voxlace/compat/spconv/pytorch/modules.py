@@ -8,7 +8,7 @@ from torch import nn
 
 from voxlace.compat._missing import not_provided
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
-from voxlace.torch._sync_norm import SyncBatchNorm
+from voxlace.torch._modules.sync_norm import SyncBatchNorm
 
 
 class SparseModule(nn.Module):

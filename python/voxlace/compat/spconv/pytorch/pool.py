@@ -112,7 +112,7 @@ class _GlobalPool(SparseModule):
     _mode: ClassVar[PoolMode]
 
     def forward(self, input: SparseConvTensor) -> Tensor:
-        x = input._sites_in_batch().apart().tensor(input._features)
+        x = input._multiset_in_batch().apart().tensor(input._features)
         pooled: Tensor = ops.global_pool(x, mode=self._mode, batch_size=int(input.batch_size))
         return pooled
 

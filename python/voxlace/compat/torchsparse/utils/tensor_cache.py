@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._missing import not_provided
-from voxlace.compat._sites import Link
+from voxlace.compat._multiset import Link
 from voxlace.compat._taps import Cell
 
 

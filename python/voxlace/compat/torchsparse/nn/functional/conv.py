@@ -10,7 +10,7 @@ from voxlace._types import Axes
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._install import torchsparse_dialect
 from voxlace.compat._missing import not_provided, stand_for_files
-from voxlace.compat._sites import Sites
+from voxlace.compat._multiset import Multiset
 from voxlace.compat._taps import Cell
 from voxlace.compat.torchsparse._dialect import is_old, units_at
 from voxlace.compat.torchsparse._geometry import Rules, forward_link, generative_link
@@ -66,21 +66,21 @@ def convolve(
     if not isinstance(input, SparseTensor):
         raise TypeError(f"[conv3d] needs a SparseTensor, but got {type(input).__name__}")
     size, stride, padding, dilation = geometry
-    sites, caches = input._sites(), input._caches
+    multiset, caches = input._multiset(), input._caches
     if size == _ONES and stride == _ONES:
-        feats = sites.pointwise(input.feats, weight, bias)
+        feats = multiset.pointwise(input.feats, weight, bias)
         output = input._like(feats)
         output._coordinates = input._coordinates.kept()
     else:
         if transposed and not generative:
-            found, output_stride = _reversed(input, sites, size, stride, dilation)
+            found, output_stride = _reversed(input, multiset, size, stride, dilation)
         else:
             negatives = get_allow_negative_coordinates()
             rules = Rules(size, stride, padding, input.spatial_range, _mode(config), negatives)
             found, output_stride = (
-                _generated(input, sites, rules)
+                _generated(input, multiset, rules)
                 if transposed
-                else _forward(input, sites, rules, dilation)
+                else _forward(input, multiset, rules, dilation)
             )
         feats = found.link.convolve(
             input.feats, weight[None] if weight.dim() == 2 else weight, bias
@@ -93,17 +93,17 @@ def convolve(
 
 
 def _forward(
-    input: SparseTensor, sites: Sites, rules: Rules, dilation: Cell
+    input: SparseTensor, multiset: Multiset, rules: Rules, dilation: Cell
 ) -> tuple[KernelMap, Cell]:
     (x, y, z), (sx, sy, sz) = input._stride, rules.stride
     output_stride = x * sx, y * sy, z * sz
     known = input._caches.kmaps.setdefault((input._stride, rules.size, rules.stride, dilation), [])
     for found in known:
-        if found.link.source is sites and found.rules == rules and _is_unedited(found, input):
+        if found.link.source is multiset and found.rules == rules and _is_unedited(found, input):
             return found, output_stride
-    link, source = forward_link(sites, rules), input._coordinates.kept()
+    link, source = forward_link(multiset, rules), input._coordinates.kept()
     output = (
-        source if link.output is sites else Coordinates.of(link.output, units_at(output_stride))
+        source if link.output is multiset else Coordinates.of(link.output, units_at(output_stride))
     )
     known.append(KernelMap(rules, link, source, rules.spatial_range, output, rules.output_range))
     del known[1:-_RECENT_MAPS]
@@ -113,22 +113,22 @@ def _forward(
 def _is_unedited(found: KernelMap, input: SparseTensor) -> bool:
     if found.link.output is found.link.source and found.output is input._coordinates:
         return True  # They have just been read.
-    return found.output.sites() is found.link.output
+    return found.output.multiset() is found.link.output
 
 
 def _reversed(
-    input: SparseTensor, sites: Sites, size: Cell, stride: Cell, dilation: Cell
+    input: SparseTensor, multiset: Multiset, size: Cell, stride: Cell, dilation: Cell
 ) -> tuple[KernelMap, Cell]:
     """The relation that made the input's rows."""
     finer = _finer(input, stride)
     known = input._caches.kmaps.get((finer, size, stride, dilation), [])
-    fitting = [found for found in known if found.link.output is sites]
-    fitting = fitting or [found for found in known if found.link.output.has_rows_of(sites)]
-    fitting = [found for found in fitting if found.source.sites().has_rows_of(found.link.source)]
+    fitting = [found for found in known if found.link.output is multiset]
+    fitting = fitting or [found for found in known if found.link.output.has_rows_of(multiset)]
+    fitting = [found for found in fitting if found.source.multiset().has_rows_of(found.link.source)]
     if not fitting:
         raise ValueError(
             f"[conv3d] a transposed layer reverses an earlier one, but the caches hold none from "
-            f"stride {finer} onto these {sites.rows} rows with kernel_size {size}, stride "
+            f"stride {finer} onto these {multiset.rows} rows with kernel_size {size}, stride "
             f"{stride} and dilation {dilation}; pass the caches on, and edit only copies of coords"
         )
     rules, link, source, extent, output, output_range = fitting[0]
@@ -137,11 +137,11 @@ def _reversed(
     return KernelMap(rules, link.T, output, output_range, source, extent), finer
 
 
-def _generated(input: SparseTensor, sites: Sites, rules: Rules) -> tuple[KernelMap, Cell]:
+def _generated(input: SparseTensor, multiset: Multiset, rules: Rules) -> tuple[KernelMap, Cell]:
     """The caches forget their relations, and the earlier set at the finer stride."""
     finer = _finer(input, rules.stride)
     units = units_at(finer)
-    link = generative_link(sites, rules, units.stride)
+    link = generative_link(multiset, rules, units.stride)
     input._caches.kmaps = {}
     input._caches.cmaps.pop(finer, None)
     ends = input._coordinates, rules.spatial_range, Coordinates.of(link.output, units)

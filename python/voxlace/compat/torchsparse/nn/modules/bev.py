@@ -15,7 +15,7 @@ from voxlace.compat._rows import gather, merge_sorted, to_grid
 from voxlace.compat.torchsparse._dialect import is_old, units_at
 from voxlace.compat.torchsparse.tensor import SparseTensor, tensor_on
 from voxlace.compat.torchsparse.utils.tensor_cache import TensorCache
-from voxlace.torch._weights import draw_uniform
+from voxlace.torch._modules.base import draw_uniform
 
 
 class _FromAbove(nn.Module):
@@ -29,13 +29,13 @@ class _FromAbove(nn.Module):
     def _flattened(
         self, input: SparseTensor, feats: Tensor, step: int, reduction: Reduction
     ) -> SparseTensor:
-        cells = input._sites().coords()
+        cells = input._multiset().coords()
         cells[:, 1:] //= step
         cells[:, 1 + self.dim] = 0
         stride = tuple(own * step for own in input.stride)
         units = units_at(stride)
-        sites, merged = merge_sorted(cells, feats, units.stride, reduction)
-        return tensor_on(merged, Coordinates.of(sites, units), stride, None, TensorCache())
+        multiset, merged = merge_sorted(cells, feats, units.stride, reduction)
+        return tensor_on(merged, Coordinates.of(multiset, units), stride, None, TensorCache())
 
 
 class _Weighted(_FromAbove):
@@ -55,7 +55,7 @@ class _Weighted(_FromAbove):
         draw_uniform(self, self.in_channels, self.kernel)
 
     def _weighted(self, input: SparseTensor) -> Tensor:
-        heights = input._sites().coords()[:, 1 + self.dim]
+        heights = input._multiset().coords()[:, 1 + self.dim]
         if ((heights < 0) | (heights >= self.n_kernels)).any():
             raise ValueError(f"[coords] must lie in the {self.n_kernels} cells of axis {self.dim}")
         matrices = gather(self.kernel.flatten(1), heights).view(-1, *self.kernel.shape[1:])
@@ -72,7 +72,7 @@ class _Gridded(_FromAbove):
 
     def _image(self, input: SparseTensor, feats: Tensor, *, keeps_heights: bool) -> Tensor:
         """(B, channels, *bev sizes), with the heights folded into the channels or summed."""
-        rows, sizes = input._sites().coords(), self.shape.tolist()
+        rows, sizes = input._multiset().coords(), self.shape.tolist()
         unit = rows.new_tensor(input.stride if is_old() else 1)
         places = (rows[:, 1:] * unit - self.offset[:, :3]).div(unit, rounding_mode="trunc")
         heights = sizes[self.dim] if keeps_heights else 1

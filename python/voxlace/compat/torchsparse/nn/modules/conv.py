@@ -12,7 +12,7 @@ from voxlace.compat._missing import not_provided
 from voxlace.compat.torchsparse._dialect import is_old
 from voxlace.compat.torchsparse.nn.functional.conv import convolve, spelled_out
 from voxlace.compat.torchsparse.tensor import SparseTensor
-from voxlace.torch._weights import draw_uniform
+from voxlace.torch._modules.base import draw_uniform
 
 
 class Conv3d(nn.Module):

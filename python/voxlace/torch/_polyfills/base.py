@@ -1,4 +1,4 @@
-"""What the twins share."""
+"""What the polyfills share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 from voxlace.torch._compile.building import constant
 
 Function = Callable[..., Any]
-TWINS: dict[Function, Function] = {}
+POLYFILLS: dict[Function, Function] = {}
 
 
-def twin_of(original: Any) -> Callable[[Function], Function]:
-    return lambda twin: TWINS.setdefault(original, twin)
+def polyfill_of(original: Any) -> Callable[[Function], Function]:
+    return lambda polyfill: POLYFILLS.setdefault(original, polyfill)
 
 
 def spelled_out(value: Any, dims: int) -> Sequence[int]:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from voxlace import ops
 from voxlace._tensor import SparseTensor
 from voxlace._types import Axes, BroadcastMode, Interpolation, RealAxes, Reduction
-from voxlace.torch._layer import check_input
+from voxlace.torch._modules.base import check_input
 
 
 class _WithOptions(nn.Module):

@@ -4,7 +4,7 @@ from torch import nn
 
 from voxlace._tensor import SparseTensor
 from voxlace.ops._item_norms import group_norm
-from voxlace.torch._layer import check_input
+from voxlace.torch._modules.base import check_input
 
 
 class GroupNorm(nn.GroupNorm):

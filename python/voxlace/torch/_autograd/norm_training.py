@@ -11,9 +11,9 @@ from torch.autograd import Function
 from torch.autograd.graph import increment_version
 
 from voxlace import _core
-from voxlace._cells import Cells
 from voxlace._primitives import convolve, without_padding
 from voxlace._relation import KernelRelation
+from voxlace._sets import PlacedSet
 from voxlace.torch._modes import is_any_autocast_enabled, is_watched, without_autocast
 from voxlace.torch._rowwise import moments
 
@@ -21,7 +21,7 @@ from voxlace.torch._rowwise import moments
 class Steps(NamedTuple):
     """All that has no gradient."""
 
-    padded: Cells | None
+    padded: PlacedSet | None
     eps: float
     running: tuple[Tensor | None, Tensor | None, Tensor | None, float]
     """The mean, the variance, the count of batches and the momentum."""

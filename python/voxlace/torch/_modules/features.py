@@ -12,14 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from voxlace import _core
-from voxlace._cells import Cells
 from voxlace._primitives import without_padding
 from voxlace._relation import KernelRelation
+from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor, tensor_on
+from voxlace.torch._autograd.norm_training import Steps, train
 from voxlace.torch._host_inference import host_batch_norm
-from voxlace.torch._layer import Layer, check_input
 from voxlace.torch._modes import is_transformed, is_watched
-from voxlace.torch._norm_training import Steps, train
+from voxlace.torch._modules.base import Layer, check_input
 from voxlace.torch._packing import FrozenParameter
 from voxlace.torch._rowwise import Moments, layer_norm, moments
 
@@ -35,7 +35,7 @@ class _OnRows(Layer):
             feats = self.on_rows(x._feats)
         return tensor_on(cells, feats, x._manager)
 
-    def on_rows(self, feats: Tensor, padded: Cells | None = None) -> Tensor:
+    def on_rows(self, feats: Tensor, padded: PlacedSet | None = None) -> Tensor:
         """The layer on plain (N, C) features. Those of a `padded` set have zeros in its padding."""
         result: Tensor = super().forward(feats)
         return result
@@ -48,7 +48,7 @@ class Linear(_OnRows, nn.Linear):
 class LayerNorm(_OnRows, nn.LayerNorm):
     """`torch.nn.LayerNorm` on each row."""
 
-    def on_rows(self, feats: Tensor, padded: Cells | None = None) -> Tensor:
+    def on_rows(self, feats: Tensor, padded: PlacedSet | None = None) -> Tensor:
         if feats.shape[1:] != self.normalized_shape:
             return super().on_rows(feats)
         return layer_norm(feats, self.weight, self.bias, self.eps)
@@ -61,7 +61,7 @@ class RMSNorm(_OnRows, nn.RMSNorm):
 class BatchNorm(_OnRows, nn.BatchNorm1d):
     """`torch.nn.BatchNorm1d` over the real rows of all batch items."""
 
-    def on_rows(self, feats: Tensor, padded: Cells | None = None) -> Tensor:
+    def on_rows(self, feats: Tensor, padded: PlacedSet | None = None) -> Tensor:
         weight, bias, mean, var = self._state()
         # PyTorch's own operator branches on the count of rows, which a graph may not know.
         is_compiling = torch.compiler.is_compiling()
@@ -118,7 +118,7 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
     def _trained(
         self,
         rows: int,
-        padded: Cells | None,
+        padded: PlacedSet | None,
         relu: bool,
         relation: KernelRelation | None,
         feats: Tensor,
@@ -157,10 +157,10 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
     def _has_peers(self) -> bool:
         return False
 
-    def _moments(self, values: Tensor, padded: Cells | None) -> Moments:
+    def _moments(self, values: Tensor, padded: PlacedSet | None) -> Moments:
         return moments(padded, values)
 
-    def _from_moments(self, feats: Tensor, padded: Cells | None) -> Tensor:
+    def _from_moments(self, feats: Tensor, padded: PlacedSet | None) -> Tensor:
         values = feats.to(torch.promote_types(feats.dtype, torch.float32))
         count, pivot, offset, squares = self._moments(values, padded)
         if self.training and self.track_running_stats:
@@ -191,7 +191,7 @@ class Dropout(_OnRows, nn.Dropout):
 class ReLU(_OnRows, nn.ReLU):
     """`torch.nn.ReLU` on the features."""
 
-    def on_rows(self, feats: Tensor, padded: Cells | None = None) -> Tensor:
+    def on_rows(self, feats: Tensor, padded: PlacedSet | None = None) -> Tensor:
         return feats.relu_() if self.inplace else feats.relu()
 
 

@@ -6,17 +6,18 @@ tap reads the cell's lowest row, once.
 
 from __future__ import annotations
 
+import sys
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from voxlace import _core
-from voxlace._cells import Cells
 from voxlace._kernel import ONE_TAP, KernelSpec, Request
 from voxlace._manager import CoordinateManager
 from voxlace._primitives import gather_rows, reduce_rows
 from voxlace._relation import KernelRelation
+from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor, tensor_on
 from voxlace._types import Array, Axes, Bounds, PoolMode, Reduction
 from voxlace.compat._box import Box, measure
@@ -25,7 +26,7 @@ from voxlace.ops._convolve import convolve
 from voxlace.ops._pool import pool_features
 
 
-class Sites:
+class Multiset:
     """Rows, and the set of their cells. Immutable."""
 
     __slots__ = (
@@ -40,39 +41,39 @@ class Sites:
     )
 
     def __init__(
-        self, cells: Cells, manager: CoordinateManager, copies: _core.RowMap | None = None
+        self, cells: PlacedSet, manager: CoordinateManager, copies: _core.RowMap | None = None
     ) -> None:
         self.cells = cells
         self.manager = manager
         self.copies = copies
         """Each row's cell, if the cells are fewer than the rows."""
         self.rows: int = cells.rows if copies is None else len(copies.index(cells.place))
-        self._apart: Sites | None = None
+        self._apart: Multiset | None = None
         self._box: Box | None = None
         self._enclosure: Box | None = None  # Known without a wait, and perhaps larger than `_box`.
 
     @staticmethod
-    def read(coords: Tensor, stride: Axes = 1) -> Sites:
+    def read(coords: Tensor, stride: Axes = 1) -> Multiset:
         """Indexes a copy of `coords`, in a new manager. Waits for the device."""
         manager = CoordinateManager()
         try:
-            return Sites(manager._insert_coords(coords, stride, None), manager)
+            return Multiset(manager._insert_coords(coords, stride, None), manager)
         except ValueError:
             pass  # If the fault is not a duplicate, merging raises it again.
         merged, copies = _core.merge_duplicates(coords, stride, None)
-        return Sites(manager._insert(merged, _core.Place.of(coords, "coords")), manager, copies)
+        return Multiset(manager._insert(merged, _core.Place.of(coords, "coords")), manager, copies)
 
     @staticmethod
-    def read_with_box(coords: Tensor, stride: Axes = 1) -> Sites:
+    def read_with_box(coords: Tensor, stride: Axes = 1) -> Multiset:
         """`read`, whose wait serves `box` too."""
         measured = measure(coords)
-        sites = Sites.read(coords, stride)
-        sites._box = sites._enclosure = measured()
-        return sites
+        multiset = Multiset.read(coords, stride)
+        multiset._box = multiset._enclosure = measured()
+        return multiset
 
     @staticmethod
-    def of_tensor(x: SparseTensor) -> Sites:
-        return Sites(x._cells, x._manager)
+    def of_tensor(x: SparseTensor) -> Multiset:
+        return Multiset(x._cells, x._manager)
 
     def tensor(self, feats: Tensor, reduction: Reduction = "first") -> SparseTensor:
         """Each cell with the features of its lowest row, or of all its rows combined."""
@@ -93,12 +94,12 @@ class Sites:
     def by_row(self, feats: Tensor) -> Array:
         return feats if self.copies is None else gather_rows(self.copies, feats)
 
-    def with_stride(self, stride: Axes) -> Sites:
+    def with_stride(self, stride: Axes) -> Multiset:
         """The same rows, as cells of another size. Does not wait."""
         again = _core.CoordinateSet.make(self.cells.coords(), stride, None, False)
-        sites = Sites(self.manager._insert(*again), self.manager, self.copies)
-        sites._box, sites._enclosure = self._box, self._enclosure
-        return sites
+        multiset = Multiset(self.manager._insert(*again), self.manager, self.copies)
+        multiset._box, multiset._enclosure = self._box, self._enclosure
+        return multiset
 
     def box(self) -> Box:
         """All zeros without rows. Waits for the device once, unless `read_with_box` has."""
@@ -112,40 +113,40 @@ class Sites:
             return True
         return limits.holds(self.box())
 
-    def has_rows_of(self, other: Sites) -> bool:
+    def has_rows_of(self, other: Multiset) -> bool:
         """Waits for the device if the two were indexed apart."""
         return self is other or (self.rows == other.rows and self.coords().equal(other.coords()))
 
-    def link(self, asked: Request, target: Sites | None = None) -> Link:
+    def link(self, request: Request, target: Multiset | None = None) -> Link:
         """The relation that was asked for, from these rows. Any bounds name every axis."""
         manager, cells = self.manager, self.cells
         if target is None:
-            relation = manager._relation(cells, asked)
-            target = self if relation._output is cells else self._made(relation._output, asked[3])
+            relation = manager._relation(cells, request)
+            target = self if relation._output is cells else self._made(relation._output, request[3])
         elif target.manager is manager:
-            relation = manager._relation(cells, asked, target.cells)
+            relation = manager._relation(cells, request, target.cells)
         else:
             joined = manager._insert(target.cells.native, target.cells.place)
-            relation = manager._relation(cells, asked, joined)
-        return Link(self, target, relation, asked)
+            relation = manager._relation(cells, request, joined)
+        return Link(self, target, relation, request)
 
     def pointwise(self, feats: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """feats @ weight + bias, for a (C_in, C_out) weight or one with a leading axis of 1.
 
         PyTorch's own product gives a row other bits when it stands in another place.
         """
-        sites = self.apart()
-        if sites.rows != feats.shape[0]:  # As after pooling by hand, which leaves stale rows.
-            sites = one_cell_each(feats.new_zeros(len(feats), dtype=torch.int32))
-        relation = sites.manager._relation(sites.cells, ONE_TAP)
+        multiset = self.apart()
+        if multiset.rows != feats.shape[0]:  # As after pooling by hand, which leaves stale rows.
+            multiset = one_cell_each(feats.new_zeros(len(feats), dtype=torch.int32))
+        relation = multiset.manager._relation(multiset.cells, ONE_TAP)
         taps = weight if weight.dim() == 3 else weight.unsqueeze(0)
         return convolve(relation, feats, taps, bias)  # type: ignore[no-any-return]
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy indexes the same rows again, without their relations."""
-        return Sites.read, (self.coords(), self.cells.stride)
+        return Multiset.read, (self.coords(), self.cells.stride)
 
-    def apart(self) -> Sites:
+    def apart(self) -> Multiset:
         """The same rows in the same batch items, no two of them in one cell."""
         if self.copies is None:
             return self
@@ -153,37 +154,37 @@ class Sites:
             self._apart = one_cell_each(self.coords()[:, 0])
         return self._apart
 
-    def _made(self, cells: Cells, bounds: Bounds | None) -> Sites:
+    def _made(self, cells: PlacedSet, bounds: Bounds | None) -> Multiset:
         """The output of a relation from these rows."""
-        sites, own = Sites(cells, self.manager), self._enclosure
+        multiset, own = Multiset(cells, self.manager), self._enclosure
         if bounds is not None and own is not None:
             lower, upper = cast(tuple[Cell, Cell], bounds)
             highest = (own.highest[0], *[end - 1 for end in upper])
-            sites._enclosure = Box((own.lowest[0], *lower), highest)
-        return sites
+            multiset._enclosure = Box((own.lowest[0], *lower), highest)
+        return multiset
 
 
-def one_cell_each(batch_indices: Tensor) -> Sites:
+def one_cell_each(batch_indices: Tensor) -> Multiset:
     numbers = torch.arange(len(batch_indices), dtype=torch.int32, device=batch_indices.device)
-    return Sites.read(torch.stack([batch_indices, numbers, numbers], dim=1))
+    return Multiset.read(torch.stack([batch_indices, numbers, numbers], dim=1))
 
 
 class Link:
     """A relation between two lists of rows."""
 
-    __slots__ = ("_asked", "output", "relation", "source")
+    __slots__ = ("_request", "output", "relation", "source")
 
     def __init__(
-        self, source: Sites, output: Sites, relation: KernelRelation, asked: Request
+        self, source: Multiset, output: Multiset, relation: KernelRelation, request: Request
     ) -> None:
         self.source = source
         self.output = output
         self.relation = relation
-        self._asked = asked
+        self._request = request
 
     @property
     def T(self) -> Link:
-        return Link(self.output, self.source, self.relation.T, self._asked)
+        return Link(self.output, self.source, self.relation.T, self._request)
 
     def convolve(self, feats: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """`weight` is (K, C_in, C_out) or (C_out, *kernel_size, C_in)."""
@@ -206,9 +207,14 @@ class Link:
         """The tap that joins each row to itself, if there is one."""
         if self.output is not self.source:
             return None
-        _, stride, padding, _, _ = self._asked[1]
+        _, stride, padding, _, _ = self._request[1]
         kernel = KernelSpec(1, stride, padding, dims=self.source.cells.dims)
         offsets = self.relation.offsets
         if set(kernel.stride) != {1} or kernel.padding not in offsets:
             return None
         return offsets.index(kernel.padding)
+
+
+# Tensors pickled by 0.1.0 name this class `voxlace.compat._sites.Sites`.
+Sites = Multiset
+sys.modules["voxlace.compat._sites"] = sys.modules[__name__]

@@ -52,7 +52,7 @@ def _varies(value: object) -> bool:
 
 class _Joined(Function):
     @staticmethod
-    def forward(ctx: Any, name: str, result: Tensor, twin: Tensor) -> Tensor:
+    def forward(ctx: Any, name: str, result: Tensor, closure_result: Tensor) -> Tensor:
         ctx.function_name = name
         return result.clone()
 
@@ -63,9 +63,9 @@ class _Joined(Function):
         return None, grad, grad
 
 
-def joined(name: str, result: Tensor, twin: Tensor) -> Tensor:
-    """`result`, with a gradient that also reaches the closed-over tensors behind its `twin`."""
+def joined(name: str, result: Tensor, closure_result: Tensor) -> Tensor:
+    """`result`, with a gradient that also reaches the tensors behind `closure_result`."""
     if is_wrapped(result) or forward_ad._current_level >= 0:
         raise _refusal(name)
-    both: Tensor = _Joined.apply(name, result, twin)
+    both: Tensor = _Joined.apply(name, result, closure_result)
     return both

@@ -9,8 +9,8 @@ from torch.autograd import Function
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from voxlace._cells import Cells
-from voxlace.torch._features import BatchNorm
+from voxlace._sets import PlacedSet
+from voxlace.torch._modules.features import BatchNorm
 from voxlace.torch._rowwise import Moments, moments
 
 
@@ -76,7 +76,7 @@ class SyncBatchNorm(BatchNorm):
         is_running = distributed.is_available() and distributed.is_initialized()
         return self.training and is_running and distributed.get_world_size(self.process_group) > 1
 
-    def _moments(self, values: Tensor, padded: Cells | None) -> Moments:
+    def _moments(self, values: Tensor, padded: PlacedSet | None) -> Moments:
         own = moments(padded, values)
         if not self._has_peers():
             return own

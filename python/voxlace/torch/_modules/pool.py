@@ -4,14 +4,14 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from voxlace._kernel import KernelSpec, Kind, request
+from voxlace._kernel import KernelSpec, Kind, make_request
 from voxlace._tensor import SparseTensor
 from voxlace._types import Axes, PoolMode
 from voxlace.ops._conv import check_dims
 from voxlace.ops._global_pool import global_pool
 from voxlace.ops._pool import apply, trilinear_upsample
 from voxlace.ops._relations import Target
-from voxlace.torch._layer import Layer
+from voxlace.torch._modules.base import Layer
 
 
 class Pooling(Layer):
@@ -32,8 +32,10 @@ class Pooling(Layer):
     def forward(self, x: SparseTensor, target: Target | None = None) -> SparseTensor:
         """`target` fixes the output set: a tensor such as the skip, a key, or an array."""
         check_dims(x, self.dims, type(self).__name__)
-        asked = request(self.kind, self.kernel_size, self.stride, self.padding, self.dilation, None)
-        return apply(x, asked, self.mode, target)
+        request = make_request(
+            self.kind, self.kernel_size, self.stride, self.padding, self.dilation, None
+        )
+        return apply(x, request, self.mode, target)
 
     def extra_repr(self) -> str:
         names = ("kernel_size", "stride", "padding", "dilation")

@@ -7,12 +7,12 @@ from torch.compiler import is_compiling
 
 from voxlace._primitives import convolve
 from voxlace._tensor import SparseTensor, tensor_on
-from voxlace.torch._conv import Convolution
-from voxlace.torch._features import BatchNorm, ReLU, _OnRows
-from voxlace.torch._layer import Layer, is_observed
 from voxlace.torch._modes import is_any_autocast_enabled, is_watched
+from voxlace.torch._modules.base import Layer, is_observed
+from voxlace.torch._modules.conv import Convolution
+from voxlace.torch._modules.features import BatchNorm, ReLU, _OnRows
+from voxlace.torch._modules.sync_norm import SyncBatchNorm
 from voxlace.torch._operands import autocast
-from voxlace.torch._sync_norm import SyncBatchNorm
 
 # As they are here. A subclass or a patch that does something else must be called.
 _FORWARDS = {Convolution.forward, _OnRows.forward, SyncBatchNorm.forward}

@@ -1,4 +1,4 @@
-"""Twins of the methods of a sparse tensor."""
+"""Polyfills of the methods of a sparse tensor."""
 
 import math
 from typing import Any
@@ -7,22 +7,22 @@ import torch
 from torch import Tensor
 
 from voxlace import _primitives
-from voxlace._cells import Cells
 from voxlace._manager import CoordinateManager
+from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor, tensor_on
 from voxlace._types import Axes
 from voxlace.torch._compile import builders
 from voxlace.torch._compile.building import build, read
 from voxlace.torch._compile.stand_ins import (
-    TracedCells,
     TracedManager,
     TracedRowMap,
+    TracedSet,
     outside_the_graph,
 )
-from voxlace.torch._compile.twins.base import spelled_out, twin_of
+from voxlace.torch._polyfills.base import polyfill_of, spelled_out
 
 
-@twin_of(SparseTensor.__init__)
+@polyfill_of(SparseTensor.__init__)
 def _init(
     self: SparseTensor,
     coords: Tensor,
@@ -38,24 +38,24 @@ def _init(
     handle, rows = build(builders.index, *arguments, rows=None if merges else given)
     if merges:
         feats = _primitives.reduce_rows(TracedRowMap(handle, ".2", given, rows), feats, reduce)
-    cells = TracedCells(handle, ".1", rows, active_rows is not None and not merges)
+    cells = TracedSet(handle, ".1", rows, active_rows is not None and not merges)
     self._cells = cells.at_stride(spelled_out(stride, coords.shape[1] - 1))
     self._manager = TracedManager(handle, ".0") if coord_manager is None else coord_manager
     self._feats = _checked(cells, feats)
 
 
-@twin_of(SparseTensor.replace)
+@polyfill_of(SparseTensor.replace)
 def _replace(x: SparseTensor, feats: Tensor) -> SparseTensor:
     return tensor_on(x._cells, _checked(x._cells, feats), x._manager)
 
 
-@twin_of(vars(SparseTensor)["coords"].fget)
+@polyfill_of(vars(SparseTensor)["coords"].fget)
 def _coords(x: SparseTensor) -> Tensor:
     shape = x._cells.rows, 1 + x._cells.dims
     return read(builders.coords, x._cells, shape=shape, device=x._feats.device)
 
 
-@twin_of(SparseTensor.dense)
+@polyfill_of(SparseTensor.dense)
 def _dense(
     x: SparseTensor,
     shape: Axes | None = None,
@@ -71,12 +71,12 @@ def _dense(
     return _primitives.reduce_rows(row_map, x._feats, "sum").reshape(items, *sizes, x.channels)
 
 
-@twin_of(Cells.batch_size)
-def _batch_size(cells: Cells) -> int:
+@polyfill_of(PlacedSet.batch_size)
+def _batch_size(cells: PlacedSet) -> int:
     return build(builders.batch_size, cells)[1]
 
 
-def _checked(cells: Cells, feats: Tensor) -> Tensor:
+def _checked(cells: PlacedSet, feats: Tensor) -> Tensor:
     if feats.ndim != 2 or not feats.is_floating_point():
         raise ValueError("[feats] must be floats of shape (rows, channels)")
     torch._check(feats.shape[0] == cells.rows)  # The features need a row for each cell.

@@ -1,4 +1,4 @@
-"""Twins of the operators that choose rows, or go between points and voxels."""
+"""Polyfills of the operators that choose rows, or go between points and voxels."""
 
 from typing import Any
 
@@ -12,33 +12,33 @@ from voxlace.ops import _points
 from voxlace.torch._compile import builders
 from voxlace.torch._compile.building import build, read
 from voxlace.torch._compile.stand_ins import (
-    TracedCells,
     TracedManager,
     TracedRowMap,
+    TracedSet,
     outside_the_graph,
 )
-from voxlace.torch._compile.twins.base import spelled_out, twin_of
+from voxlace.torch._polyfills.base import polyfill_of, spelled_out
 
 
-@twin_of(ops.prune)
+@polyfill_of(ops.prune)
 def _prune(x: SparseTensor, rows: Tensor, *, capacity: int | None = None) -> SparseTensor:
     is_mask = rows.dtype is torch.bool
     return _selected(x, capacity, "rows", rows.int() if is_mask else rows, is_mask)
 
 
-@twin_of(ops.prune_mask)
+@polyfill_of(ops.prune_mask)
 def _prune_mask(x: SparseTensor, mask: Tensor, *, capacity: int | None = None) -> SparseTensor:
     return _selected(x, capacity, "rows", mask * 1, True)
 
 
-@twin_of(ops.crop)
+@polyfill_of(ops.crop)
 def _crop(
     x: SparseTensor, *, min_coord: Axes, max_coord: Axes, capacity: int | None = None
 ) -> SparseTensor:
     return _selected(x, capacity, "box", min_coord, max_coord)
 
 
-@twin_of(ops.voxelize)
+@polyfill_of(ops.voxelize)
 def _voxelize(
     points: Tensor,
     feats: Tensor,
@@ -54,7 +54,7 @@ def _voxelize(
 ) -> Any:
     placed = points, batch_indices, active_rows, voxel_size, origin
     handle, rows = build(builders.voxels, stride, capacity, *placed, rows=capacity)
-    cells = TracedCells(handle, ".1", rows, capacity is not None)
+    cells = TracedSet(handle, ".1", rows, capacity is not None)
     cells.at_stride(spelled_out(stride, points.shape[1]))
     row_map = TracedRowMap(handle, ".2", points.shape[0], rows)
     combined = _primitives.reduce_rows(row_map, feats, reduction)
@@ -64,7 +64,7 @@ def _voxelize(
     return x, read(builders.index_of, row_map, cells, shape=[row_map.rows], device=points.device)
 
 
-@twin_of(ops.devoxelize)
+@polyfill_of(ops.devoxelize)
 def _devoxelize(
     points: Tensor,
     voxels: SparseTensor,
@@ -90,5 +90,5 @@ def _selected(x: SparseTensor, capacity: int | None, *how: Any) -> SparseTensor:
     source = cells_of(x)
     handle, rows = build(builders.select, x._manager, source, *how, capacity, rows=capacity)
     feats = _primitives.gather_rows(TracedRowMap(handle, ".1", rows, source.rows), x._feats)
-    cells = TracedCells(handle, ".0", rows, capacity is not None).at_stride(source.stride)
+    cells = TracedSet(handle, ".0", rows, capacity is not None).at_stride(source.stride)
     return tensor_on(cells, feats, x._manager)

@@ -14,7 +14,7 @@ from voxlace._types import Array
 from voxlace.linear._custom import CustomTranspose, FlatFunction
 from voxlace.linear._trees import Tree, first_array, leaves_of, map_leaves, zeros
 from voxlace.sparse import SparseMatrix
-from voxlace.torch._closures import ClosureWatch, is_wrapped, joined
+from voxlace.torch._autograd.closures import ClosureWatch, is_wrapped, joined
 from voxlace.torch._modes import is_differentiated, is_transformed
 
 
@@ -96,8 +96,8 @@ def _apply(flat: FlatFunction, res: Tree, leaves: Sequence[Array]) -> list[Array
     results = _Transposable.apply(call, *of_res, *leaves)
     if not call.through_closure:
         return list(results)
-    twins, call.through_closure = call.through_closure, []
-    return [joined(flat.name, *pair) for pair in zip(results, twins, strict=True)]
+    closure_results, call.through_closure = call.through_closure, []
+    return [joined(flat.name, *pair) for pair in zip(results, closure_results, strict=True)]
 
 
 class _Transposable(Function):

@@ -15,9 +15,8 @@ from voxlace._types import Axes
 from voxlace.ops._build import check_kernel
 from voxlace.ops._conv import check_dims
 from voxlace.ops._relations import Target, relation_onto
-from voxlace.torch._layer import Layer, check_input
+from voxlace.torch._modules.base import Layer, check_input, draw_uniform
 from voxlace.torch._packing import FrozenParameter, convolve_frozen
-from voxlace.torch._weights import draw_uniform
 
 
 class Convolution(Layer):
@@ -85,11 +84,11 @@ class Convolution(Layer):
             weight, bias = self.weight, self.bias
         # `voxlace.ops._conv.apply`, without the calls and checks that a module can spare.
         kernel = self.kernel_size, self.stride, self.padding, self.dilation, None
-        asked: Request = self.kind, kernel, "parents", None, None
+        request: Request = self.kind, kernel, "parents", None, None
         if coordinates is None:
-            relation = x._manager._relation(x._cells, asked)
+            relation = x._manager._relation(x._cells, request)
         else:
-            relation = relation_onto(x, asked, coordinates)
+            relation = relation_onto(x, request, coordinates)
         return relation, x._feats, weight, bias, self.groups
 
     def extra_repr(self) -> str:

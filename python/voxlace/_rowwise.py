@@ -1,9 +1,26 @@
-"""The checks of C++, for steps that a framework takes with its own operators."""
+"""Row-by-row steps: their options, and C++'s checks for frameworks that compute them themselves."""
+
+from typing import Literal, NamedTuple
 
 from voxlace import _core
-from voxlace._layers import Activation, Norm
 from voxlace._tracing import call
 from voxlace._types import Array, BinaryOp
+
+
+class Activation(NamedTuple):
+    kind: str
+    slope: float = 0.01
+    beta: float = 1.0
+    threshold: float = 20.0
+
+
+class Norm(NamedTuple):
+    kind: Literal["batch_norm", "layer_norm", "rms_norm", "group_norm"]
+    weight: Array | None
+    bias: Array | None
+    mean: Array | None
+    var: Array | None
+    eps: float
 
 
 def check_activation(activation: Activation) -> None:

@@ -1,5 +1,6 @@
-"""The base of the modules that a network calls by the hundred."""
+"""What the modules share: a quick call, the check of their input, and their first weights."""
 
+import math
 from typing import Any
 
 from torch import Tensor, nn
@@ -47,3 +48,15 @@ def check_input(x: SparseTensor, where: str) -> None:
             f"[{where}] needs PyTorch features, but x has {type(x._feats).__name__}; "
             "make x from tensors, or use x.replace(torch.from_dlpack(x.feats))"
         )
+
+
+def draw_uniform(layer: nn.Module, fan: int, *parameters: nn.Parameter) -> None:
+    """Fills `parameters`, or else all the layer's own, within 1 / sqrt(fan).
+
+    In a drop-in, a seed gives the values that it does in the original.
+    """
+    if fan < 1:
+        raise ValueError(f"[{type(layer).__name__}] needs at least one channel and one tap")
+    bound = 1 / math.sqrt(fan)
+    for parameter in parameters or layer.parameters(recurse=False):
+        nn.init.uniform_(parameter, -bound, bound)

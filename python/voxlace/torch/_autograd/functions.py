@@ -5,8 +5,8 @@ from typing import Any
 from torch.autograd import Function, forward_ad
 
 from voxlace._primitives import Primitive
+from voxlace.torch._autograd.rules import gradients, mapped, recall, remember
 from voxlace.torch._modes import without_autocast
-from voxlace.torch._rules import gradients, mapped, recall, remember
 
 
 class Recorded(Function):

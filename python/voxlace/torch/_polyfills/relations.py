@@ -1,63 +1,63 @@
-"""Twins of what relates two sets: kernel relations and joins."""
+"""Polyfills of what relates two sets: kernel relations and joins."""
 
 import math
 from typing import Any
 
-from voxlace._cells import Cells
 from voxlace._kernel import Request
 from voxlace._manager import CoordinateManager
 from voxlace._relation import KernelRelation
+from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor
 from voxlace._types import Axes
 from voxlace.ops import _join, _pool
 from voxlace.torch._compile import builders
 from voxlace.torch._compile.building import build, constant
 from voxlace.torch._compile.stand_ins import (
-    TracedCells,
     TracedRelation,
     TracedRowMap,
+    TracedSet,
     stand_in_for,
 )
-from voxlace.torch._compile.twins.base import spelled_out, twin_of
+from voxlace.torch._polyfills.base import polyfill_of, spelled_out
 
 
-@twin_of(CoordinateManager._relation)
+@polyfill_of(CoordinateManager._relation)
 def _relation(
-    manager: CoordinateManager, source: Cells, asked: Request, target: Cells | None = None
+    manager: CoordinateManager, source: PlacedSet, request: Request, target: PlacedSet | None = None
 ) -> TracedRelation:
-    kind, (size, stride, _, _, offsets), support, _, capacity = constant(asked)
+    kind, (size, stride, _, _, offsets), support, _, capacity = constant(request)
     steps = spelled_out(stride, source.dims)
     keeps_cells = kind in ("submanifold", "forward") and support == "parents" and max(steps) == 1
     output = source if keeps_cells else target
     known = capacity if output is None else output.rows
-    handle, rows = build(builders.relation, manager, source, asked, target, rows=known)
+    handle, rows = build(builders.relation, manager, source, request, target, rows=known)
     if output is None:
         pairs = zip(source.stride, steps, strict=True)
         strides = [own * step if kind == "forward" else own // step for own, step in pairs]
-        output = TracedCells(handle, "._output", rows, capacity is not None).at_stride(strides)
+        output = TracedSet(handle, "._output", rows, capacity is not None).at_stride(strides)
     taps = math.prod(spelled_out(size, source.dims)) if offsets is None else len(offsets)
     return TracedRelation(handle, "", source, output, taps)
 
 
-@twin_of(vars(KernelRelation)["T"].fget)
+@polyfill_of(vars(KernelRelation)["T"].fget)
 def _transposed(relation: KernelRelation) -> Any:
     return stand_in_for(relation).T
 
 
-@twin_of(vars(KernelRelation)["n_kernels"].fget)
+@polyfill_of(vars(KernelRelation)["n_kernels"].fget)
 def _n_kernels(relation: KernelRelation) -> Any:
     return stand_in_for(relation).n_kernels
 
 
-@twin_of(_pool.tent_size)
+@polyfill_of(_pool.tent_size)
 def _tent_size(stride: Axes) -> Axes:
     return 2 * stride - 1 if isinstance(stride, int) else [2 * step - 1 for step in stride]
 
 
-@twin_of(_join._join_sets)
+@polyfill_of(_join._join_sets)
 def _join_sets(
-    owner: SparseTensor, operands: list[Cells], op: str, join: str, capacity: int | None
-) -> tuple[Cells, list[TracedRowMap]]:
+    owner: SparseTensor, operands: list[PlacedSet], op: str, join: str, capacity: int | None
+) -> tuple[PlacedSet, list[TracedRowMap]]:
     own, kept = owner._cells, None
     if join == "right":
         kept = operands[-1]
@@ -69,4 +69,4 @@ def _join_sets(
     if kept is own:
         return own, maps
     may_be_padded = capacity is not None or any([x.is_padded for x in operands])  # noqa: C419
-    return TracedCells(handle, ".0", rows, may_be_padded).at_stride(own.stride), maps
+    return TracedSet(handle, ".0", rows, may_be_padded).at_stride(own.stride), maps

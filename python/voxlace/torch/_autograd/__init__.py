@@ -1,0 +1,1 @@
+"""The autograd Functions through which PyTorch differentiates voxlace's operators."""

@@ -1,0 +1,1 @@
+"""The `torch.nn` modules that `voxlace.torch` offers."""
