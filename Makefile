@@ -3,7 +3,7 @@
 #   make demo      build the command and run its demo
 #   make build     everything, in place, with the test packages in .venv
 #   make test      the C++ and Python tests
-#   make lint      clang-format, clang-tidy, ruff and mypy
+#   make lint      clang-format, clang-tidy, ruff, import-linter and mypy
 #   make sanitize  the C++ tests under AddressSanitizer and UBSan
 #   make fuzz      libFuzzer on every parser, or on TARGETS, for FUZZ_SECONDS each
 #   make format    rewrite the sources in the project's style
@@ -56,6 +56,7 @@ lint: build
 	clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check
 	ruff check
+	lint-imports --no-cache --no-logo
 	mypy
 	run-clang-tidy.py -quiet -p build $(filter %.cpp,$(CXX_FILES))
 

@@ -1,6 +1,6 @@
 """Sparse voxel tensors and sparse convolution, for arrays of any framework."""
 
-from voxlace import _core, io, linear, ops, simulation, sparse
+from voxlace import _adapters, _core, io, linear, ops, simulation, sparse
 from voxlace._backend import backend
 from voxlace._core import (
     Ceilings,
@@ -16,14 +16,19 @@ from voxlace._kernel import KernelSpec, kernel_offsets
 from voxlace._manager import CacheInfo, CoordinateManager, CoordinateMapKey
 from voxlace._model import Model, load
 from voxlace._neighbors import NeighborEdges, NeighborRelation
-from voxlace._quantized import QuantizedWeight
+from voxlace._quantized import QuantizedWeight, dequantize_weight, quantize_weight
 from voxlace._relation import KernelEdges, KernelRelation
 from voxlace._sets import CoordinateSet, OccupancyExpansion, SparseOccupancy
 from voxlace._tensor import SparseTensor
-from voxlace.ops._quantize import dequantize_weight, quantize_weight
 from voxlace.sparse._kernel_csr import KernelCsr
 
 __version__: str = _core.version
+
+# A front end, and so its framework, is imported when its first array appears.
+_adapters.register("torch", "voxlace.torch._adapter")
+_adapters.register("jax", "voxlace.jax._adapter")
+_adapters.register("jaxlib", "voxlace.jax._adapter")
+_adapters.register("mlx", "voxlace.mlx._adapter")
 
 __all__ = [
     "CacheInfo",

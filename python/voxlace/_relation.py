@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from threading import Lock
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from weakref import ref
 
 from voxlace import _core
 from voxlace._kernel import as_taps
 from voxlace._sets import PlacedSet
 from voxlace._types import Array
-
-if TYPE_CHECKING:
-    from voxlace.sparse._kernel_csr import KernelCsr
+from voxlace.sparse._kernel_csr import KernelCsr
 
 
 class KernelEdges(NamedTuple):
@@ -118,8 +116,6 @@ class KernelRelation:
 
     def to_csr(self) -> KernelCsr:
         """`edges` as a sparse matrix of ones, whose product sums each row's inputs."""
-        from voxlace.sparse._kernel_csr import KernelCsr  # It is built on the layers above this.
-
         return KernelCsr(*self._native.to_csr(self._input.place), (self.n_out, self.n_in))
 
     def check(self) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any, cast
 
-import voxlace
-from voxlace import _core, _primitives
+from voxlace import _core, _joins, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._arguments import blame
 from voxlace._manager import CoordinateManager, CoordinateMapKey
@@ -179,8 +178,8 @@ class SparseTensor:
         if other._cells is cells and not cells.is_padded and lhs.shape[1] == rhs.shape[1]:
             # As in every residual block: both were checked against this set, and need no join.
             return tensor_on(cells, adapter_of(lhs).combine(op, lhs, rhs), self._manager)
-        # The operators are built on this module, so they are found when first needed.
-        return cast(SparseTensor, getattr(voxlace.ops, f"sparse_{op}")(self, other))
+        cells, feats = _joins.combine(self, other, op, _joins.USUAL_JOINS[op])
+        return tensor_on(cells, feats, self._manager)
 
 
 def tensor_on(cells: PlacedSet, feats: Array, manager: CoordinateManager) -> SparseTensor:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 Array: TypeAlias = Any
-"""A NumPy array, a PyTorch tensor, or anything else with DLPack."""
+"""A NumPy array, a framework's array, or anything else with DLPack."""
 
 Axes: TypeAlias = int | Sequence[int]
 """One value for each spatial axis, or one for all."""

@@ -3,20 +3,19 @@
 from importlib import import_module
 
 from voxlace._adapters.base import Adapter
+from voxlace._adapters.dlpack import DLPackAdapter
+from voxlace._adapters.numpy import ADAPTER as NUMPY
 from voxlace._types import Array
 
-__all__ = ["Adapter", "NoGradient", "adapter_of"]
-
-# The package that defines an array type, and the module whose `ADAPTER` serves it.
-_MODULES = {
-    "numpy": "voxlace._adapters.numpy",
-    "torch": "voxlace.torch._adapter",
-    "jax": "voxlace.jax._adapter",
-    "jaxlib": "voxlace.jax._adapter",
-    "mlx": "voxlace.mlx._adapter",
-}
+__all__ = ["Adapter", "NoGradient", "adapter_of", "register"]
 
 _by_type: dict[type, Adapter] = {}
+_front_ends: dict[str, str] = {}
+
+
+def register(package: str, module: str) -> None:
+    """Serves the array types of `package` with the `ADAPTER` of `module`, once one appears."""
+    _front_ends[package] = module
 
 
 def adapter_of(array: Array, name: str = "feats") -> Adapter:
@@ -53,9 +52,10 @@ def _find(array: Array, name: str) -> Adapter:
             f"but got {type(array).__name__}"
         )
     for base in type(array).__mro__:
-        if module := _MODULES.get(base.__module__.partition(".")[0]):
-            adapter: Adapter = import_module(module).ADAPTER
+        package = base.__module__.partition(".")[0]
+        if package == "numpy":
+            return NUMPY
+        if package in _front_ends:
+            adapter: Adapter = import_module(_front_ends[package]).ADAPTER
             return adapter
-    from voxlace._adapters.dlpack import DLPackAdapter
-
     return DLPackAdapter(array)

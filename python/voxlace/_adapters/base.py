@@ -1,11 +1,9 @@
 """What the operators need from a framework."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy
 
@@ -13,9 +11,6 @@ from voxlace import _core
 from voxlace._rowwise import Activation, Norm
 from voxlace._sets import PlacedSet
 from voxlace._types import Array, BinaryOp
-
-if TYPE_CHECKING:
-    from voxlace._primitives import Primitive
 
 
 class Adapter(ABC):
@@ -77,8 +72,8 @@ class Adapter(ABC):
 
     # Primitives, and the arithmetic that their rules need and frameworks spell differently.
 
-    def bind(self, primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
-        """Calls `primitive`. A framework with transformations gives it its rules here."""
+    def bind(self, primitive: Any, arguments: tuple[Any, ...]) -> Any:
+        """Calls a `Primitive`. A framework with transformations gives it its rules here."""
         return primitive.compute(*arguments)
 
     def is_traced(self, array: Array) -> bool:

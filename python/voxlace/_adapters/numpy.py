@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib import import_module
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,6 @@ from voxlace import _core
 from voxlace._adapters.base import Adapter
 from voxlace._tracing import is_traced
 from voxlace._types import Array
-
-if TYPE_CHECKING:
-    from voxlace._primitives import Primitive
 
 
 class NumPyAdapter(Adapter):
@@ -47,7 +44,7 @@ class NumPyAdapter(Adapter):
     def claim_for_writing(self, array: Array, operands: Sequence[Array]) -> bool:
         return bool(array.flags.writeable)
 
-    def bind(self, primitive: "Primitive", arguments: tuple[Any, ...]) -> Any:
+    def bind(self, primitive: Any, arguments: tuple[Any, ...]) -> Any:
         if is_traced(arguments):  # JAX's users mix NumPy's arrays with their own.
             return import_module("voxlace.jax._binder").bind(primitive, arguments)
         return primitive.compute(*arguments)

@@ -1,9 +1,11 @@
 """What a primitive is. A front end binds all of them to its framework with one piece of code."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
+from voxlace import _core
 from voxlace._adapters import _by_type, adapter_of
+from voxlace._sets import PlacedSet
 from voxlace._types import Array
 
 Flags: TypeAlias = tuple[bool, ...]
@@ -18,6 +20,22 @@ class Spec(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: Any
+
+
+class Relation(Protocol):
+    """What primitives read of a `KernelRelation`, or of a framework's stand-in for one."""
+
+    _output: PlacedSet
+
+    @property
+    def T(self) -> "Relation": ...
+    @property
+    def n_in(self) -> int: ...
+    @property
+    def n_out(self) -> int: ...
+    @property
+    def n_kernels(self) -> int: ...
+    def _in_use(self) -> _core.KernelRelation: ...
 
 
 class Primitive:

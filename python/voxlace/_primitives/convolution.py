@@ -5,17 +5,16 @@ import math
 from voxlace import _core
 from voxlace._adapters import adapter_of
 from voxlace._primitives.arithmetic import MAX_CHANNELS, astype, wide_type
-from voxlace._primitives.base import Flags, PerOperand, Primitive, Spec, total
+from voxlace._primitives.base import Flags, PerOperand, Primitive, Relation, Spec, total
 from voxlace._primitives.rows import without_padding
-from voxlace._relation import KernelRelation
 from voxlace._types import Array, dtype_name
 
 
 class _Layer(Primitive):
-    topology = KernelRelation
+    topology = Relation
     operands = ("feats", "weight", "bias")
 
-    def result(self, relation: KernelRelation, feats: Array, weight: Array, *_: object) -> Spec:
+    def result(self, relation: Relation, feats: Array, weight: Array, *_: object) -> Spec:
         return Spec((relation.n_out, weight.shape[2 if len(weight.shape) == 3 else 0]), feats.dtype)
 
 
@@ -25,7 +24,7 @@ class Convolve(_Layer):
     reads = ("feats", "weight")
 
     def compute(
-        self, relation: KernelRelation, feats: Array, weight: Array, bias: Array, groups: int
+        self, relation: Relation, feats: Array, weight: Array, bias: Array, groups: int
     ) -> Array:
         return _core.convolve(relation._in_use(), feats, weight, bias, groups)
 
@@ -33,7 +32,7 @@ class Convolve(_Layer):
         self,
         tangents: PerOperand,
         _: None,
-        relation: KernelRelation,
+        relation: Relation,
         feats: Array,
         weight: Array,
         bias: Spec | None,
@@ -53,7 +52,7 @@ class Convolve(_Layer):
         needs: Flags,
         grad: Array,
         _: None,
-        relation: KernelRelation,
+        relation: Relation,
         feats: Array,
         weight: Array,
         bias: Spec,
@@ -74,7 +73,7 @@ class Convolve(_Layer):
         needs: Flags,
         grad: Array,
         _: None,
-        relation: KernelRelation,
+        relation: Relation,
         feats: Array,
         weight: Array,
         bias: Spec,
@@ -89,7 +88,7 @@ class Convolve(_Layer):
         self,
         size: int,
         batched: Flags,
-        relation: KernelRelation,
+        relation: Relation,
         feats: Array,
         weight: Array,
         bias: Array | None,
@@ -109,17 +108,17 @@ class Convolve(_Layer):
 
 
 class ConvolveWeightGrad(Primitive):
-    topology = KernelRelation
+    topology = Relation
     operands = linear = reads = ("feats", "grad")
     options = {"dtype": str | None, "groups": int}
 
     def compute(
-        self, relation: KernelRelation, feats: Array, grad: Array, dtype: str | None, groups: int
+        self, relation: Relation, feats: Array, grad: Array, dtype: str | None, groups: int
     ) -> Array:
         return _core.convolve_weight_grad(relation._in_use(), feats, grad, dtype, groups)
 
     def result(
-        self, relation: KernelRelation, feats: Array, grad: Array, dtype: str | None, groups: int
+        self, relation: Relation, feats: Array, grad: Array, dtype: str | None, groups: int
     ) -> Spec:
         shape = relation.n_kernels, feats.shape[1] // groups, grad.shape[1]
         return Spec(shape, dtype or feats.dtype)
@@ -129,7 +128,7 @@ class ConvolveWeightGrad(Primitive):
         needs: Flags,
         weight: Array,
         _: None,
-        relation: KernelRelation,
+        relation: Relation,
         feats: Array,
         grad: Array,
         dtype: str | None,
@@ -149,7 +148,7 @@ class NormalizedConvolve(_Layer):
     reads = ("feats", "weight")
 
     def compute(
-        self, relation: KernelRelation, feats: Array, weight: Array, bias: Array, eps: float
+        self, relation: Relation, feats: Array, weight: Array, bias: Array, eps: float
     ) -> Array:
         return _core.normalized_convolve(relation._in_use(), feats, weight, bias, eps)
 
@@ -157,7 +156,7 @@ class NormalizedConvolve(_Layer):
         self,
         tangents: PerOperand,
         _: None,
-        relation: KernelRelation,
+        relation: Relation,
         feats: Array,
         weight: Array,
         bias: Spec | None,
@@ -182,7 +181,7 @@ class NormalizedConvolve(_Layer):
         needs: Flags,
         grad: Array,
         _: None,
-        relation: KernelRelation,
+        relation: Relation,
         feats: Array,
         weight: Array,
         bias: Spec,
@@ -202,7 +201,7 @@ class NormalizedConvolve(_Layer):
         return feats_grad, weight_grad, _bias_grad(relation, grad, bias) if needs[2] else None
 
     def _terms(
-        self, relation: KernelRelation, feats: Array, weight: Array, eps: float
+        self, relation: Relation, feats: Array, weight: Array, eps: float
     ) -> tuple[Array, Array, Array, Array]:
         """The features, the taps, a column of ones, and each output's squared norm."""
         wide = wide_type(feats.dtype)
@@ -241,10 +240,10 @@ def transposed_taps(taps: Array, groups: int) -> Array:
     return blocks.swapaxes(1, 3).reshape(count, outputs // groups, groups * inputs)
 
 
-def _bias_grad(relation: KernelRelation, grad: Array, bias: Spec) -> Array:
+def _bias_grad(relation: Relation, grad: Array, bias: Spec) -> Array:
     return adapter_of(grad).sum_rows(without_padding(relation._output, grad), bias.dtype)
 
 
-def _in_each_row(relation: KernelRelation, bias: Array, dtype: object) -> Array:
+def _in_each_row(relation: Relation, bias: Array, dtype: object) -> Array:
     rows = adapter_of(bias).namespace.broadcast_to(bias, (relation.n_out, bias.shape[0]))
     return without_padding(relation._output, astype(rows, dtype))

@@ -9,27 +9,24 @@ from voxlace._primitives.arithmetic import (
     rows_like,
     with_winners,
 )
-from voxlace._primitives.base import Flags, PerOperand, Spec
-from voxlace._relation import KernelRelation
+from voxlace._primitives.base import Flags, PerOperand, Relation, Spec
 from voxlace._types import Array, PoolMode
 
 
 class Pool(Channelwise):
     """With `tent`, the taps have the weights of linear up-sampling."""
 
-    topology = KernelRelation
+    topology = Relation
     operands = linear = ("feats",)
     options = {"mode": str, "tent": bool}
 
-    def compute(self, relation: KernelRelation, feats: Array, mode: PoolMode, tent: bool) -> Array:
+    def compute(self, relation: Relation, feats: Array, mode: PoolMode, tent: bool) -> Array:
         return _core.pool(relation._in_use(), feats, mode, tent)
 
-    def result(self, relation: KernelRelation, feats: Array, mode: PoolMode, tent: bool) -> Spec:
+    def result(self, relation: Relation, feats: Array, mode: PoolMode, tent: bool) -> Spec:
         return rows_like(relation.n_out, feats)
 
-    def expand(
-        self, relation: KernelRelation, feats: Array, mode: PoolMode, tent: bool
-    ) -> Array | None:
+    def expand(self, relation: Relation, feats: Array, mode: PoolMode, tent: bool) -> Array | None:
         return max_pool_with_winners(relation, feats)[0] if mode == "max" else None
 
     def vjp(
@@ -37,7 +34,7 @@ class Pool(Channelwise):
         _: Flags,
         grad: Array,
         __: None,
-        relation: KernelRelation,
+        relation: Relation,
         feats: Spec,
         mode: PoolMode,
         tent: bool,
@@ -48,12 +45,12 @@ class Pool(Channelwise):
 
 
 class MaxPoolWithWinners(Selecting):
-    topology = KernelRelation
+    topology = Relation
 
-    def compute(self, relation: KernelRelation, feats: Array) -> tuple[Array, Array]:
+    def compute(self, relation: Relation, feats: Array) -> tuple[Array, Array]:
         return _core.max_pool_with_winners(relation._in_use(), feats)
 
-    def result(self, relation: KernelRelation, feats: Array) -> tuple[Spec, Spec]:
+    def result(self, relation: Relation, feats: Array) -> tuple[Spec, Spec]:
         return with_winners(rows_like(relation.n_out, feats))
 
     def vjp(
@@ -61,7 +58,7 @@ class MaxPoolWithWinners(Selecting):
         _: Flags,
         grad: Array,
         result: tuple[Array, Array],
-        relation: KernelRelation,
+        relation: Relation,
         feats: Spec,
     ) -> PerOperand:
         return (to_winners(relation, grad, result[1]),)
@@ -70,19 +67,19 @@ class MaxPoolWithWinners(Selecting):
 class ToWinners(Channelwise):
     """Adds each entry of `grad` to the row that won it, in a fixed order."""
 
-    topology = KernelRelation
+    topology = Relation
     operands = ("grad", "winners")
     linear = ("grad",)
     reads = ("winners",)
 
-    def compute(self, relation: KernelRelation, grad: Array, winners: Array) -> Array:
+    def compute(self, relation: Relation, grad: Array, winners: Array) -> Array:
         return _core.max_pool_grad(relation._in_use(), grad, winners)
 
-    def result(self, relation: KernelRelation, grad: Array, winners: Array) -> Spec:
+    def result(self, relation: Relation, grad: Array, winners: Array) -> Spec:
         return rows_like(relation.n_in, grad)
 
     def vjp(
-        self, _: Flags, feats: Array, __: None, relation: KernelRelation, grad: Spec, winners: Array
+        self, _: Flags, feats: Array, __: None, relation: Relation, grad: Spec, winners: Array
     ) -> PerOperand:
         return adapter_of(feats).pick_rows(feats, winners), None
 

@@ -10,7 +10,7 @@ from multiprocessing import spawn
 from types import ModuleType
 from typing import Any
 
-from voxlace.compat._missing import missing_message
+from voxlace.compat._errors import missing_message
 
 DIALECTS = ("2.1", "2.0", "1.4")
 

@@ -1,19 +1,13 @@
-"""What a drop-in does when a name, a source file or a sparse tensor is missing."""
+"""What a drop-in does when a name or a source file is missing."""
 
 import dis
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from voxlace.compat._errors import NotProvidedError, missing_message
+
 _IMPORT_FROM = dis.opmap["IMPORT_FROM"]
-
-
-class NotProvidedError(AttributeError):
-    """A drop-in has no such name. `from module import name` raises ImportError instead."""
-
-
-def missing_message(name: str) -> str:
-    return f"{name} is not provided by voxlace's drop-in; docs/drop-ins.md says what is"
 
 
 def not_provided(module: str) -> Callable[[str], Any]:
@@ -38,7 +32,3 @@ def stand_for_files(module: str, files: str) -> None:
     for file in files.split():
         sys.modules[f"{module}.{file}"] = package
         vars(package).setdefault(file, package)
-
-
-def not_sparse(layer: object, given: object) -> TypeError:
-    return TypeError(f"[{type(layer).__name__}] needs a SparseTensor, not {type(given).__name__}")

@@ -7,7 +7,7 @@ import numpy as np
 from jax import numpy as jnp
 
 from voxlace import _core
-from voxlace._adapters.functional import FunctionalAdapter
+from voxlace._functional import FunctionalAdapter
 from voxlace._types import Array
 from voxlace.jax import _binder, _faults
 from voxlace.jax._extend import Tracer, outside_any_trace

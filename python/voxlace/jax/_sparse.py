@@ -12,8 +12,8 @@ from voxlace._types import Array
 from voxlace.jax._extend import Tracer
 from voxlace.sparse import COO, CSR, SparseMatrix
 from voxlace.sparse._kernel_csr import KernelCsr
+from voxlace.sparse._matrix import pattern_of
 from voxlace.sparse._pattern import Pattern
-from voxlace.sparse._products import pattern_of
 
 if TYPE_CHECKING:
     from jax.experimental.sparse import BCOO, BCSR

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from voxlace._types import Array
+from voxlace.linear._scipy import apply_to_vector, linear_operator
 from voxlace.linear._trees import Tree, Types, first_array, shown, zeros
 
 Leaves = list[Array]
@@ -104,9 +105,12 @@ class LinearMap:
 
     def to_scipy(self) -> Any:
         """A `scipy.sparse.linalg.LinearOperator` on the leaves, raveled and joined in order."""
-        from voxlace.linear._scipy import linear_operator
+        return linear_operator(
+            self._inputs, self._outputs, self._on_vector, lambda y: self.T._on_vector(y)
+        )
 
-        return linear_operator(self)
+    def _on_vector(self, vector: Array) -> Array:
+        return apply_to_vector(self._apply, self._inputs, self._like, vector)
 
     def _taking(self, inputs: Types) -> LinearMap | None:
         if inputs == self._inputs:

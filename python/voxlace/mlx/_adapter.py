@@ -6,9 +6,9 @@ import mlx.core as mx
 import numpy as np
 
 from voxlace import _core
-from voxlace._adapters.functional import FunctionalAdapter
 from voxlace._adapters.numpy import ADAPTER as NUMPY
 from voxlace._adapters.numpy import view_of
+from voxlace._functional import FunctionalAdapter
 from voxlace._primitives.arithmetic import wide_type
 from voxlace._types import Array, dtype_name
 from voxlace.mlx import _binder

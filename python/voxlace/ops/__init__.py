@@ -1,6 +1,7 @@
 """Operators. Results are of the kind of array that came in, and carry its gradients."""
 
 from voxlace._kernel import kernel_offsets
+from voxlace._quantized import dequantize_weight, quantize_weight
 from voxlace.ops._build import (
     build_generative_relation,
     build_kernel_relation,
@@ -94,7 +95,6 @@ from voxlace.ops._pool import (
     trilinear_upsample3d,
     trilinear_upsample4d,
 )
-from voxlace.ops._quantize import dequantize_weight, quantize_weight
 from voxlace.ops._relations import (
     generative_kernel_relation,
     kernel_relation,

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 import ray
 from ray._private import node, ray_constants
@@ -40,10 +39,21 @@ def _start_private(options: dict[str, Any]) -> None:
     # Ray has no public setting for either. Its API server asks cloud metadata services about the
     # machine even with the dashboard and statistics off, and on Linux it swaps a loopback address
     # for one that other machines can reach.
-    environment = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
-    with (
-        mock.patch.dict(os.environ, environment),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(node.Node, "start_api_server"),
-    ):
+    with ExitStack() as undo:
+        for name in "RAY_USAGE_STATS_ENABLED", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR:
+            undo.callback(_set_variable, name, os.environ.get(name))
+            _set_variable(name, "0")
+        for owner, name, value in (
+            (ray_constants, "ENABLE_RAY_CLUSTER", False),
+            (node.Node, "start_api_server", lambda *arguments, **keywords: None),
+        ):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
         ray.init("local", include_dashboard=False, _node_ip_address=LOOPBACK, **options)
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value

@@ -14,8 +14,9 @@ from voxlace._adapters import adapter_of
 from voxlace._arguments import as_positive
 from voxlace._primitives import sparse_values as primitives
 from voxlace._primitives.sparse_patterns import Format, Indices, extent
+from voxlace._primitives.sparse_products import multiply
 from voxlace._types import Array, dtype_name
-from voxlace.sparse import _products, _scipy
+from voxlace.sparse import _scipy
 from voxlace.sparse._arrays import alike, is_exact, listed_indices, listed_numbers, with_dtype
 from voxlace.sparse._loans import scipy_would_reorder
 from voxlace.sparse._pattern import Pattern, TransposeInfo
@@ -200,14 +201,25 @@ class SparseMatrix:
         return self._one_pattern("transpose_info").transpose_info()
 
     def __matmul__(self, x: Array) -> Array:
-        return NotImplemented if isinstance(x, SparseMatrix) else _products.matmul(self, x)
+        return NotImplemented if isinstance(x, SparseMatrix) else self._times(x)
 
     def __rmatmul__(self, x: Array) -> Array:
         if np.ndim(x) < 2:
-            return _products.matmul(self, x, transpose=True)
+            return self._times(x, transpose=True)
         if isinstance(x, list | tuple):
             x, _ = alike(x=x, like=self._values)
-        return _products.matmul(self, x.swapaxes(-1, -2), transpose=True).swapaxes(-1, -2)
+        return self._times(x.swapaxes(-1, -2), transpose=True).swapaxes(-1, -2)
+
+    def _times(self, x: Array, transpose: bool = False, compute_dtype: object = None) -> Array:
+        pattern, values = self._pattern, self._values
+        if type(x) is not type(values) or x.dtype != values.dtype:
+            is_list = isinstance(x, list | tuple)
+            values, x = alike(values=values, x=x)
+            pattern = pattern.beside(values)
+            if is_exact(x) or (is_list and dtype_name(x.dtype) == "float64"):
+                x = with_dtype(x, values.dtype)
+        directions = pattern.directions(bool(transpose), x)
+        return multiply(None, values, x, *directions.arguments(dtype_name(compute_dtype)))
 
     def __mul__(self, scalar: Any) -> Self:
         return self.with_values(self._values * scalar) if _is_scalar(scalar) else NotImplemented
@@ -336,8 +348,15 @@ def from_scipy(matrix: Any) -> CSR | COO:
 
 
 def to_scipy(matrix: SparseMatrix) -> Any:
-    _products.pattern_of(matrix, "to_scipy", "matrix")
+    pattern_of(matrix, "to_scipy", "matrix")
     return matrix.to_scipy()
+
+
+def pattern_of(matrix: SparseMatrix, where: str, name: str = "A") -> Pattern:
+    """Raises for anything but a matrix."""
+    if not isinstance(matrix, SparseMatrix):
+        raise TypeError(f"[{where}] {name} must be a CSR or a COO, not {type(matrix).__name__}")
+    return matrix._pattern
 
 
 def _as_shape(shape: Sequence[int]) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """PyTorch modules on sparse tensors. The operators in `voxlace.ops` carry gradients too."""
 
 from voxlace.ops import cat
-from voxlace.torch import _adapter, _pickles  # noqa: F401  (Importing them registers them.)
+from voxlace.torch import _pickles, _polyfills
 from voxlace.torch._autograd.custom_transpose import custom_transpose
 from voxlace.torch._export import export
 from voxlace.torch._freeze import freeze
@@ -145,3 +145,6 @@ __all__ = [
     "from_torch_sparse",
     "to_torch_sparse",
 ]
+
+_pickles.install()
+_polyfills.install()

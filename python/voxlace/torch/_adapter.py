@@ -16,8 +16,7 @@ from voxlace._primitives import gather_rows, without_padding
 from voxlace._rowwise import Activation, Norm, check_activation, check_norm
 from voxlace._sets import PlacedSet
 from voxlace._types import Array, BinaryOp
-from voxlace.torch import _binder, _cuda, _modes, _polyfills, _rowwise
-from voxlace.torch._compile import stand_ins
+from voxlace.torch import _binder, _cuda, _modes, _rowwise
 from voxlace.torch._host_inference import is_host_inference
 from voxlace.torch._operands import as_dtype, as_tensor
 
@@ -160,5 +159,3 @@ class TorchAdapter(Adapter):
 
 
 ADAPTER = TorchAdapter()
-stand_ins.install()
-_polyfills.install()

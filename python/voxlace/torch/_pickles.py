@@ -16,5 +16,7 @@ _MOVED = {
     "_sync_norm": "_modules.sync_norm",
 }
 
-for _old, _new in _MOVED.items():
-    sys.modules[f"{__package__}.{_old}"] = import_module(f"{__package__}.{_new}")
+
+def install() -> None:
+    for old, new in _MOVED.items():
+        sys.modules[f"{__package__}.{old}"] = import_module(f"{__package__}.{new}")

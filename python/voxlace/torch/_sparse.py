@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from voxlace.sparse import COO, CSR, SparseMatrix
-from voxlace.sparse._products import pattern_of
+from voxlace.sparse._matrix import pattern_of
 
 
 def from_torch_sparse(tensor: Tensor) -> CSR | COO:

@@ -38,7 +38,6 @@ from voxlace.compat.minkowski._enums import (
     SparseTensorOperationMode,
     SparseTensorQuantizationMode,
 )
-from voxlace.compat.minkowski._field import TensorField
 from voxlace.compat.minkowski._functions import (
     MinkowskiBroadcastFunction,
     MinkowskiConvolutionFunction,
@@ -131,7 +130,7 @@ from voxlace.compat.minkowski._stacks import (
     sum,
     var,
 )
-from voxlace.compat.minkowski._tensor import SparseTensor
+from voxlace.compat.minkowski._tensor import SparseTensor, TensorField
 
 __version__ = "0.5.4"
 
@@ -143,5 +142,6 @@ quantize_np = quantize_th = utils.quantization.quantize
 quantize_label_np = quantize_label_th = utils.quantization.quantize_label
 
 stand_for_files(__name__, MINKOWSKI_FILES + " _C")
+stand_for_files(__name__, "_field")  # Fields pickled by 0.1.0 name this module.
 
 __getattr__ = not_provided(__name__)

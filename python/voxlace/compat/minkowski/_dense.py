@@ -5,9 +5,8 @@ from torch import Tensor
 
 from voxlace.compat._errors import UsageError
 from voxlace.compat.minkowski._features import Device, Features
-from voxlace.compat.minkowski._field import TensorField
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase
-from voxlace.compat.minkowski._tensor import SparseTensor
+from voxlace.compat.minkowski._tensor import SparseTensor, TensorField
 
 
 def dense_coordinates(shape: torch.Size | list[int]) -> Tensor:

@@ -12,7 +12,6 @@ from voxlace.compat._rows import gather, reduce
 from voxlace.compat.minkowski import _lattice
 from voxlace.compat.minkowski._enums import BroadcastMode, ConvolutionMode, PoolingMode
 from voxlace.compat.minkowski._features import Features
-from voxlace.compat.minkowski._field import TensorField
 from voxlace.compat.minkowski._global import MinkowskiBroadcastBase, MinkowskiGlobalPooling
 from voxlace.compat.minkowski._kernel import KernelGenerator
 from voxlace.compat.minkowski._key import CoordinateMapKey as Key
@@ -21,7 +20,7 @@ from voxlace.compat.minkowski._manager import CoordinateManager as Manager
 from voxlace.compat.minkowski._normalization import MinkowskiInstanceNorm
 from voxlace.compat.minkowski._pooling import MinkowskiPoolingBase
 from voxlace.compat.minkowski._sets import MinkowskiPruning
-from voxlace.compat.minkowski._tensor import SparseTensor
+from voxlace.compat.minkowski._tensor import SparseTensor, TensorField
 
 
 class MinkowskiConvolutionFunction:

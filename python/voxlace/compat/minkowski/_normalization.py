@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from voxlace import ops
-from voxlace.compat._missing import not_sparse
+from voxlace.compat._errors import not_sparse
 from voxlace.compat.minkowski._features import Features
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase
 from voxlace.torch import SyncBatchNorm

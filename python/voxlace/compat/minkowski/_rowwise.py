@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from voxlace.compat._missing import not_sparse
+from voxlace.compat._errors import not_sparse
 from voxlace.compat.minkowski._features import Features
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase
 

@@ -27,7 +27,9 @@ class SparseConvolution(WindowLayer):
     With `conv1x1`, one tap that keeps the rows, spconv reads the same memory as (C_in, C_out).
     """
 
-    # Pickles of early versions lack these.
+    _is_convolution = True
+
+    # Pickles of early versions of spconv lack these.
     act_type = Activation.None_
     act_alpha = 0.0
 

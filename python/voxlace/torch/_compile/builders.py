@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from voxlace import _core
+from voxlace._joins import _join_sets
 from voxlace._kernel import Request
 from voxlace._manager import CoordinateManager
 from voxlace._sets import PlacedSet
 from voxlace._tensor import tensor_on
-from voxlace.ops._join import _join_sets
 from voxlace.torch._compile.building import builder
 
 Built = tuple[Any, Tensor | int]

@@ -8,15 +8,18 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from voxlace._primitives import TABLE, Primitive, Spec
+from voxlace._primitives.base import Relation
 from voxlace.torch._autograd import rules
 from voxlace.torch._compile.handles import follow
-from voxlace.torch._compile.stand_ins import KINDS, stand_in_for
+from voxlace.torch._compile.stand_ins import KINDS, TracedRelation, stand_in_for
 from voxlace.torch._operands import as_dtype
 
 LIBRARY = torch.library.Library("voxlace", "FRAGMENT")
 _TYPES: dict[Any, str] = {bool: "bool", int: "SymInt", float: "float", str: "str"}
 _SCHEMA_TYPES = {**_TYPES, **{kind | None: f"{name}?" for kind, name in _TYPES.items()}}
 _LEADING = 3
+
+_STAND_INS = KINDS | {Relation: TracedRelation}
 
 
 def operator_arguments(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -51,7 +54,7 @@ def _register(primitive: Primitive) -> None:
     def on_stand_in(handle: Tensor | None, route: str, sizes: list[int], *rest: Any) -> list[Any]:
         if primitive.topology is None or handle is None:
             return [None, *rest]
-        return [KINDS[primitive.topology].from_sizes(handle, route, sizes), *rest]
+        return [_STAND_INS[primitive.topology].from_sizes(handle, route, sizes), *rest]
 
     def compute(handle: Tensor | None, route: str, sizes: list[int], *rest: Any) -> Any:
         if forward_ad._current_level >= 0:  # PyTorch would take the tangent for zero.
@@ -93,6 +96,8 @@ def has_operator(primitive: Primitive) -> bool:
     return primitive.name in _NAMES
 
 
-_NAMES = {name for name, each in TABLE.items() if each.topology is None or each.topology in KINDS}
+_NAMES = {
+    name for name, each in TABLE.items() if each.topology is None or each.topology in _STAND_INS
+}
 for _name in sorted(_NAMES):
     _register(TABLE[_name])

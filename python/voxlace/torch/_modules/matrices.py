@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from voxlace._arguments import as_positive
 from voxlace._primitives.sparse_patterns import Indices
 from voxlace.sparse import CSR, SparseMatrix, matmul, tridiagonal_solve
+from voxlace.sparse._matrix import pattern_of
 from voxlace.sparse._pattern import Pattern
-from voxlace.sparse._products import pattern_of
 from voxlace.torch._operands import as_tensor, lowered
 
 

@@ -7,11 +7,14 @@ from importlib import import_module
 
 import torch
 
+from voxlace.torch._compile import stand_ins
 from voxlace.torch._polyfills import calls, relations, rows, tensors  # noqa: F401
 from voxlace.torch._polyfills.base import POLYFILLS
 
 
 def install() -> None:
+    """Tells `torch.compile` how to trace voxlace."""
+    stand_ins.install()
     if torch.__version__ < "2.6":  # That compiler cannot follow them, so voxlace breaks the graph.
         import_module("torch._dynamo.trace_rules").add("voxlace")
         return

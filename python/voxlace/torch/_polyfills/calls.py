@@ -7,6 +7,7 @@ from torch import Tensor
 from voxlace import _adapters, _core, _rowwise
 from voxlace._primitives import Primitive
 from voxlace.torch import _binder
+from voxlace.torch._adapter import ADAPTER
 from voxlace.torch._compile.operators import call_operator, has_operator
 from voxlace.torch._compile.stand_ins import (
     outside_the_graph,
@@ -34,8 +35,6 @@ def _call(primitive: Primitive, *arguments: Any) -> Any:
 def _adapter_of(array: Any, name: str = "feats") -> Any:
     if not isinstance(array, Tensor):
         return outside_the_graph(_adapters.adapter_of, array, name)
-    from voxlace.torch._adapter import ADAPTER
-
     return ADAPTER
 
 

@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
+from voxlace import _joins
 from voxlace._kernel import Request
 from voxlace._manager import CoordinateManager
 from voxlace._relation import KernelRelation
 from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor
 from voxlace._types import Axes
-from voxlace.ops import _join, _pool
+from voxlace.ops import _pool
 from voxlace.torch._compile import builders
 from voxlace.torch._compile.building import build, constant
 from voxlace.torch._compile.stand_ins import (
@@ -54,7 +55,7 @@ def _tent_size(stride: Axes) -> Axes:
     return 2 * stride - 1 if isinstance(stride, int) else [2 * step - 1 for step in stride]
 
 
-@polyfill_of(_join._join_sets)
+@polyfill_of(_joins._join_sets)
 def _join_sets(
     owner: SparseTensor, operands: list[PlacedSet], op: str, join: str, capacity: int | None
 ) -> tuple[PlacedSet, list[TracedRowMap]]:

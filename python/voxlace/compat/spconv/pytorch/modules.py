@@ -14,6 +14,8 @@ from voxlace.torch._modules.sync_norm import SyncBatchNorm
 class SparseModule(nn.Module):
     """SparseSequential gives a module of this class the whole tensor, and others the features."""
 
+    _is_convolution = False
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
         self.name = name
@@ -108,9 +110,7 @@ def is_spconv_module(module: nn.Module) -> bool:
 
 
 def is_sparse_conv(module: nn.Module) -> bool:
-    from voxlace.compat.spconv.pytorch.conv import SparseConvolution  # It imports this module.
-
-    return isinstance(module, SparseConvolution)
+    return isinstance(module, SparseModule) and module._is_convolution
 
 
 def assign_name_for_sparse_modules(module: nn.Module) -> None:

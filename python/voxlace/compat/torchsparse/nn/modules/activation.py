@@ -4,7 +4,8 @@ from typing import Any
 
 from torch import nn
 
-from voxlace.compat._missing import not_provided, not_sparse
+from voxlace.compat._errors import not_sparse
+from voxlace.compat._missing import not_provided
 
 
 class OnFeatures(nn.Module):

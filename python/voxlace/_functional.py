@@ -1,4 +1,4 @@
-"""Row-by-row steps for frameworks that spell arithmetic as NumPy does, and differentiate it."""
+"""The adapter of frameworks that spell arithmetic as NumPy does, and differentiate it."""
 
 import math
 from abc import abstractmethod
@@ -16,7 +16,7 @@ _BINARY_OPS = {"sub": "subtract", "mul": "multiply"}
 
 
 class FunctionalAdapter(Adapter):
-    """What JAX and MLX share. Half types are computed in float32, as the kernels do."""
+    """Takes row-by-row steps in `namespace`. Half types go through float32, as in the kernels."""
 
     @abstractmethod
     def sigmoid(self, array: Array) -> Array: ...
