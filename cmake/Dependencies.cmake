@@ -1,5 +1,6 @@
 # Each dependency comes from the system if it is there, and else from a pinned release.
 include(FetchContent)
+include(${CMAKE_CURRENT_LIST_DIR}/PyPI.cmake)
 
 find_package(Threads REQUIRED)
 
@@ -58,8 +59,30 @@ find_package(ZLIB QUIET)
 if(NOT ZLIB_FOUND)
   set(ZLIB_BUILD_EXAMPLES OFF CACHE BOOL "")
   set(SKIP_INSTALL_ALL ON CACHE BOOL "")
-  voxlace_fetch(zlib madler/zlib v1.3.1)
+  voxlace_fetch(zlib madler/zlib v1.3.1 OVERRIDE_FIND_PACKAGE)  # libzip looks for it too.
   add_library(ZLIB::ZLIB ALIAS zlibstatic)
+endif()
+
+# Debian's CMake package of libzip stops with an error unless libzip's tools are installed too.
+find_path(LIBZIP_INCLUDE_DIR zipconf.h)
+find_library(LIBZIP_LIBRARY zip)
+if(LIBZIP_INCLUDE_DIR AND LIBZIP_LIBRARY)
+  add_library(libzip::zip INTERFACE IMPORTED)
+  target_include_directories(libzip::zip INTERFACE ${LIBZIP_INCLUDE_DIR})
+else()
+  block()
+    set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+    set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
+    foreach(option ENABLE_COMMONCRYPTO ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2
+                   ENABLE_LZMA ENABLE_ZSTD BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES
+                   BUILD_DOC BUILD_SHARED_LIBS LIBZIP_DO_INSTALL)
+      set(${option} OFF)
+    endforeach()
+    voxlace_fetch(libzip nih-at/libzip v1.11.4)
+    install(FILES ${libzip_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR}
+            RENAME LICENSE.libzip)
+  endblock()
+  set(LIBZIP_LIBRARY "")
 endif()
 
 # liblzf is two small files. They are compiled in where they can be had, as on Debian, so that the

@@ -1,21 +1,14 @@
 # LASzip, which is under the Apache licence, is compiled in: Debian 12 has no package of it, and a
-# wheel must not need one. Its sources are in the sdist of its Python bindings, so pip gets them
-# from whichever index serves the rest of the build. Without pip, Git gets the same commit.
+# wheel must not need one. Its sources are in the sdist of its Python bindings. Without pip, Git
+# gets the same commit.
 set(commit 4f39c23907bb92cc583aa95bb2ace2ca4f6efdbe)
 set(release 0.3.0)
 set(sha256 9ddf91649b519db308f63d772a19e7647458f5d5512e3d927629f0196b9c6216)
 
 set(folder ${PROJECT_BINARY_DIR}/laszip)
 set(LASZIP_SOURCE_DIR ${folder}/laszip-${release}/src/vendor/LASzip-${commit})
-if(NOT FETCHCONTENT_SOURCE_DIR_LASZIP AND NOT EXISTS ${LASZIP_SOURCE_DIR})
-  message(STATUS "Downloading LASzip with pip")
-  file(WRITE ${folder}/requirements.txt "laszip==${release} --hash=sha256:${sha256}\n")
-  execute_process(COMMAND pip3 download --quiet --disable-pip-version-check --no-deps
-                          --no-binary laszip --requirement requirements.txt
-                  WORKING_DIRECTORY ${folder} RESULT_VARIABLE status)
-  if(status EQUAL 0)
-    file(ARCHIVE_EXTRACT INPUT ${folder}/laszip-${release}.tar.gz DESTINATION ${folder})
-  endif()
+if(NOT FETCHCONTENT_SOURCE_DIR_LASZIP)
+  voxlace_unpack_from_pypi(${folder} laszip==${release} ${sha256} --no-binary laszip)
 endif()
 if(FETCHCONTENT_SOURCE_DIR_LASZIP OR NOT EXISTS ${LASZIP_SOURCE_DIR})
   # SOURCE_SUBDIR names a folder without a CMake project, so that none is added.

@@ -3,6 +3,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind 3 CONFIG REQUIRED)
+include(${PROJECT_SOURCE_DIR}/cmake/DLPack.cmake)
 
 # nanobind's own sources are built in this folder, and are not held to the project's warnings.
 get_directory_property(warnings COMPILE_OPTIONS)
@@ -11,6 +12,7 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(voxlace_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN voxlace ${sources})
 target_link_libraries(voxlace_python PRIVATE voxlace::voxlace)
+target_include_directories(voxlace_python SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_compile_options(voxlace_python PRIVATE ${warnings})
 target_compile_definitions(voxlace_python PRIVATE VOXLACE_PYTHON_VERSION="${PROJECT_VERSION}")
 

@@ -11,13 +11,13 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 debian=(g++ cmake ninja-build ccache git python3-dev python3-pip python3-venv libhwy-dev
-  libcli11-dev nlohmann-json3-dev libfast-float-dev libstb-dev zlib1g-dev liblzf-dev libgtest-dev
-  libgmock-dev)
+  libcli11-dev nlohmann-json3-dev libfast-float-dev libstb-dev zlib1g-dev libzip-dev liblzf-dev
+  libgtest-dev libgmock-dev)
 [[ " $* " != *" arm "* ]] || debian+=(g++-aarch64-linux-gnu qemu-user)
 [[ " $* " != *" fuzz "* ]] || debian+=(clang-19 libclang-rt-19-dev llvm-19)
-# conda-forge has no stb, so CMake fetches it there.
+# CMake fetches DLPack's header on Debian, whose own is too old, and stb, which conda-forge lacks.
 conda=(cxx-compiler "cmake>=3.25" ninja ccache "python=3.12" libhwy cli11 nlohmann_json fast_float
-  zlib liblzf pip gtest gmock)
+  zlib libzip liblzf dlpack pip gtest gmock)
 
 has() { command -v "$1" >/dev/null; }
 

@@ -15,9 +15,9 @@ endif()
 add_library(voxlace::voxlace ALIAS voxlace)
 target_compile_features(voxlace PUBLIC cxx_std_20)
 target_include_directories(voxlace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
-target_link_libraries(voxlace PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(voxlace PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ${LIBZIP_LIBRARY})
 voxlace_use(hwy::hwy hwy::hwy_contrib FastFloat::fast_float nlohmann_json::nlohmann_json stb::stb
-            ZLIB::ZLIB voxlace_laszip)
+            libzip::zip ZLIB::ZLIB voxlace_laszip)
 voxlace_embed_models(voxlace)
 # Results must not depend on which multiplications the compiler chose to fuse.
 target_compile_options(voxlace PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)

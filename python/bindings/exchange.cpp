@@ -10,48 +10,53 @@
 namespace voxlace::python {
 namespace {
 
-dlpack::ElementType element_type(DType dtype) {
-  using Type = dlpack::ElementType;
+template <class Managed>
+constexpr const char* kCapsuleName =
+    std::is_same_v<Managed, DLManagedTensor> ? "dltensor" : "dltensor_versioned";
+
+DLDataType element_type(DType dtype) {
   const auto bits = static_cast<std::uint8_t>(8 * size_of(dtype));
-  if (dtype == DType::bfloat16) return {.code = Type::kBfloat, .bits = bits};
-  if (is_complex(dtype)) return {.code = Type::kComplex, .bits = bits};
-  if (is_float(dtype)) return {.code = Type::kFloat, .bits = bits};
-  return {.code = dtype < DType::uint8 ? Type::kSigned : Type::kUnsigned, .bits = bits};
+  if (dtype == DType::bfloat16) return {kDLBfloat, bits, 1};
+  if (is_complex(dtype)) return {kDLComplex, bits, 1};
+  if (is_float(dtype)) return {kDLFloat, bits, 1};
+  if (dtype < DType::uint8) return {kDLInt, bits, 1};
+  return {kDLUInt, bits, 1};
 }
 
-DType dtype_from(dlpack::ElementType type, std::string_view name) {
-  for (int i = static_cast<int>(DType::complex128); i >= 0; --i) {
-    if (element_type(static_cast<DType>(i)) == type) return static_cast<DType>(i);
+DType dtype_from(DLDataType type, std::string_view name) {
+  for (int i = static_cast<int>(DType::complex128); type.lanes == 1 && i >= 0; --i) {
+    const DLDataType known = element_type(static_cast<DType>(i));
+    if (known.code == type.code && known.bits == type.bits) return static_cast<DType>(i);
   }
   fail<TypeError>(name, "needs integers, floats or complex numbers, but holds another type");
 }
 
-Device device_from(const dlpack::Tensor& tensor, std::string_view name) {
-  switch (tensor.device_type) {
-    case dlpack::kCpu:
-    case dlpack::kPinnedCpu:
+Device device_from(DLDevice device, std::string_view name) {
+  switch (device.device_type) {
+    case kDLCPU:
+    case kDLCUDAHost:
       return Device::cpu();
-    case dlpack::kCuda:
-    case dlpack::kManagedCuda:
-      return Device::cuda(tensor.device_index);
+    case kDLCUDA:
+    case kDLCUDAManaged:
+      return Device::cuda(device.device_id);
     default:
       fail<ValueError>(name, "must be on the CPU or a CUDA GPU, but is on a device of DLPack type ",
-                       tensor.device_type);
+                       int{device.device_type});
   }
 }
 
 template <class Managed>
 Managed* unused_content(PyObject* capsule) {
-  if (PyCapsule_IsValid(capsule, Managed::kCapsuleName) == 0) return nullptr;
-  return static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kCapsuleName));
+  if (PyCapsule_IsValid(capsule, kCapsuleName<Managed>) == 0) return nullptr;
+  return static_cast<Managed*>(PyCapsule_GetPointer(capsule, kCapsuleName<Managed>));
 }
 
 template <class Managed>
 nb::object to_capsule(const Array& array) {
   // A consumer renames the capsule when it takes over the tensor.
   return nb::steal(
-      PyCapsule_New(to_dlpack<Managed>(array), Managed::kCapsuleName, [](PyObject* self) {
-        if (auto* managed = unused_content<Managed>(self)) managed->release(managed);
+      PyCapsule_New(to_dlpack<Managed>(array), kCapsuleName<Managed>, [](PyObject* self) {
+        if (auto* managed = unused_content<Managed>(self)) managed->deleter(managed);
       }));
 }
 
@@ -100,15 +105,15 @@ void bind(nb::module_& module) {
                   })
       .def("__dlpack_device__",
            [](const Array& self) {
-             const dlpack::Tensor view = dlpack_view(self);
-             return std::pair(view.device_type, view.device_index);
+             const DLDevice device = dlpack_view(self).device;
+             return std::pair<int, int>(device.device_type, device.device_id);
            })
       .def(
           "__dlpack__",
           [](const Array& self, std::optional<std::pair<int, int>> max_version, const nb::kwargs&) {
             return max_version && max_version->first >= 1
-                       ? to_capsule<dlpack::VersionedTensor>(self)
-                       : to_capsule<dlpack::LegacyTensor>(self);
+                       ? to_capsule<DLManagedTensorVersioned>(self)
+                       : to_capsule<DLManagedTensor>(self);
           },
           nb::kw_only(), "max_version"_a = nb::none(), "options"_a);
 }
@@ -122,37 +127,36 @@ void DropReference::operator()(void* object) const noexcept {
   if (const nb::gil_scoped_acquire gil; gil) Py_DECREF(static_cast<PyObject*>(object));
 }
 
-Array from_dlpack(const dlpack::Tensor& tensor, std::shared_ptr<void> owner,
-                  std::string_view name) {
-  const Shape shape(tensor.shape, tensor.shape + tensor.rank);
-  const Shape strides(tensor.strides, tensor.strides + (tensor.strides ? tensor.rank : 0));
+Array from_dlpack(const DLTensor& tensor, std::shared_ptr<void> owner, std::string_view name) {
+  const Shape shape(tensor.shape, tensor.shape + tensor.ndim);
+  const Shape strides(tensor.strides, tensor.strides + (tensor.strides ? tensor.ndim : 0));
   Array array(static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
-              dtype_from(tensor.type, name), shape, device_from(tensor, name), std::move(owner),
-              strides);
+              dtype_from(tensor.dtype, name), shape, device_from(tensor.device, name),
+              std::move(owner), strides);
   if (!tensor.data && array.size() > 0) fail<TypeError>(name, "has a shape but no values to read");
   return array;
 }
 
 // The capsule stays unused, so that its own destructor releases the tensor.
 Array from_capsule(nb::handle capsule, std::string_view name) {
-  if (const auto* legacy = unused_content<dlpack::LegacyTensor>(capsule.ptr())) {
-    return from_dlpack(legacy->tensor, keep(capsule), name);
+  if (const auto* legacy = unused_content<DLManagedTensor>(capsule.ptr())) {
+    return from_dlpack(legacy->dl_tensor, keep(capsule), name);
   }
-  const auto* versioned = unused_content<dlpack::VersionedTensor>(capsule.ptr());
-  if (!versioned || versioned->version.major != 1) {
+  const auto* versioned = unused_content<DLManagedTensorVersioned>(capsule.ptr());
+  if (!versioned || versioned->version.major != DLPACK_MAJOR_VERSION) {
     fail<TypeError>(name, "its __dlpack__ gave no capsule of DLPack 0 or 1");
   }
-  return from_dlpack(versioned->tensor, keep(capsule), name);
+  return from_dlpack(versioned->dl_tensor, keep(capsule), name);
 }
 
-dlpack::Tensor dlpack_view(const Array& array) {
+DLTensor dlpack_view(const Array& array) {
   return {.data = array.address(),
-          .device_type = array.device().is_cuda() ? dlpack::kCuda : dlpack::kCpu,
-          .device_index = array.device().index,
-          .rank = array.rank(),
-          .type = element_type(array.dtype()),
-          .shape = array.shape().begin(),
-          .strides = array.strides().begin()};
+          .device = {array.device().is_cuda() ? kDLCUDA : kDLCPU, array.device().index},
+          .ndim = array.rank(),
+          .dtype = element_type(array.dtype()),
+          .shape = const_cast<std::int64_t*>(array.shape().begin()),
+          .strides = const_cast<std::int64_t*>(array.strides().begin()),
+          .byte_offset = 0};
 }
 
 }  // namespace voxlace::python

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <dlpack/dlpack.h>
+
 #include <memory>
 #include <string_view>
 
 #include "bindings.h"
-#include "dlpack.h"
 #include "voxlace/array.h"
 
 // Between Array and DLPack, without copies.
@@ -22,22 +23,23 @@ struct DropReference {
 }
 
 /// `name` is the argument that errors blame.
-[[nodiscard]] Array from_dlpack(const dlpack::Tensor& tensor, std::shared_ptr<void> owner,
+[[nodiscard]] Array from_dlpack(const DLTensor& tensor, std::shared_ptr<void> owner,
                                 std::string_view name);
 [[nodiscard]] Array from_capsule(nb::handle capsule, std::string_view name);
 
 /// Points into `array`, which must outlive it.
-[[nodiscard]] dlpack::Tensor dlpack_view(const Array& array);
+[[nodiscard]] DLTensor dlpack_view(const Array& array);
 
-/// A LegacyTensor or VersionedTensor that shares `array` until its consumer releases it.
+/// A DLManagedTensor, versioned or not, that shares `array` until its consumer releases it.
 template <class Managed>
 [[nodiscard]] Managed* to_dlpack(const Array& array) {
   struct Shared : Managed {
     Array array;
   };
   auto* shared = new Shared{{}, array};
-  shared->tensor = dlpack_view(shared->array);
-  shared->release = [](Managed* self) { delete static_cast<Shared*>(self); };
+  if constexpr (requires { shared->version; }) shared->version = {DLPACK_MAJOR_VERSION, 0};
+  shared->dl_tensor = dlpack_view(shared->array);
+  shared->deleter = [](Managed* self) { delete static_cast<Shared*>(self); };
   return shared;
 }
 

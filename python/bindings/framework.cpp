@@ -23,12 +23,13 @@ struct ResultOwner : DropReference {
   }
 };
 
-const dlpack::ExchangeTable* table_in(nb::handle capsule) {
-  using Table = dlpack::ExchangeTable;
-  if (PyCapsule_IsValid(capsule.ptr(), Table::kCapsuleName) == 0) return nullptr;
-  const auto* table = static_cast<Table*>(PyCapsule_GetPointer(capsule.ptr(), Table::kCapsuleName));
-  while (table && table->version.major != 1) table = table->older;
-  return table && table->view ? table : nullptr;
+const DLPackExchangeAPI* table_in(nb::handle capsule) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nullptr;
+  auto* header = static_cast<DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  while (header && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
+  const auto* table = reinterpret_cast<const DLPackExchangeAPI*>(header);
+  return table && table->dltensor_from_py_object_no_sync ? table : nullptr;
 }
 
 std::string first_line(const nb::python_error& error) {
@@ -57,9 +58,9 @@ Framework::Framework(nb::handle adapter)
       uses_openmp_(nb::cast<bool>(adapter.attr("uses_openmp"))) {}
 
 Array Framework::view_of(nb::handle array, std::string_view name) const {
-  dlpack::Tensor view;
+  DLTensor view{};
   if (!table_) return {};
-  if (table_->view(array.ptr(), &view) != 0) {
+  if (table_->dltensor_from_py_object_no_sync(array.ptr(), &view) != 0) {
     PyErr_Clear();
     return {};
   }
@@ -100,7 +101,8 @@ nb::object Framework::adopt(const Array& array) const {
   }
   if (!table_) return adapter_.attr("adopt")(nb::cast(array, nb::rv_policy::copy));
   void* object = nullptr;
-  if (table_->to_python(to_dlpack<dlpack::VersionedTensor>(array), &object) != 0)
+  if (table_->managed_tensor_to_py_object_no_sync(to_dlpack<DLManagedTensorVersioned>(array),
+                                                  &object) != 0)
     throw nb::python_error();
   return nb::steal(static_cast<PyObject*>(object));
 }
@@ -113,8 +115,7 @@ Context Framework::context(Device device) {
   void* stream = nullptr;
   if (device.is_cuda() && !table_) {
     stream = PyLong_AsVoidPtr(adapter_.attr("current_stream")(device.index).ptr());
-  } else if (device.is_cuda() &&
-             table_->current_stream(dlpack::kCuda, device.index, &stream) != 0) {
+  } else if (device.is_cuda() && table_->current_work_stream(kDLCUDA, device.index, &stream) != 0) {
     throw nb::python_error();
   }
   return Context(device, stream, std::shared_ptr<Allocator>(std::shared_ptr<void>(), this));
@@ -162,12 +163,12 @@ std::shared_ptr<void> Framework::new_block(const Context& ctx, std::size_t bytes
   const Shape shape{static_cast<std::int64_t>(bytes)};
   if (table_) {
     const Array like(nullptr, DType::uint8, shape, ctx.device());
-    dlpack::Tensor prototype = dlpack_view(like);
-    dlpack::VersionedTensor* block = nullptr;
-    if (table_->allocate(&prototype, &block, nullptr, [](void*, const char*, const char*) {}) ==
-        0) {
-      return {static_cast<std::byte*>(block->tensor.data) + block->tensor.byte_offset,
-              [block](void*) { block->release(block); }};
+    DLTensor prototype = dlpack_view(like);
+    DLManagedTensorVersioned* block = nullptr;
+    const auto ignore_error = [](void*, const char*, const char*) {};
+    if (table_->managed_tensor_allocator(&prototype, &block, nullptr, ignore_error) == 0) {
+      return {static_cast<std::byte*>(block->dl_tensor.data) + block->dl_tensor.byte_offset,
+              [block](void*) { block->deleter(block); }};
     }
   }
   // The table reports a failure only as text. Asking again here raises the framework's own error.

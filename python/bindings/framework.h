@@ -60,7 +60,7 @@ class Framework final : public Allocator {
   mutable std::map<std::pair<DType, int>, nb::object> makers_;
   std::vector<nb::object> needs_export_;
   nb::object allows_tf32_;
-  const dlpack::ExchangeTable* table_;
+  const DLPackExchangeAPI* table_;
   bool manages_cpu_;
   bool manages_cuda_;
   bool uses_openmp_;

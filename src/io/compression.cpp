@@ -13,7 +13,6 @@ namespace {
 constexpr std::string_view kGzipMagic = "\x1f\x8b";
 
 /// zlib takes the wrapper as a change to the window's size.
-constexpr int kBareWindow = -MAX_WBITS;
 constexpr int kGzipWindow = MAX_WBITS + 16;
 
 std::shared_ptr<z_stream> new_stream(int (*end)(z_stream*)) {
@@ -37,8 +36,8 @@ void check_ratio(const Origin& origin, std::uint64_t packed, std::uint64_t unpac
 /// Copies share zlib's state, so only one may be used.
 class Inflater {
  public:
-  Inflater(Input packed, int window) : packed_(std::move(packed)), window_(window) {
-    if (inflateInit2(stream_.get(), window) != Z_OK) throw std::bad_alloc();
+  explicit Inflater(Input packed) : packed_(std::move(packed)) {
+    if (inflateInit2(stream_.get(), kGzipWindow) != Z_OK) throw std::bad_alloc();
   }
 
   std::size_t operator()(std::span<char> target) {
@@ -61,7 +60,7 @@ class Inflater {
     if (status == Z_BUF_ERROR) packed_.refuse("the file is cut off in its compressed data");
     if (status == Z_STREAM_END) {
       // Gzip files that are joined make one.
-      has_ended_ = window_ != kGzipWindow || !packed_.peek(2).starts_with(kGzipMagic);
+      has_ended_ = !packed_.peek(2).starts_with(kGzipMagic);
       inflateReset(stream_.get());
     } else if (status != Z_OK) {
       packed_.refuse("the compressed data is damaged: ",
@@ -70,7 +69,6 @@ class Inflater {
   }
 
   Input packed_;
-  int window_;
   std::shared_ptr<z_stream> stream_ = new_stream(inflateEnd);
   bool has_ended_ = false;
 };
@@ -86,7 +84,7 @@ Input gunzipped(const File& file) {
   Input input(file);
   if (!input.peek(2).starts_with(kGzipMagic)) return input;
   return {file.name, kBestDeflateRatio * file.size(),
-          [inflater = Inflater(std::move(input), kGzipWindow),
+          [inflater = Inflater(std::move(input)),
            total = std::uint64_t{0}](std::span<char> target) mutable {
             const std::size_t count = inflater(target);
             check_ratio(inflater.packed(), inflater.packed().position(), total += count, kFreeText);
@@ -94,18 +92,13 @@ Input gunzipped(const File& file) {
           }};
 }
 
-Input::Pull inflating(Input packed) { return Inflater(std::move(packed), kBareWindow); }
-
 std::uint32_t crc32_of(std::string_view bytes, std::uint32_t before) {
   if (bytes.empty()) return before;
   return crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
-Deflater::Deflater(Output& output, Wrapper wrapper)
-    : output_(output), stream_(new_stream(deflateEnd)) {
-  // On numbers, higher levels take several times as long to save a tenth.
-  if (deflateInit2(stream_.get(), Z_BEST_SPEED, Z_DEFLATED,
-                   wrapper == Wrapper::gzip ? kGzipWindow : kBareWindow, MAX_MEM_LEVEL,
+Deflater::Deflater(Output& output) : output_(output), stream_(new_stream(deflateEnd)) {
+  if (deflateInit2(stream_.get(), kDeflateLevel, Z_DEFLATED, kGzipWindow, MAX_MEM_LEVEL,
                    Z_DEFAULT_STRATEGY) != Z_OK) {
     throw std::bad_alloc();
   }

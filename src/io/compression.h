@@ -17,20 +17,18 @@ void check_expansion(const File& file, std::uint64_t unpacked_bytes);
 /// The most that deflate can pack into one byte.
 inline constexpr std::uint64_t kBestDeflateRatio = 1032;
 
+/// On numbers, higher levels take several times as long to save a tenth.
+inline constexpr int kDeflateLevel = 1;
+
 /// The contents of `file`, unpacked as they are read if it is gzipped.
 [[nodiscard]] Input gunzipped(const File& file);
 
-/// Unpacks a bare deflate stream, as a zip archive holds.
-[[nodiscard]] Input::Pull inflating(Input packed);
-
 [[nodiscard]] std::uint32_t crc32_of(std::string_view bytes, std::uint32_t before = 0);
 
-/// Appends a deflate stream to a file.
+/// Appends a gzip stream to a file.
 class Deflater {
  public:
-  enum class Wrapper : std::uint8_t { none, gzip };
-
-  Deflater(Output& output, Wrapper wrapper);
+  explicit Deflater(Output& output);
   void append(std::string_view bytes);
   void finish();
 

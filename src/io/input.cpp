@@ -42,6 +42,9 @@ File::File(std::string file_name, std::string bytes)
       memory_(std::make_shared<std::string>(std::move(bytes))),
       size_(memory_->size()) {}
 
+File::File(std::string file_name, std::shared_ptr<const int> descriptor, std::uint64_t size)
+    : Origin{std::move(file_name)}, descriptor_(std::move(descriptor)), size_(size) {}
+
 void File::check_range(std::uint64_t offset, std::uint64_t count) const {
   if (offset > size_ || count > size_ - offset) {
     refuse("the file is cut off: it has ", size_, " bytes, but needs ", count, " at byte ", offset);

@@ -34,6 +34,8 @@ class File : public Origin {
   /// Refuses an empty file. A pipe is read into memory.
   explicit File(const std::filesystem::path& path);
   File(std::string file_name, std::string bytes);
+  /// The first `size` bytes of an open file.
+  File(std::string file_name, std::shared_ptr<const int> descriptor, std::uint64_t size);
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
 

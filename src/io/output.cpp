@@ -9,6 +9,7 @@
 #include <cstdio>
 
 #include "core/interrupt.h"
+#include "io/descriptor.h"
 
 namespace voxlace::io {
 namespace {
@@ -23,7 +24,7 @@ constexpr const char* kDescriptors = "/proc/self/fd/";
 int open_nameless([[maybe_unused]] const fs::path& folder) {
 #ifdef O_TMPFILE
   if (access(kDescriptors, X_OK) == 0) {
-    return open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC,
+    return open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC,
                 kReadAndWrite);
   }
 #endif
@@ -43,7 +44,7 @@ Output::Output(const fs::path& path) : Origin{path.string()} {
 
   descriptor_ = open_nameless(target_.parent_path());
   const auto create = [&](const char* temporary) {
-    descriptor_ = open(temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kReadAndWrite);
+    descriptor_ = open(temporary, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, kReadAndWrite);
     return descriptor_ >= 0;
   };
   if (descriptor_ < 0 && !name_temporary(create)) fail_to_be("written", name);
@@ -80,6 +81,12 @@ void Output::write_at(std::uint64_t offset, std::string_view bytes) {
     offset += count;
   }
   size_ = std::max(size_, offset);
+}
+
+File Output::contents() const {
+  const int copy = fcntl(descriptor_, F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) fail_to_be("read", name);
+  return {name, shared_descriptor(copy), size_};
 }
 
 void Output::commit() {

@@ -21,6 +21,8 @@ class Output : public Origin {
   void append(std::string_view bytes) { write_at(size_, bytes); }
   void write_at(std::uint64_t offset, std::string_view bytes);
   [[nodiscard]] std::uint64_t size() const { return size_; }
+  /// What has been written so far.
+  [[nodiscard]] File contents() const;
 
   void commit();
 

@@ -1,6 +1,9 @@
 """PLY, NumPy and raw point files, against NumPy and plyfile."""
 
+import io
 import pickle
+import struct
+import zipfile
 
 import numpy as np
 import plyfile
@@ -267,11 +270,47 @@ def test_npz_takes_the_arrays_that_have_a_row_for_each_point(tmp_path, save):
         vl.io.read_points(tmp_path / "a.npz")
 
 
+def archive_of(points, method=zipfile.ZIP_STORED):
+    member, buffer = io.BytesIO(), io.BytesIO()
+    np.save(member, points)
+    with zipfile.ZipFile(buffer, "w", method) as archive:
+        archive.writestr("points.npy", member.getvalue())
+    return bytearray(buffer.getvalue())
+
+
+def test_an_npz_may_give_every_size_in_64_bits(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 0)
+    (tmp_path / "a.npz").write_bytes(archive_of(np.eye(3)))
+    assert b"PK\6\6" in (tmp_path / "a.npz").read_bytes()
+    np.testing.assert_array_equal(vl.io.read_points(tmp_path / "a.npz").positions, np.eye(3))
+
+
+@pytest.mark.parametrize(
+    ("method", "offset", "value", "cause"),
+    [
+        (zipfile.ZIP_STORED, 8, 1, "encrypted"),
+        (zipfile.ZIP_STORED, 10, zipfile.ZIP_BZIP2, "compressed by method 12"),
+        (zipfile.ZIP_STORED, 24, 999, "cannot hold 999 bytes"),
+        (zipfile.ZIP_STORED, 42, 9999, "damaged or cut off"),
+        (zipfile.ZIP_DEFLATED, 16, 0, "checksum is wrong"),
+        (zipfile.ZIP_DEFLATED, 20, 30, "damaged or cut off"),
+        (zipfile.ZIP_DEFLATED, 24, 150, "longer than the directory says"),
+        (zipfile.ZIP_DEFLATED, 0, 0, "not an .npz file"),
+    ],
+)
+def test_an_npz_with_a_bad_directory_entry_is_refused(tmp_path, method, offset, value, cause):
+    archive = archive_of(np.eye(3), method)
+    struct.pack_into("<H", archive, archive.rindex(b"PK\1\2") + offset, value)
+    (tmp_path / "a.npz").write_bytes(archive)
+    with pytest.raises(ValueError, match=cause):
+        vl.io.read_points(tmp_path / "a.npz")
+
+
 def test_numpy_reads_a_written_npz_and_damage_to_it_is_seen(tmp_path):
     points, ring = np.arange(6.0).reshape(2, 3), np.array([7, 9], "u2")
-    vl.io.write_points(tmp_path / "a.npz", points, {"ring": ring, "../points": ring})
+    vl.io.write_points(tmp_path / "a.npz", points, {"ring": ring, "../points": ring, "höhe": ring})
     archive = dict(np.load(tmp_path / "a.npz"))
-    assert list(archive) == ["points", "ring", ".._points"]
+    assert list(archive) == ["points", "ring", ".._points", "höhe"]
     np.testing.assert_equal([archive["points"], archive["ring"]], [points, ring])
 
     contents = (tmp_path / "a.npz").read_bytes()

@@ -113,6 +113,8 @@ CASES = {
     "fields.pcd": ("kMaxFields", lambda: f"{PCD}COUNT 1 1 {HUGE}\nPOINTS 1\nDATA binary\n"),
     "fields.npy": ("kMaxFields", lambda: npy((1, HUGE))),
     "fields.csv": ("kMaxFields", lambda: "1," * 5000),
+    "fields.npz": ("kMaxFields", lambda: npz(**{f"a{i}": b"" for i in range(5000)})),
+    "header.npz": ("kMaxHeaderBytes", lambda: npz(**{f"{i:060000}": b"" for i in range(300)})),
     "header.ply": ("kMaxHeaderBytes", lambda: ply(1, more=("comment".ljust(999) + "\n") * 17_000)),
     "header.npy": ("kMaxHeaderBytes", lambda: b"\x93NUMPY\2\0\xff\xff\xff\xff"),
     "header.safetensors": ("kMaxHeaderBytes", lambda: struct.pack("<Q", HUGE) + b"{}"),
@@ -171,13 +173,14 @@ def test_a_relation_beyond_a_limit():
         assert limit in line
 
 
-def test_a_write_that_fails_leaves_only_the_older_file(command, tmp_path):
+@pytest.mark.parametrize("name", ["out.las", "out.npz"])
+def test_a_write_that_fails_leaves_only_the_older_file(command, tmp_path, name):
     """A cap on file size stops the command in the middle of its output."""
     vl.io.write_points(tmp_path / "in.npy", np.random.default_rng(0).random((9000, 3)))
-    (tmp_path / "out.las").write_text("older")
+    (tmp_path / name).write_text("older")
     script = 'ulimit -c 0 -f 100; exec "$@"'
-    run = [command, "run", "ground", "in.npy", "-o", "out.las", "--device", "cpu"]
+    run = [command, "run", "ground", "in.npy", "-o", name, "--device", "cpu"]
     done = subprocess.run(["bash", "-c", script, "capped", *run], cwd=tmp_path, capture_output=True)
-    assert done.returncode == 1 and b"[out.las] cannot be written" in done.stderr
-    assert sorted(os.listdir(tmp_path)) == ["in.npy", "out.las"]
-    assert (tmp_path / "out.las").read_text() == "older"
+    assert done.returncode == 1 and f"[{name}] cannot be written".encode() in done.stderr
+    assert sorted(os.listdir(tmp_path)) == ["in.npy", name]
+    assert (tmp_path / name).read_text() == "older"

@@ -29,7 +29,7 @@ void check_entry(const Origin& origin, const MarketKind& kind, const Entries& en
 class Lines {
  public:
   explicit Lines(Output& output) : output_(output) {
-    if (extension_of(output.name) == ".gz") deflater_.emplace(output, Deflater::Wrapper::gzip);
+    if (extension_of(output.name) == ".gz") deflater_.emplace(output);
   }
 
   template <class Number>

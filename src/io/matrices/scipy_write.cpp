@@ -12,8 +12,13 @@ namespace {
 using Entry = Entries::Entry;
 
 void add_array(ZipWriter& zip, const std::string& name, const Array& array) {
-  zip.add(name + ".npy",
-          {format_npy_header(npy_description(array.dtype()), array.shape()), bytes_of(array)});
+  const auto pull = [array, done = std::size_t{0}](std::span<char> target) mutable {
+    const std::size_t count = bytes_of(array).copy(target.data(), target.size(), done);
+    done += count;
+    return count;
+  };
+  zip.add(name + ".npy", format_npy_header(npy_description(array.dtype()), array.shape()),
+          {name, array.bytes(), pull});
 }
 
 void add_rows(ZipWriter& zip, const Origin& origin, const Entries& entries) {
@@ -44,8 +49,9 @@ Array add_diagonals(ZipWriter& zip, const Origin& origin, const Entries& entries
 
 void write_scipy(Output& output, Entries entries, std::string_view format) {
   format = scipy_format(output, format);
-  ZipWriter zip(output);
-  zip.add("format.npy", {format_npy_header("'|S3'", {}), format});
+  ZipWriter zip(output, ZipWriter::Method::deflate);
+  zip.add("format.npy", format_npy_header("'|S3'", {}),
+          Input(File(output.name, std::string(format))));
   const std::int64_t shape[] = {entries.rows, entries.cols};
   add_array(zip, "shape", Array::borrow(shape, {2}));
 

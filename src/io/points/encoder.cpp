@@ -75,22 +75,29 @@ void append_lines(std::string& text, std::string_view records, const RecordLayou
   }
 }
 
+void encode_block(const Origin& origin, const RecordLayout& layout,
+                  std::span<const FieldView> fields, std::int64_t first, std::int64_t rows,
+                  std::string& records) {
+  records.assign(rows * layout.size, '\0');
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    const Column& column = layout.columns[i];
+    const auto misfit = store_column(fields[i].values.from(first), column, records, layout.size);
+    if (!misfit) continue;
+    origin.refuse("the field ", in_quotes(fields[i].name), " holds ", std::setprecision(17),
+                  *misfit, ", but this file stores it ",
+                  column.bits > 0 ? "in " + std::to_string(column.bits) + " bits"
+                                  : "as " + std::string(name_of(column.stored)),
+                  column.scaling ? " after a scale and an offset" : "");
+  }
+}
+
 void encode_records(const Origin& origin, const RecordLayout& layout,
                     std::span<const FieldView> fields, std::int64_t rows,
                     const std::function<void(std::span<char>)>& take) {
   std::string records;
   for (std::int64_t first = 0; first < rows; first += layout.block_rows()) {
-    records.assign(std::min(layout.block_rows(), rows - first) * layout.size, '\0');
-    for (std::size_t i = 0; i < fields.size(); ++i) {
-      const Column& column = layout.columns[i];
-      const auto misfit = store_column(fields[i].values.from(first), column, records, layout.size);
-      if (!misfit) continue;
-      origin.refuse("the field ", in_quotes(fields[i].name), " holds ", std::setprecision(17),
-                    *misfit, ", but this file stores it ",
-                    column.bits > 0 ? "in " + std::to_string(column.bits) + " bits"
-                                    : "as " + std::string(name_of(column.stored)),
-                    column.scaling ? " after a scale and an offset" : "");
-    }
+    encode_block(origin, layout, fields, first, std::min(layout.block_rows(), rows - first),
+                 records);
     take(records);
   }
 }

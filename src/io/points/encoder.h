@@ -47,7 +47,12 @@ class Encoder {
   virtual void finish() {}
 };
 
-/// Gives `take` the rows as records, a block at a time. Column i holds field i.
+/// Replaces `records` with those of `rows` rows, from `first` on. Column i holds field i.
+void encode_block(const Origin& origin, const RecordLayout& layout,
+                  std::span<const FieldView> fields, std::int64_t first, std::int64_t rows,
+                  std::string& records);
+
+/// Gives `take` the rows as records, a block at a time.
 void encode_records(const Origin& origin, const RecordLayout& layout,
                     std::span<const FieldView> fields, std::int64_t rows,
                     const std::function<void(std::span<char>)>& take);

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "io/npy.h"
 #include "io/points/formats.h"
 #include "io/zip.h"
@@ -11,45 +13,86 @@ RecordLayout layout_of(std::span<const FieldView> fields) {
   return layout;
 }
 
-/// The array `points`, and one for each field. They are stored, so each one's place is known.
+/// The array `points`, and one for each field. An archive is written one array after another, so
+/// points that come in pieces wait in a second file, which is never committed.
 class NpzEncoder final : public Encoder {
  public:
-  explicit NpzEncoder(const Plan& plan) : output_(plan.output), zip_(plan.output) {
+  explicit NpzEncoder(const Plan& plan) : output_(plan.output), count_(plan.count()) {
     std::set<std::string> names;
-    const auto reserve = [&](std::string name, std::span<const FieldView> fields,
-                             const Shape& shape) {
+    const auto add = [&](std::string name, std::span<const FieldView> fields, const Shape& shape) {
       // A name must not become a path when the archive is unpacked.
       std::ranges::replace_if(name, [](char c) { return c == '/' || c == '\\' || c == '\0'; }, '_');
-      const RecordLayout& layout = layouts_.emplace_back(layout_of(fields));
-      const std::string header =
-          format_npy_header(npy_description(layout.columns[0].stored), shape);
-      const std::uint64_t size = header.size() + plan.count() * layout.size;
-      zip_.append(zip_.reserve(claim_name(name, names) + ".npy", size), header);
+      const RecordLayout layout = layout_of(fields);
+      arrays_.push_back({claim_name(name, names) + ".npy",
+                         format_npy_header(npy_description(layout.columns[0].stored), shape),
+                         layout, static_cast<std::size_t>(fields.data() - plan.fields.data())});
     };
-    reserve("points", plan.fields.first(3), {plan.count(), 3});
+    add("points", plan.fields.first(3), {count_, 3});
     const std::vector<FieldRun> runs = plan.runs();
-    for (const auto& [name, fields, shape] : std::span(runs).subspan(3)) {
-      reserve(name, fields,
-              shape.empty() ? Shape{plan.count()} : Shape{plan.count(), std::ssize(fields)});
-    }
+    for (const auto& [name, fields, shape] : std::span(runs).subspan(3))
+      add(name, fields, shape.empty() ? Shape{count_} : Shape{count_, std::ssize(fields)});
   }
 
   void write(std::span<const FieldView> fields, std::int64_t rows) override {
-    for (std::size_t member = 0; member < layouts_.size(); ++member) {
-      const std::size_t width = layouts_[member].columns.size();
-      encode_records(
-          output_, layouts_[member], fields.first(width), rows,
-          [&](std::span<char> block) { zip_.append(member, {block.data(), block.size()}); });
-      fields = fields.subspan(width);
+    if (output_.size() > 0) return;  // Only empty pieces can follow a whole cloud.
+    if (rows == count_) {
+      return write_archive([&](const Member& array) { return records(array, fields, rows); });
     }
+    if (!pieces_) pieces_.emplace(output_.name);
+    std::uint64_t start = 0;
+    for (const Member& array : arrays_) {
+      for (Input input = records(array, fields, rows); input.left() > 0;) {
+        const std::uint64_t offset = start + done_ * array.layout.size + input.position();
+        pieces_->write_at(offset, input.take(input.peek(1).size()));
+      }
+      start += count_ * array.layout.size;
+    }
+    done_ += rows;
   }
 
-  void finish() override { zip_.finish(); }
+  void finish() override {
+    if (output_.size() > 0 || !pieces_) return;
+    write_archive(
+        [&, file = pieces_->contents(), start = std::uint64_t{0}](const Member& array) mutable {
+          const std::uint64_t size = count_ * array.layout.size;
+          return Input(file, std::exchange(start, start + size), size);
+        });
+  }
 
  private:
-  const Output& output_;
-  ZipWriter zip_;
-  std::vector<RecordLayout> layouts_;
+  struct Member {
+    std::string name;
+    std::string header;
+    RecordLayout layout;
+    std::size_t first_field;
+  };
+
+  /// The array's part of a piece, encoded as it is read.
+  [[nodiscard]] Input records(const Member& array, std::span<const FieldView> fields,
+                              std::int64_t rows) const {
+    const RecordLayout& layout = array.layout;
+    fields = fields.subspan(array.first_field, layout.columns.size());
+    const auto next = [this, &layout, fields, rows,
+                       first = std::int64_t{0}](std::string& block) mutable {
+      if (first == rows) return false;
+      const std::int64_t count = std::min(layout.block_rows(), rows - first);
+      encode_block(output_, layout, fields, std::exchange(first, first + count), count, block);
+      return true;
+    };
+    return Input::from_blocks(output_.name, rows * layout.size, next);
+  }
+
+  void write_archive(const std::function<Input(const Member&)>& values) {
+    ZipWriter zip(output_, ZipWriter::Method::store);
+    for (const Member& array : arrays_) zip.add(array.name, array.header, values(array));
+    zip.finish();
+  }
+
+  Output& output_;
+  std::int64_t count_;
+  std::vector<Member> arrays_;
+  std::optional<Output> pieces_;
+  std::int64_t done_ = 0;
 };
 
 }  // namespace
