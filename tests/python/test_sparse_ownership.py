@@ -42,6 +42,22 @@ def test_scipy_may_sort_the_arrays_that_a_matrix_came_from(index_dtype):
         assert_unchanged(A)
 
 
+@pytest.mark.parametrize(
+    ("call", "indices"),
+    [("eliminate_zeros", [0, 1, 1]), ("sort_indices", [1, 0, 1]), ("sum_duplicates", [0, 0, 1])],
+)
+def test_scipy_may_move_the_values_that_a_matrix_was_given(call, indices):
+    S = scipy.sparse.csr_array(([0.0, 2, 3], indices, [0, 2, 3]), shape=(2, 2))
+    dense, given = S.toarray(), S.data
+    csr = CSR(S.indptr, S.indices, given, S.shape)
+    beside_tensors = CSR(torch.tensor(S.indptr), torch.tensor(S.indices), given, S.shape)
+    matrices = csr, csr.with_values(given), COO([0, 0, 1], indices, given, S.shape), beside_tensors
+    getattr(S, call)()
+    assert given.tolist() != [0, 2, 3]
+    for A in matrices:
+        assert flat(A.todense()) == flat(dense)
+
+
 @pytest.mark.parametrize("format", ["csr", "coo"])
 def test_scipy_shares_nothing_either_way(format):
     S = unsorted().sorted_indices().asformat(format)
@@ -76,14 +92,20 @@ def test_indices_that_go_in_or_come_out_cannot_change_a_matrix(on):
 
 
 def test_values_are_updated_in_place(on):
-    values = on.array([1, 1, 1])
-    matrices = CSR([0, 2, 3], [0, 1, 0], values, (2, 2)), COO([1, 0, 0], [0, 1, 0], values, (2, 2))
+    ones = [on.array([1, 1, 1]) for _ in range(2)]
+    for A in CSR([0, 2, 3], [0, 1, 0], ones[0], (2, 2)), COO([1, 0, 0], [0, 1, 0], ones[1], (2, 2)):
+        assert flat(A @ [1, 10]) == [11, 1]
+        A.values[...] *= 2
+        assert flat(A @ [1, 10]) == [22, 2]
+
+
+def test_a_tensor_of_values_is_shared(device):
+    values = torch.ones(3, device=device)
+    csr = CSR([0, 2, 3], [0, 1, 0], values, (2, 2))
+    matrices = csr, COO([1, 0, 0], [0, 1, 0], values, (2, 2)), (-csr).with_values(values)
     values *= 2
     for A in matrices:
         assert flat(A @ [1, 10]) == [22, 2]
-    A = CSR([0, 2], [1, 0], on.array([1, 1]), (1, 2))
-    A.values[0] = 3
-    assert flat(A @ [1, 10]) == [31]
 
 
 @pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_csc, torch.sparse_coo])

@@ -27,10 +27,8 @@ class Loans:
         return loan
 
 
-def scipy_would_reorder(indptr: Array, indices: Array) -> bool:
-    """Whether a CSR's rows are unsorted or hold duplicates. SciPy mends that in place, in calls
-    such as `sum` that only read, and so moves the values from under anyone who shares them.
+def apart_from_scipy(values: Array) -> Array:
+    """A copy of a NumPy array, which may be a SciPy matrix's `data`. SciPy moves those entries in
+    place when it sorts, merges or drops any, even in calls such as `sum` that only read.
     """
-    indptr, indices = np.asarray(indptr), np.asarray(indices)
-    falls = np.flatnonzero(np.diff(indices[: indptr[-1]]) <= 0) + 1
-    return bool((indptr[np.searchsorted(indptr, falls)] != falls).any())
+    return values.copy() if isinstance(values, np.ndarray) else values

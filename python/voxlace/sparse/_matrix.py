@@ -18,7 +18,7 @@ from voxlace._primitives.sparse_products import multiply
 from voxlace._types import Array, dtype_name
 from voxlace.sparse import _scipy
 from voxlace.sparse._arrays import alike, is_exact, listed_indices, listed_numbers, with_dtype
-from voxlace.sparse._loans import scipy_would_reorder
+from voxlace.sparse._loans import apart_from_scipy
 from voxlace.sparse._pattern import Pattern, TransposeInfo
 
 
@@ -27,8 +27,8 @@ class SparseMatrix:
 
     Entries need not be sorted, duplicates add up, and stored zeros stay. No operation sees the
     padding at the arrays' tail. A matrix has its own copy of the indices, which cannot be written.
-    It shares the values, so that they can be updated in place, but for the NumPy values of a CSR
-    whose rows are unsorted or hold duplicates.
+    It copies NumPy values too, and shares a framework's, so that they can be a parameter. Writing
+    to `values` updates the matrix.
     """
 
     __slots__ = ("__weakref__", "_pattern", "_values")
@@ -40,16 +40,11 @@ class SparseMatrix:
 
     def _build(self, shape: Sequence[int], check: bool, values: Array, **indices: Array) -> None:
         given = {name: listed_indices(array) for name, array in indices.items()}
-        values, rows, cols, active_nnz = [*alike(values=listed_numbers(values), **given), None][:4]
+        values = listed_numbers(apart_from_scipy(values))
+        values, rows, cols, active_nnz = [*alike(values=values, **given), None][:4]
         arrays = Indices(rows, cols, active_nnz, None, self.format, *_as_shape(shape))
         self._pattern = Pattern.validated(Pattern(arrays).copied(), check)
         self._values = self._fitting(values)
-        if (
-            self.format == "csr"
-            and isinstance(values, np.ndarray)
-            and scipy_would_reorder(rows, cols)
-        ):
-            self._values = values.copy()
 
     @classmethod
     def _of(cls, pattern: Pattern, values: Array) -> Self:
@@ -87,7 +82,7 @@ class SparseMatrix:
         pattern = Pattern.of_nonzeros(mask, cls.format, nnz, str(dtype_name(index_dtype)), check)
         shape = (*mask.shape[:-2], pattern.indices.cols.shape[-1])
         ones = adapter_of(mask).full(mask, shape, 1, dtype)
-        matrix = cls._of(pattern, ones).with_values(ones)
+        matrix = cls._of(pattern, ones)._sharing(ones)
         return cls._of(pattern, pattern.spoiled(matrix._values))
 
     @classmethod
@@ -138,13 +133,16 @@ class SparseMatrix:
 
     def with_values(self, values: Array) -> Self:
         """Keeps the pattern and all that is cached on it."""
+        return self._sharing(apart_from_scipy(values))
+
+    def _sharing(self, values: Array) -> Self:
         if type(values) is type(self._values):
             return self._of(self._pattern, self._fitting(values))
         values, _ = alike(values=listed_numbers(values), like=self._pattern.indices.rows)
         return self._of(self._pattern.beside(values), self._fitting(values))
 
     def astype(self, dtype: object) -> Self:
-        return self.with_values(with_dtype(self._values, dtype))
+        return self._sharing(with_dtype(self._values, dtype))
 
     def conj(self) -> Self:
         # PyTorch conjugates by a view, and can make none of a sparse tensor's values.
@@ -222,12 +220,12 @@ class SparseMatrix:
         return multiply(None, values, x, *directions.arguments(dtype_name(compute_dtype)))
 
     def __mul__(self, scalar: Any) -> Self:
-        return self.with_values(self._values * scalar) if _is_scalar(scalar) else NotImplemented
+        return self._sharing(self._values * scalar) if _is_scalar(scalar) else NotImplemented
 
     __rmul__ = __mul__
 
     def __truediv__(self, scalar: Any) -> Self:
-        return self.with_values(self._values / scalar) if _is_scalar(scalar) else NotImplemented
+        return self._sharing(self._values / scalar) if _is_scalar(scalar) else NotImplemented
 
     def __neg__(self) -> Self:
         return self._of(self._pattern, -self._values)

@@ -11,13 +11,13 @@ from voxlace._types import Array
 
 
 def arrays_of(matrix: Any, format: Format) -> tuple[Any, ...]:
-    """The arguments of CSR or COO, which copy the indices themselves."""
+    """The arguments of CSR or COO, which copy the arrays themselves."""
     from scipy import sparse
 
     if not sparse.issparse(matrix):
         raise TypeError(f"[from_scipy] needs a sparse matrix, but got {type(matrix).__name__}")
     matrix = matrix.asformat(format, copy=False)
-    values = matrix.data.astype(matrix.dtype if matrix.dtype.kind in "fc" else np.float64)
+    values = matrix.data if matrix.dtype.kind in "fc" else matrix.data.astype(np.float64)
     indices = (matrix.indptr, matrix.indices) if format == "csr" else (matrix.row, matrix.col)
     return *indices, values, matrix.shape
 
