@@ -80,6 +80,9 @@ class PointCloud:
     """Of each field that has several values for a point. It is among `fields` as name_0, name_1,
     and so on; PCD and NumPy files join those again."""
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"shapes": {}} | state)  # Pickles of 0.1.0 have no shapes.
+
 
 def read_points(
     path: str | PathLike[str],

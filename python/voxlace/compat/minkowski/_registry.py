@@ -15,6 +15,7 @@ from voxlace.compat.minkowski._kernel import Kernel, over, times
 from voxlace.compat.minkowski._key import CoordinateMapKey as Key
 
 _MOST_UNCOUNTED = 8
+_NOT_COPIED = "_links", "_leases"
 
 
 class _Lease:
@@ -49,15 +50,17 @@ class Registry:
         self._links: dict[tuple[Key, Kernel, Key | None], tuple[Link, Key]] = {}
         self._rows_of_points: dict[tuple[Key, Key], Tensor] = {}
         self._origin = Origin(Key((0,) * dims), [], 0)
-        self._uncounted: list[
-            Multiset | Tensor
-        ] = []  # Inputs whose batch items the origin may lack.
+        # Inputs whose batch items the origin may lack.
+        self._uncounted: list[Multiset | Tensor] = []
         self._suffix = 0
         self._leases: dict[str, weakref.ref[_Lease]] = {}
 
     def __getstate__(self) -> dict[str, object]:
         """A copy builds its relations again, onto the sets that it has."""
-        return vars(self) | {"_links": {}, "_leases": {}}
+        return {name: value for name, value in vars(self).items() if name not in _NOT_COPIED}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state | {name: {} for name in _NOT_COPIED})
 
     def held(self, key: Key) -> Key:
         """`key`, in the form that keeps its sets alive."""

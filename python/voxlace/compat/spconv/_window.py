@@ -101,9 +101,8 @@ class Window(NamedTuple):
             )
             return multiset.link(request)
         if any(own % step for own, step in zip(multiset.cells.stride, stride, strict=True)):
-            multiset = multiset.with_stride(
-                stride
-            )  # spconv records none, so any layer may go finer.
+            # spconv records none, so any layer may go finer.
+            multiset = multiset.with_stride(stride)
         return multiset.link(
             make_request(self.kind, size, stride, padding, dilation, None, "parents", bounds)
         )

@@ -16,23 +16,23 @@ _ROW_MULTIPLE = 128
 class GPUHashTable:
     """Holds the last coordinates and the last values inserted, on any device.
 
-    A look-up answers row + 1, or 0 for a miss, with zeros up to a multiple of 128 rows.
+    A look-up returns row + 1, or 0 for a miss, with zeros up to a multiple of 128 rows.
     """
 
     def __init__(self, *storage: object) -> None:
         """Takes a capacity or two buffers, and needs neither."""
-        self._multiset: Multiset | None = None
+        self._sites: Multiset | None = None  # Pickles hold this name.
         self._values: Tensor | None = None
 
     def insert_coords(self, coords: Tensor) -> None:
         """Rows are (x, y, z, b) in every dialect."""
-        self._multiset = Multiset.read(coords.roll(1, dims=1))
+        self._sites = Multiset.read(coords.roll(1, dims=1))
 
     def lookup_coords(
         self, coords: Tensor, kernel_sizes: Tensor, strides: Tensor, kernel_volume: int
     ) -> Tensor:
         """A column for each of `get_kernel_offsets`, added to coords * strides."""
-        if (multiset := self._multiset) is None:
+        if (multiset := self._sites) is None:
             raise ValueError("[lookup_coords] needs insert_coords first")
         offsets = functional.pad(get_kernel_offsets(kernel_sizes, device=coords.device), (1, 0))
         centres = coords.roll(1, dims=1) * functional.pad(strides, (1, 0), value=1)
@@ -42,7 +42,7 @@ class GPUHashTable:
                 multiset.copies.index(multiset.cells.place).long(), multiset.cells.rows
             )
             rows = torch.where(rows < 0, rows, lowest[rows])
-        return _answers(rows.view(len(coords), len(offsets)))
+        return _one_based(rows.view(len(coords), len(offsets)))
 
     def insert_vals(self, keys: Tensor) -> None:
         self._values = keys.clone()
@@ -50,10 +50,10 @@ class GPUHashTable:
     def lookup_vals(self, keys: Tensor) -> Tensor:
         if self._values is None:
             raise ValueError("[lookup_vals] needs insert_vals first")
-        return _answers(sphashquery(keys, self._values))
+        return _one_based(sphashquery(keys, self._values))
 
 
-def _answers(rows: Tensor) -> Tensor:
+def _one_based(rows: Tensor) -> Tensor:
     padding = rows.new_zeros(-len(rows) % _ROW_MULTIPLE, *rows.shape[1:])
     return torch.cat([rows + 1, padding]).int()
 
