@@ -61,6 +61,13 @@ Json describe_ports(const std::vector<Port>& ports) {
       json[port.kind == PortKind::labels ? "classes" : "channels"] = port.channels;
     if (!port.stride.empty()) json["stride"] = list_of(port.stride);
     if (!port.fields.empty()) json["fields"] = port.fields;
+    if (port.dtype) {
+      json["dtype"] = name_of(*port.dtype);
+      json["shape"] = Json::array();
+      for (const std::int64_t extent : port.shape) {
+        json["shape"].push_back(extent < 0 ? Json() : Json(extent));
+      }
+    }
     list.push_back(json);
   }
   return list;

@@ -60,9 +60,10 @@ std::vector<Job> plan_jobs(const RunOptions& options, const Model& model) {
 }
 
 void check_formats(const Job& job, const Model& model) {
-  if (!holds_tensors(job.input) && !starts_from_points(model)) {
+  if (!holds_tensors(job.input) && !starts_from_points(model) && !takes_point_tensor(model)) {
     throw UsageError(
-        "the model does not start from points alone, so its input is a .safetensors "
+        "the model does not start from points alone or from one float tensor of shape (N, 3) or "
+        "(N, 4), so its input is a .safetensors "
         "file, not " +
         job.input.string());
   }

@@ -26,6 +26,8 @@ set_source_files_properties(backends/cpu/balls.cpp backends/cpu/microkernels.cpp
                             PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 # GCC would keep a branch for each comparison of floats. No value changes.
 set_source_files_properties(backends/cpu/backend.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+set_source_files_properties(backends/cpu/array_math.cpp PROPERTIES COMPILE_OPTIONS
+                            "-fno-trapping-math;-fno-math-errno")
 
 if(LZF_SOURCE_DIR)
   set(lzf_sources ${LZF_SOURCE_DIR}/lzf_c.c ${LZF_SOURCE_DIR}/lzf_d.c)

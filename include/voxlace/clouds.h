@@ -19,6 +19,10 @@ namespace voxlace {
 /// Whether a point file holds all that the model takes.
 [[nodiscard]] bool starts_from_points(const Model& model);
 
+/// Whether its one input is a float `tensor` of shape (N, 3) or (N, 4), which `inputs_from` fills
+/// with x, y, z and then intensity.
+[[nodiscard]] bool takes_point_tensor(const Model& model);
+
 enum class UpAxis : std::uint8_t { x, y, z, minus_x, minus_y, minus_z };
 
 /// From "x", "-x" and so on.

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -26,6 +27,7 @@ enum class PortKind : std::uint8_t {
   array,     ///< a float Array, (N, channels)
   labels,    ///< an int32 Array, (N,); outputs only
   integers,  ///< an integer Array, (N, channels), or (N,) if it has no channels
+  tensor,    ///< an Array of any shape, and of uint8, int32, int64 or a float type
 };
 
 [[nodiscard]] std::string_view name_of(PortKind kind);
@@ -44,6 +46,9 @@ struct Port {
   bool per_point = false;
   /// For an input of per-point features: the field of a point file that fills each channel.
   std::vector<std::string> fields{};
+  /// For an input of the kind `tensor`: its type, and its shape with -1 for any extent.
+  std::optional<DType> dtype{};
+  Shape shape{};
 };
 
 /// What a model file says of itself.
@@ -90,7 +95,7 @@ class Model {
   /// torch-lattice exported, and checks all of it.
   explicit Model(const std::filesystem::path& source, const ModelOptions& options = {});
 
-  /// The model of a JSON `graph` (docs/models.md) and the host `weights` that it names.
+  /// The model of a JSON `graph` (docs/model-format.md) and the host `weights` that it names.
   [[nodiscard]] static Model from_graph(std::string_view graph, const io::NamedArrays& weights,
                                         const ModelOptions& options = {});
 

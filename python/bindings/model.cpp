@@ -135,6 +135,16 @@ std::tuple<CoordinateSet, nb::any, nb::any> features_of_voxels(
           given.place.to_python(voxels.inverse)};
 }
 
+/// For an input of the kind `tensor`, with None for any extent.
+std::optional<std::vector<std::optional<std::int64_t>>> shape_of(const Port& port) {
+  if (!port.dtype) return std::nullopt;
+  std::vector<std::optional<std::int64_t>> extents;
+  for (const std::int64_t extent : port.shape) {
+    extents.push_back(extent < 0 ? std::nullopt : std::optional(extent));
+  }
+  return extents;
+}
+
 void bind(nb::module_& module) {
   nb::class_<Port>(module, "Port", "An input or output of a model.")
       .def_ro("name", &Port::name)
@@ -143,7 +153,16 @@ void bind(nb::module_& module) {
       .def_ro("dims", &Port::dims)
       .def_prop_ro("stride", [](const Port& self) { return to_tuple(self.stride); })
       .def_ro("fields", &Port::fields)
+      .def_prop_ro("dtype",
+                   [](const Port& self) {
+                     return self.dtype ? std::optional(name_of(*self.dtype)) : std::nullopt;
+                   })
+      .def_prop_ro("shape", shape_of)
       .def("__repr__", [](const Port& self) {
+        if (self.dtype) {
+          return nb::str("Port({!r}, tensor, {}, {})")
+              .format(self.name, name_of(*self.dtype), shape_of(self));
+        }
         return nb::str("Port({!r}, {}, channels={})")
             .format(self.name, name_of(self.kind), self.channels);
       });

@@ -1,11 +1,14 @@
 """Trained networks, run by the C++ runtime."""
 
 import re
+from collections.abc import Mapping
 from os import PathLike, fspath
 from typing import Any, Unpack
 
+import numpy as np
+
 from voxlace import _core
-from voxlace._adapters import NoGradient
+from voxlace._adapters import NoGradient, adapter_of
 from voxlace._files import (
     FileOptions,
     FileSummary,
@@ -33,18 +36,23 @@ class Model:
     def __call__(
         self,
         /,
-        *args: SparseTensor | Array,
+        *args: SparseTensor | Array | Mapping[str, SparseTensor | Array],
         batch_indices: Array | None = None,
         **named: SparseTensor | Array,
     ) -> Any:
-        """Runs on `inputs`, given in order or by name; `batch_indices` goes with points.
+        """Runs on `inputs`, in order, by name or as one dict. `batch_indices` goes with points.
 
         One output comes back bare and several as a dict, in the first input's kind of array and on
         its device. They carry no gradient. Points are in metres with z up; `run_file` converts.
         """
+        if len(args) == 1 and isinstance(args[0], Mapping) and not named:
+            args, named = (), dict(args[0])
         if batch_indices is not None and any(port.name == "batch_indices" for port in self.inputs):
             named["batch_indices"], batch_indices = batch_indices, None
-        values = self._in_order(args, named)
+        values = [
+            _as_array(port, value) if port.kind == "tensor" else value
+            for port, value in zip(self.inputs, self._in_order(args, named), strict=True)
+        ]
         if batch_indices is not None and all(port.kind != "points" for port in self.inputs):
             raise TypeError("[model] batch_indices go with points, but this model takes none")
         given = [
@@ -56,7 +64,13 @@ class Model:
             f"[model] has no gradient for {_names(self.inputs)}; detach it", **arrays
         )
 
-        place = _core.Place.of(given[0][0], self.inputs[0].name)
+        # A single value may be on the host though the rest are on a GPU.
+        name, leader = min(
+            arrays.items(),
+            key=lambda item: getattr(item[1], "ndim", 1) == 0,
+            default=("", np.empty(0)),
+        )
+        place = _core.Place.of(leader, name)
         results = [
             barred(array) if cells is None else _tensor(cells, place, barred(array), values)
             for array, cells in self._native.run(place, given, batch_indices)
@@ -121,6 +135,17 @@ def load(
 
 def _names(ports: tuple[_core.Port, ...]) -> str:
     return ", ".join(port.name for port in ports)
+
+
+def _as_array(port: _core.Port, value: Any) -> Any:
+    """Python's numbers become 0-d arrays, and booleans uint8."""
+    if type(value) is float:
+        return np.array(value, "float64" if port.dtype == "float64" else "float32")
+    if isinstance(value, int | np.generic):
+        value = np.array(value)
+    if dtype_name(getattr(value, "dtype", None)) == "bool":
+        return adapter_of(value, port.name).astype(value, "uint8")
+    return value
 
 
 def _tensor(

@@ -10,6 +10,7 @@ bool is_submanifold(const KernelSpec& spec) {
 }
 
 Slot Builder::close(Value& value) {
+  if (const auto* const slot = std::get_if<Slot>(&value.data)) return *slot;
   if (const auto* const open = std::get_if<OpenConvolution>(&value.data)) {
     value.data =
         emit(StepKind::layer, {open->link.relation, open->feats, open->residual},
@@ -27,6 +28,7 @@ Slot Builder::close(Value& value) {
                               frame.array(step.residual), step.activation});
         });
   }
+  program.steps.back().origin = value.origin;
   return std::get<Slot>(value.data);
 }
 

@@ -65,6 +65,8 @@ struct Value {
   bool per_point = false;
   /// For an array that a linear layer made: the relation of its rows to themselves.
   Slot row_relation = kNoSlot;
+  /// What the errors of its open step will name.
+  std::string origin{};
 
   /// What a weight for these features must have: a count, or kAnyChannels.
   [[nodiscard]] std::int64_t weight_channels() const {

@@ -21,6 +21,12 @@ bool starts_from_points(const Model& model) {
          });
 }
 
+bool takes_point_tensor(const Model& model) {
+  const std::vector<Port>& ports = model.info().inputs;
+  return ports.size() == 1 && ports[0].dtype && is_float(*ports[0].dtype) &&
+         (ports[0].shape == Shape{-1, 3} || ports[0].shape == Shape{-1, 4});
+}
+
 ModelValues inputs_from(const Model& model, const io::PointCloud& cloud,
                         const CloudOptions& options) {
   return model::named_inputs(model, model::point_arrays(model, cloud, options));
@@ -57,6 +63,20 @@ Array fields_as_channels(const io::PointCloud& cloud, const std::vector<std::str
   return feats;
 }
 
+Array point_tensor(const Model& model, const io::PointCloud& cloud, const CloudOptions& options) {
+  if (!takes_point_tensor(model)) {
+    fail<ValueError>("model",
+                     "a point file fills only a lone float tensor of shape (N, 3) or (N, 4)");
+  }
+  Array positions = positions_for(model, cloud, options);
+  if (model.info().inputs[0].shape.back() == 3) return positions;
+  const Context host;
+  Array rows = host.empty({positions.rows(), 4}, positions.dtype());
+  copy_into(host, positions, rows.slice(1, 0, 3));
+  copy_into(host, fields_as_channels(cloud, {"intensity"}), rows.slice(1, 3, 4));
+  return rows;
+}
+
 }  // namespace
 
 std::optional<std::int32_t> ground_label(const Model& model) {
@@ -83,8 +103,12 @@ std::vector<Array> point_arrays(const Model& model, const io::PointCloud& cloud,
                                 const CloudOptions& options) {
   std::vector<Array> arrays;
   for (const Port& port : model.info().inputs) {
-    arrays.push_back(port.kind == PortKind::points ? positions_for(model, cloud, options)
-                                                   : fields_as_channels(cloud, port.fields));
+    if (port.kind == PortKind::tensor) {
+      arrays.push_back(point_tensor(model, cloud, options));
+    } else {
+      arrays.push_back(port.kind == PortKind::points ? positions_for(model, cloud, options)
+                                                     : fields_as_channels(cloud, port.fields));
+    }
   }
   return arrays;
 }

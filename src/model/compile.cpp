@@ -2,7 +2,7 @@
 #include <set>
 
 #include "io/text.h"
-#include "model/operators.h"
+#include "model/array_operators.h"
 #include "voxlace/size_limits.h"
 
 namespace voxlace::model {
@@ -42,8 +42,17 @@ Port parse_input(const JsonValue& json) {
   } else if (kind == name_of(PortKind::integers)) {
     port.kind = PortKind::integers;
     check_keys(json, {"name", "kind", "channels"});
+  } else if (kind == name_of(PortKind::tensor)) {
+    port.kind = PortKind::tensor;
+    check_keys(json, {"name", "kind", "dtype", "shape"});
+    port.dtype = dtype_in(json);
+    for (const JsonValue& extent : json["shape"].items()) {
+      if (port.shape.size() == kMaxRank) json.refuse("has more axes than kMaxRank, ", kMaxRank);
+      port.shape.push_back(extent.is_null() ? -1 : extent.integer(0, kMaxRows));
+    }
   } else {
-    json.refuse("has the kind ", in_quotes(kind), ", not one of points, sparse, array, integers");
+    json.refuse("has the kind ", in_quotes(kind),
+                ", not one of points, sparse, array, integers, tensor");
   }
   if (json.has("channels")) port.channels = json["channels"].integer(1, kMaxChannels);
   if (port.kind == PortKind::points || port.kind == PortKind::sparse) {
@@ -56,6 +65,16 @@ Port parse_input(const JsonValue& json) {
     json.refuse("names ", port.fields.size(), " fields for ", port.channels, " channels");
   }
   return port;
+}
+
+/// What messages call a node.
+std::string origin_of(const JsonValue& node, const ModelFile& file) {
+  constexpr std::size_t kLongestSource = 400;
+  const std::string name = node["name"].text();
+  if (const auto found = file.origins.find(name); found != file.origins.end()) return found->second;
+  const std::string origin = "node " + in_quotes(name);
+  if (!node.has("source")) return origin;
+  return origin + " (" + io::printable(node["source"].text().substr(0, kLongestSource)) + ')';
 }
 
 class Compiler {
@@ -74,10 +93,8 @@ class Compiler {
     for (const auto& [name, array] : weights_) info().parameters += array.size();
     for (const JsonValue& input : limited_list(graph["inputs"])) add_input(input);
     for (const JsonValue& node : nodes) {
-      const std::string name = node["name"].text();
-      const auto origin = file.origins.find(name);
-      add_node(
-          node.called(origin != file.origins.end() ? origin->second : "node " + in_quotes(name)));
+      const std::string origin = origin_of(node, file);
+      add_node(node.called(origin), origin);
     }
     for (const JsonValue& output : outputs) add_output(output);
   }
@@ -95,6 +112,7 @@ class Compiler {
     if (value.channels > kMaxChannels) {
       json.refuse("has ", value.channels, " channels, not from 1 to kMaxChannels, ", kMaxChannels);
     }
+    if (value.kind == PortKind::tensor) builder_.program.has_tensors = true;
     // Only its one reader may add to an open step.
     if (uses_[name] > 1) builder_.close(value);
     if (!values_.emplace(name, value).second) json.refuse("repeats the name ", in_quotes(name));
@@ -121,9 +139,9 @@ class Compiler {
                   port.per_point});
   }
 
-  void add_node(const JsonValue& json) {
+  void add_node(const JsonValue& json, const std::string& origin) {
     const Operator& op = operator_of(json);
-    check_keys(json, {"name", "op", "inputs"}, op.attributes);
+    check_keys(json, {"name", "op", "inputs", "source"}, op.attributes);
     Node node{json, {}, weights_};
     for (const std::string& name : json.texts("inputs"))
       node.inputs.push_back(value_named(name, json));
@@ -131,7 +149,17 @@ class Compiler {
       json.refuse("has ", node.inputs.size(), " inputs, but ", op.name, " takes from ",
                   op.fewest_inputs, " to ", op.most_inputs);
     }
-    define(json, op.compile(builder_, node));
+    std::vector<Step>& steps = builder_.program.steps;
+    const std::size_t first_step = steps.size();
+    const bool reads_a_tensor = std::ranges::count(node.inputs, PortKind::tensor, &Value::kind) > 0;
+    Value value = op.compile(builder_, node);
+    // The errors of other nodes speak of the inputs, which is all that a caller knows.
+    const bool is_named = json.has("source") || reads_a_tensor || value.kind == PortKind::tensor;
+    value.origin = is_named ? origin : "";
+    for (Step& step : std::span(steps).subspan(first_step)) {
+      if (step.origin.empty()) step.origin = value.origin;
+    }
+    define(json, value);
     ++info().operators[std::string(op.name)];
   }
 

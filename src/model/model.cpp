@@ -26,6 +26,7 @@ struct Resident {
       weights.layers.push_back(pack_weight(ctx, place(weight), place(bias), dtype));
     }
     for (const Array& constant : program.constants) weights.constants.push_back(place(constant));
+    for (const auto& [name, array] : program.arrays) weights.arrays[name] = to_device(ctx, array);
     ctx.synchronize();  // any stream may read them from now on
   }
 
@@ -95,7 +96,8 @@ struct Model::State {
 };
 
 std::string_view name_of(PortKind kind) {
-  constexpr std::string_view kNames[] = {"points", "sparse", "array", "labels", "integers"};
+  constexpr std::string_view kNames[] = {"points", "sparse",   "array",
+                                         "labels", "integers", "tensor"};
   return kNames[static_cast<int>(kind)];
 }
 

@@ -14,7 +14,8 @@ constexpr const char* kGraphKey = "voxlace.graph";
 constexpr const char* kChecksumKey = "voxlace.crc32";
 constexpr int kFirstVersionWithChecksum = 2;
 
-/// Of the contents, so that it does not depend on how a writer lays them out. See docs/models.md.
+/// Of the contents, so that it does not depend on how a writer lays them out. See
+/// docs/model-format.md.
 std::string checksum_of(const io::TensorFile& file) {
   std::uint32_t crc = 0;
   const auto add = [&](std::string_view bytes) {

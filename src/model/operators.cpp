@@ -18,6 +18,7 @@ const std::vector<Operator>& operators() {
   static const std::vector<Operator> kTable = [] {
     std::vector<Operator> all;
     for (const auto list : {
+             array_operators,
              cell_operators,
              convolution_operators,
              feature_operators,

@@ -90,6 +90,7 @@ struct Operator {
 };
 
 // operators.cpp joins these lists.
+[[nodiscard]] std::vector<Operator> array_operators();
 [[nodiscard]] std::vector<Operator> cell_operators();
 [[nodiscard]] std::vector<Operator> convolution_operators();
 [[nodiscard]] std::vector<Operator> feature_operators();

@@ -1,7 +1,7 @@
 // From points to voxels, and back.
 
+#include "model/array_operators.h"
 #include "model/far_points.h"
-#include "model/operators.h"
 #include "voxlace/voxel_features.h"
 
 namespace voxlace::model {
@@ -55,6 +55,12 @@ bool drop_far_points(const Context& ctx, Points& points, const VoxelGrid& grid) 
 }
 
 Value compile_points(Builder& builder, Node& node) {
+  const bool is_tensor = node.inputs[0].kind == PortKind::tensor || node.json.has("dims");
+  if (is_tensor) {
+    const std::int64_t dims = node.json["dims"].integer(kMinDims, kMaxDims);
+    node.inputs[0] = {
+        PortKind::array, dims, {}, float_rows(builder, node, dims, /*as_features=*/false)};
+  }
   Value& given = node.input(0, {PortKind::points, PortKind::array});
   if (given.channels < kMinDims || given.channels > kMaxDims) {
     node.json.refuse("needs points of ", kMinDims, " to ", kMaxDims, " dimensions, not ",
@@ -66,9 +72,11 @@ Value compile_points(Builder& builder, Node& node) {
   const Slot active_rows = node.inputs.size() > 2 ? node.list(builder, 2) : kNoSlot;
   const Slot result = builder.emit(
       StepKind::cells, {positions, batch_indices, active_rows}, [=](const Frame& frame) {
-        Points points = is_array ? Points{packed(frame.ctx, frame.get<Array>(positions),
-                                                 accumulator_of(frame.dtype))}
-                                 : frame.get<Points>(positions);
+        Points points =
+            is_array ? Points{frame.get<Array>(positions)} : frame.get<Points>(positions);
+        if (is_array && !is_tensor) {
+          points.positions = packed(frame.ctx, points.positions, accumulator_of(frame.dtype));
+        }
         if (batch_indices != kNoSlot) points.batch_indices = frame.get<Array>(batch_indices);
         if (active_rows != kNoSlot) points.active_rows = frame.get<Array>(active_rows);
         return points;
@@ -185,7 +193,7 @@ VoxelGrid grid_of(const io::JsonValue& node, int dims) {
 std::vector<Operator> point_operators() {
   using enum Footprint;
   return {
-      {"points", compile_points, 1, 3},
+      {"points", compile_points, 1, 3, {"dims"}},
       {"voxelize",
        compile_voxelize,
        1,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "arrays/arrays.h"
 #include "io/text.h"
 
 namespace voxlace::model {
@@ -40,6 +41,22 @@ Points points_for(const Context& ctx, const Port& port, Points points) {
   return points;
 }
 
+/// Integers of another type than `To` go through the host.
+template <class To>
+Array integers_as(const Context& ctx, const Port& port, const Array& array) {
+  if (array.dtype() == dtype_of<To>()) return array;
+  const Array given = to_host(ctx, array);
+  Array converted = Context().empty(array.shape(), dtype_of<To>());
+  visit_integer(given.dtype(), [&]<class T>() {
+    std::ranges::transform(given.span<T>(), converted.data<To>(), [&](T value) {
+      if (!std::in_range<To>(value))
+        refuse<ValueError>(port, "has ", +value, ", beyond ", dtype_of<To>());
+      return static_cast<To>(value);
+    });
+  });
+  return converted;
+}
+
 Array integers_for(const Context& ctx, const Port& port, const Array& array) {
   if (port.channels > 0) {
     check_columns(port, array, port.channels);
@@ -48,18 +65,61 @@ Array integers_for(const Context& ctx, const Port& port, const Array& array) {
   }
   if (!is_integer(array.dtype()))
     refuse<TypeError>(port, "must be integers, but is ", array.dtype());
-  if (array.dtype() == DType::int32) return to_device(ctx, array);
+  return to_device(ctx, integers_as<std::int32_t>(ctx, port, array));
+}
 
-  const Array wide = to_host(ctx, array);
-  const Array narrow = Context().empty(array.shape(), DType::int32);
-  visit_integer(wide.dtype(), [&]<class T>() {
-    std::ranges::transform(wide.span<T>(), narrow.data<std::int32_t>(), [&](T value) {
-      if (!std::in_range<std::int32_t>(value))
-        refuse<ValueError>(port, "has ", +value, ", beyond int32");
-      return static_cast<std::int32_t>(value);
-    });
-  });
-  return to_device(ctx, narrow);
+Array tensor_for(Frame& frame, const Port& port, Array array) {
+  const auto fits = [](std::int64_t extent, std::int64_t wanted) {
+    return wanted < 0 || extent == wanted;
+  };
+  if (!std::ranges::equal(array.shape(), port.shape, fits)) {
+    std::vector<std::string> extents;
+    for (const std::int64_t extent : port.shape) {
+      extents.push_back(extent < 0 ? "any" : std::to_string(extent));
+    }
+    refuse<ValueError>(port, "must have shape (", io::joined(extents), "), but has ",
+                       array.shape());
+  }
+  const Context& ctx = frame.ctx;
+  if (array.device().is_cuda() && array.device() != ctx.device()) {
+    refuse<ValueError>(port, "is on ", array.device(), ", but the model runs on ", ctx.device());
+  }
+  frame.arrays.check_size(array.shape(), array.dtype());
+  DType dtype = port.dtype.value_or(array.dtype());
+  if (is_integer(array.dtype())) {
+    visit_among<std::uint8_t, std::int32_t, std::int64_t>(
+        is_float(dtype) ? DType::int64 : dtype,
+        [&]<class T>() { array = integers_as<T>(ctx, port, array); });
+  } else if (!is_float(array.dtype()) || !is_float(dtype)) {
+    refuse<TypeError>(port, "must be ", dtype, ", but is ", array.dtype());
+  } else if (array.dtype() == DType::float64) {
+    dtype = DType::float64;
+  }
+  // A single value is likely a size, so it stays on the host if it is there.
+  return array.rank() == 0 ? arrays::cast(frame.arrays, array, dtype)
+                           : arrays::packed_on(frame.arrays, ctx, array, dtype);
+}
+
+/// The inputs' size sets the limit on that of an array.
+void count_inputs(const ModelValues& inputs, arrays::Workspace& space) {
+  for (const auto& [name, value] : inputs) {
+    if (const auto* const tensor = std::get_if<SparseTensor>(&value)) {
+      space.count_input(tensor->coords());
+      space.count_input(tensor->feats());
+    } else {
+      const auto* const points = std::get_if<Points>(&value);
+      space.count_input(points != nullptr ? points->positions : std::get<Array>(value));
+    }
+  }
+}
+
+/// Array operators give views, but the caller may write to a result.
+Array result_at(const Program& program, const Frame& frame, Slot slot) {
+  const auto& array = frame.get<Array>(slot);
+  if (!program.has_tensors) return array;
+  return array.owner().use_count() == 1
+             ? arrays::packed_on(frame.arrays, frame.ctx, array, array.dtype())
+             : arrays::copy_on(frame.arrays, frame.ctx, array, array.dtype());
 }
 
 CoordinateSet cells_for(const Context& ctx, const Port& port, const SparseTensor& tensor,
@@ -103,6 +163,7 @@ void bind_inputs(const Program& program, const ModelValues& inputs, Frame& frame
       fail<ValueError>("model", "there is no input ", io::in_quotes(name));
     }
   }
+  if (program.has_tensors) count_inputs(inputs, frame.arrays);
   for (std::size_t i = 0; i < ports.size(); ++i) {
     const Port& port = ports[i];
     const auto [data, cells, imposes_stride] = program.inputs[i];
@@ -117,6 +178,8 @@ void bind_inputs(const Program& program, const ModelValues& inputs, Frame& frame
       frame.slots[data] = features_for(frame, port, tensor.feats());
     } else if (port.kind == PortKind::integers) {
       frame.slots[data] = integers_for(frame.ctx, port, value_as<Array>(port, value, "an array"));
+    } else if (port.kind == PortKind::tensor) {
+      frame.slots[data] = tensor_for(frame, port, value_as<Array>(port, value, "an array"));
     } else {
       frame.slots[data] = features_for(frame, port, value_as<Array>(port, value, "an array"));
     }
@@ -130,14 +193,15 @@ ModelValues collect_outputs(const Program& program, const ModelValues& inputs, c
     const Slot cells = program.outputs[i].cells;
     const std::string& name = program.info.outputs[i].name;
     if (cells == kNoSlot) {
-      outputs.emplace(name, frame.get<Array>(data));
+      outputs.emplace(name, result_at(program, frame, data));
     } else {
       const auto& set = frame.get<CoordinateSet>(cells);
-      outputs.emplace(name, SparseTensor(set, frame.get<Array>(data), manager_for(set, inputs)));
+      outputs.emplace(name,
+                      SparseTensor(set, result_at(program, frame, data), manager_for(set, inputs)));
     }
   }
   // A fault that is left unread makes floats NaN, but integers would look right.
-  if (std::ranges::any_of(program.info.outputs, [](const Port& port) {
+  if (program.has_tensors || std::ranges::any_of(program.info.outputs, [](const Port& port) {
         return port.kind == PortKind::labels || port.kind == PortKind::integers;
       })) {
     check_sets(frame.ctx, inputs);

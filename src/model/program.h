@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "arrays/workspace.h"
 #include "model/model_file.h"
 #include "voxlace/convolution.h"
 #include "voxlace/join.h"
@@ -25,6 +26,7 @@ inline constexpr Slot kNoSlot = -1;
 struct DeviceWeights {
   std::vector<PackedWeight> layers;
   std::vector<Array> constants;
+  io::NamedArrays arrays;
 };
 
 /// The rows to which the set or input in a slot is padded.
@@ -42,6 +44,7 @@ struct Frame {
   Slots slots;
   /// Null unless the run is padded, and so never waits.
   const Capacities* capacities = nullptr;
+  arrays::Workspace arrays{ctx};
 
   [[nodiscard]] std::optional<std::int64_t> capacity(Slot slot) const {
     return capacities == nullptr ? std::nullopt : std::optional(capacities->at(slot));
@@ -77,6 +80,12 @@ struct Step {
   std::vector<Slot> drops{};
   /// Whether it can run padded, without waiting for the device.
   bool is_replayable = kind != StepKind::cells;
+  /// Whether it runs though no output reads its result.
+  bool is_always_needed = false;
+  /// The node that its errors name, if any.
+  std::string origin{};
+
+  void run_on(Frame& frame) const;
 };
 
 /// Where a port's value lies in a frame.
@@ -111,6 +120,10 @@ struct Program {
   std::vector<Step> steps;
   std::vector<LayerWeights> layers;
   std::vector<Array> constants;
+  /// Those that `constant` nodes read, which keep their types.
+  io::NamedArrays arrays;
+  /// Whether any value is of the kind `tensor`.
+  bool has_tensors = false;
   int slot_count = 0;
   std::vector<Level> levels;
   /// The level by which a cloud's scale is checked, if any.
@@ -127,10 +140,11 @@ struct Program {
   template <class Inspect>
   void run(Frame& frame, const Inspect& inspect) const {
     for (const Step& step : steps) {
-      step.run(frame);
+      step.run_on(frame);
       for (const Slot slot : step.writes) inspect(slot);
       for (const Slot slot : step.drops) drop(frame, slot);
     }
+    frame.arrays.settle();
   }
 
   /// A set of the run's own would take its unread faults with it. A replay reads them at its end.

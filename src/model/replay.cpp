@@ -65,6 +65,7 @@ void check_replayable(const Program& program) {
   const auto refuse = [](const auto&... cause) {
     fail<ValueError>("model", "cannot be replayed: ", cause...);
   };
+  if (program.has_tensors) refuse("it has array operators, whose shapes only a run tells");
   if (!std::ranges::all_of(program.steps, &Step::is_replayable))
     refuse(
         "it selects or joins cells, has a cells node with a margin or below stride 1, pools a "

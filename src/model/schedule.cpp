@@ -18,7 +18,8 @@ std::vector<bool> output_slots(const Program& program) {
 void remove_unneeded(Program& program) {
   std::vector<bool> needed = output_slots(program);
   for (Step& step : program.steps | std::views::reverse) {
-    if (std::ranges::any_of(step.writes, [&](Slot slot) { return needed[slot]; })) {
+    if (step.is_always_needed ||
+        std::ranges::any_of(step.writes, [&](Slot slot) { return needed[slot]; })) {
       for (const Slot slot : step.reads) needed[slot] = true;
     } else {
       step.run = nullptr;

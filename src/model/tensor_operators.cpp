@@ -1,6 +1,7 @@
 // A sparse tensor from its parts, and its parts.
 
-#include "model/operators.h"
+#include "model/array_operators.h"
+#include "voxlace/size_limits.h"
 
 namespace voxlace::model {
 namespace {
@@ -47,6 +48,11 @@ Value compile_replace(Builder& builder, Node& node) {
 }
 
 Value compile_features(Builder& builder, Node& node) {
+  if (node.inputs[0].kind == PortKind::tensor || node.json.has("channels")) {
+    const std::int64_t channels = node.json["channels"].integer(1, kMaxChannels);
+    return {
+        PortKind::array, channels, {}, float_rows(builder, node, channels, /*as_features=*/true)};
+  }
   Value& value = node.input(0, {PortKind::sparse, PortKind::points});
   if (value.kind == PortKind::sparse) return {PortKind::array, value.channels, {}, value.data};
   const Slot points = builder.close(value);
@@ -82,7 +88,7 @@ std::vector<Operator> tensor_operators() {
   return {
       {"sparse", compile_sparse, 2, 3, {"stride"}},
       {"replace", compile_replace, 2, 2, {}, in_place},
-      {"features", compile_features, 1, 1, {}, in_place},
+      {"features", compile_features, 1, 1, {"channels"}, in_place},
       {"coords", compile_coords, 1, 1},
       {"active_rows", compile_active_rows, 1, 1},
   };

@@ -1,3 +1,4 @@
+#include "backends/array_math.h"
 #include "backends/edge_parts.h"
 
 namespace voxlace {
@@ -18,6 +19,8 @@ namespace {
 const Backend& backend() { refuse(); }
 
 const EdgePartKernels& edge_part_kernels() { refuse(); }
+
+const ArrayMathKernels& array_math_kernels() { refuse(); }
 
 }  // namespace cuda
 

@@ -1,0 +1,201 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/portable/array_math/reader.h"
+
+namespace voxlace::portable {
+
+/// A tile of operands, in the type that is computed in.
+template <class T>
+struct Operands {
+  const T* a;
+  const T* b;
+  const T* c;
+  int count;
+  T* out;
+  /// Where the answers of a test go.
+  std::uint8_t* flags;
+
+  VOXLACE_HD void apply(Function function) const {
+    namespace s = scalars;
+    switch (function) {
+      case Function::neg:
+        return each([](T x, T) { return s::neg(x); });
+      case Function::abs:
+        return each([](T x, T) { return s::abs(x); });
+      case Function::sign:
+        return each([](T x, T) { return static_cast<T>((x > 0 ? 1 : 0) - s::is_negative(x)); });
+      case Function::isnan:
+        return each([](T x, T) { return s::is_nan(x); });
+      case Function::isfinite:
+        return each([](T x, T) { return s::sub(x, x) == 0; });
+      case Function::add:
+        return each([](T x, T y) { return s::add(x, y); });
+      case Function::sub:
+        return each([](T x, T y) { return s::sub(x, y); });
+      case Function::mul:
+        return each([](T x, T y) { return s::mul(x, y); });
+      case Function::floor_div:
+        return each([](T x, T y) { return s::floor_div(x, y); });
+      case Function::trunc_div:
+        return each([](T x, T y) { return s::trunc_div(x, y); });
+      case Function::remainder:
+        return each([](T x, T y) { return s::remainder(x, y); });
+      case Function::fmod:
+        return each([](T x, T y) { return s::fmod(x, y); });
+      case Function::pow:
+        return each([](T x, T y) { return s::pow(x, y); });
+      case Function::maximum:
+        return each([](T x, T y) { return s::maximum(x, y); });
+      case Function::minimum:
+        return each([](T x, T y) { return s::minimum(x, y); });
+      case Function::eq:
+        return each([](T x, T y) { return x == y; });
+      case Function::ne:
+        return each([](T x, T y) { return x != y; });
+      case Function::lt:
+        return each([](T x, T y) { return x < y; });
+      case Function::le:
+        return each([](T x, T y) { return x <= y; });
+      case Function::where:
+        return select();
+      default:
+        if constexpr (s::kIsFloat<T>) {
+          apply_to_floats(function);
+        } else {
+          apply_to_integers(function);
+        }
+    }
+  }
+
+ private:
+  VOXLACE_HD void apply_to_floats(Function function) const {
+    switch (function) {
+      case Function::floor:
+        return each([](T x, T) { return scalars::floor(x); });
+      case Function::ceil:
+        return each([](T x, T) { return scalars::ceil(x); });
+      case Function::round:
+        return each([](T x, T) { return scalars::round(x); });
+      case Function::trunc:
+        return each([](T x, T) { return scalars::trunc(x); });
+      case Function::sqrt:
+        return each([](T x, T) { return std::sqrt(x); });
+      case Function::rsqrt:
+        return each([](T x, T) { return 1 / std::sqrt(x); });
+      case Function::exp:
+        return each([](T x, T) { return std::exp(x); });
+      case Function::expm1:
+        return each([](T x, T) { return std::expm1(x); });
+      case Function::log:
+        return each([](T x, T) { return std::log(x); });
+      case Function::log1p:
+        return each([](T x, T) { return std::log1p(x); });
+      case Function::sin:
+        return each([](T x, T) { return std::sin(x); });
+      case Function::cos:
+        return each([](T x, T) { return std::cos(x); });
+      case Function::tanh:
+        return each([](T x, T) { return std::tanh(x); });
+      case Function::sigmoid:
+        return each([](T x, T) { return 1 / (1 + std::exp(-x)); });
+      case Function::erf:
+        return each([](T x, T) { return std::erf(x); });
+      case Function::div:
+        return each([](T x, T y) { return x / y; });
+      case Function::atan2:
+        return each([](T x, T y) { return std::atan2(x, y); });
+      default:
+        return each([](T x, T) { return x; });
+    }
+  }
+
+  VOXLACE_HD void apply_to_integers(Function function) const {
+    switch (function) {
+      case Function::bit_and:
+        return each([](T x, T y) { return static_cast<T>(x & y); });
+      case Function::bit_or:
+        return each([](T x, T y) { return static_cast<T>(x | y); });
+      case Function::bit_xor:
+        return each([](T x, T y) { return static_cast<T>(x ^ y); });
+      case Function::shift_left:
+        return each([](T x, T y) { return scalars::shift_left(x, y); });
+      case Function::shift_right:
+        return each([](T x, T y) { return scalars::shift_right(x, y); });
+      default:  // Rounding changes nothing.
+        return each([](T x, T) { return x; });
+    }
+  }
+
+  template <class Compute>
+  VOXLACE_HD void each(const Compute& compute) const {
+    if constexpr (std::is_same_v<decltype(compute(*a, *b)), bool>) {
+      loop(compute, a, b, count, flags);
+    } else {
+      loop(compute, a, b, count, out);
+    }
+  }
+
+  template <class Compute, class Result>
+  VOXLACE_HD static void loop(const Compute& compute, const T* x, const T* y, int n,
+                              Result* __restrict__ results) {
+    for (int i = 0; i < n; ++i) results[i] = compute(x[i], y[i]);
+  }
+
+  VOXLACE_HD void select() const {
+    const Operands local = *this;
+    for (int i = 0; i < local.count; ++i) {
+      const T if_set = local.b[i];
+      const T otherwise = local.c[i];
+      local.out[i] = local.a[i] != 0 ? if_set : otherwise;
+    }
+  }
+};
+
+/// One kernel for every function: the choice is made once for a tile.
+template <class T, int Tile>
+struct Map {
+  Function function;
+  int arity;
+  Reader<T, Tile> readers[3];
+  void* out;
+  DType out_dtype;
+
+  VOXLACE_HD void operator()(std::int64_t first, std::int64_t last) const {
+    const bool is_narrowed = out_dtype == DType::float16 || out_dtype == DType::bfloat16;
+    for (std::int64_t at = first; at < last; at += Tile) {
+      const int count = Tile == 1 || last - at > Tile ? Tile : static_cast<int>(last - at);
+      const auto position = static_cast<std::uint32_t>(at);
+      T buffers[4][Tile];
+      // A test writes to `out` as bytes.
+      T* results = is_narrowed || (out_dtype == DType::uint8 && sizeof(T) > 1)
+                       ? buffers[3]
+                       : static_cast<T*>(out) + at;
+      const bool only_converts = function == Function::identity;
+      const T* a = readers[0].read(position, count, only_converts ? results : buffers[0]);
+      const T* b = arity > 1 ? readers[1].read(position, count, buffers[1]) : a;
+      const T* c = arity > 2 ? readers[2].read(position, count, buffers[2]) : a;
+      if (a != results) {
+        Operands<T>{a, b, c, count, results, static_cast<std::uint8_t*>(out) + at}.apply(function);
+      }
+      if constexpr (std::is_same_v<T, float>) {
+        if (out_dtype == DType::float16) narrow(results, count, static_cast<Float16*>(out) + at);
+        if (out_dtype == DType::bfloat16) narrow(results, count, static_cast<BFloat16*>(out) + at);
+      }
+    }
+  }
+
+  template <class Half>
+  VOXLACE_HD static void narrow(const float* values, int count, Half* halves) {
+    for (int i = 0; i < count; ++i) halves[i] = Half(values[i]);
+  }
+};
+
+struct Arange {
+  std::int64_t* out;
+
+  VOXLACE_HD void operator()(std::int64_t i) const { out[i] = i; }
+};
+
+}  // namespace voxlace::portable
