@@ -1,6 +1,6 @@
 """Sparse voxel tensors and sparse convolution, for arrays of any framework."""
 
-from voxlace import _adapters, _core, io, linear, ops, simulation, sparse
+from voxlace import _adapters, _core, _gate, io, linear, ops, simulation, sparse
 from voxlace._backend import backend
 from voxlace._core import (
     Ceilings,
@@ -29,6 +29,7 @@ _adapters.register("torch", "voxlace.torch._adapter")
 _adapters.register("jax", "voxlace.jax._adapter")
 _adapters.register("jaxlib", "voxlace.jax._adapter")
 _adapters.register("mlx", "voxlace.mlx._adapter")
+_gate.register("jax.core", "voxlace.jax._stand_ins")
 
 __all__ = [
     "CacheInfo",

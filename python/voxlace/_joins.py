@@ -5,11 +5,11 @@ from typing import Protocol, get_args
 
 from voxlace import _core
 from voxlace._adapters import adapter_of
+from voxlace._gate import call
 from voxlace._manager import CoordinateManager
 from voxlace._primitives import gather_rows, without_padding
 from voxlace._rowwise import check_operands
 from voxlace._sets import PlacedSet
-from voxlace._tracing import call
 from voxlace._types import Array, BinaryOp, Join
 
 USUAL_JOINS: dict[BinaryOp, Join] = {

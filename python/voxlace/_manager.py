@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from voxlace import _core
 from voxlace._caches import Latest, Living
+from voxlace._gate import StandIn, call
 from voxlace._kernel import Request, is_constant, make_request
 from voxlace._neighbors import NeighborRelation
 from voxlace._relation import KernelRelation, RelationPair, relation_between
 from voxlace._sets import PlacedSet
-from voxlace._tracing import StandIn, call
 from voxlace._types import Array, Axes, Bounds, Offsets, Support
 
 _Native = _core.CoordinateManager

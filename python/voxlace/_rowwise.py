@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from voxlace import _core
-from voxlace._tracing import call
+from voxlace._gate import call
 from voxlace._types import Array, BinaryOp
 
 

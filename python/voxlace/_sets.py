@@ -2,7 +2,7 @@
 
 from voxlace import _core
 from voxlace._caches import Latest
-from voxlace._tracing import call
+from voxlace._gate import call
 from voxlace._types import Array
 
 

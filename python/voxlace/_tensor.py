@@ -7,9 +7,9 @@ from typing import Any, cast
 from voxlace import _core, _joins, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._arguments import blame
+from voxlace._gate import call, place_of
 from voxlace._manager import CoordinateManager, CoordinateMapKey
 from voxlace._sets import PlacedSet
-from voxlace._tracing import call, place_of
 from voxlace._types import Array, Axes, BinaryOp, Reduction
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from voxlace import _core
 from voxlace._adapters.base import Adapter
-from voxlace._tracing import is_traced
+from voxlace._gate import is_traced
 from voxlace._types import Array
 
 

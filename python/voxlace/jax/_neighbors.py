@@ -8,9 +8,9 @@ from typing import Any
 import jax
 from jax import numpy as jnp
 
+from voxlace._gate import StandIn
 from voxlace._neighbors import NeighborRelation
 from voxlace._primitives import Spec
-from voxlace._tracing import StandIn
 from voxlace._types import Array
 from voxlace.jax import _faults
 from voxlace.jax._ffi import Call, ints, operands

@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 import jax
 
 from voxlace import _core
+from voxlace._gate import StandIn
 from voxlace._kernel import Request, as_taps, make_request
 from voxlace._relation import KernelRelation, RelationPair, relation_between
 from voxlace._sets import PlacedSet
-from voxlace._tracing import StandIn
 from voxlace._types import Array
 from voxlace.jax import _faults
 from voxlace.jax._extend import outside_any_trace

@@ -13,8 +13,8 @@ from jax import numpy as jnp
 
 from voxlace import _core
 from voxlace._caches import Latest
+from voxlace._gate import StandIn
 from voxlace._sets import PlacedSet
-from voxlace._tracing import StandIn
 from voxlace._types import Array, Axes
 from voxlace.jax import _faults
 from voxlace.jax._extend import Tracer, current_trace, outside_any_trace, share_a_trace, within

@@ -11,12 +11,12 @@ from typing import Literal
 from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._arguments import as_integer, as_positive
+from voxlace._gate import call
 from voxlace._neighbors import NeighborRelation
 from voxlace._primitives import Spec
 from voxlace._primitives.convolution import by_tap, transposed_taps
 from voxlace._primitives.sparse_products import promoted
 from voxlace._relation import KernelRelation
-from voxlace._tracing import call
 from voxlace._types import Array
 from voxlace.linear._map import Leaves, LinearMap
 from voxlace.linear._trees import Types

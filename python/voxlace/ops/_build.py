@@ -9,10 +9,10 @@ overflow makes results NaN, and is raised by the relation's `check`, `edges` and
 import numpy as np
 
 from voxlace import _core
+from voxlace._gate import call
 from voxlace._kernel import KernelSpec, Kind, Request, make_request
 from voxlace._relation import KernelRelation, relation_between
 from voxlace._sets import PlacedSet
-from voxlace._tracing import call
 from voxlace._types import Array, Axes, Bounds, Offsets, Support
 
 

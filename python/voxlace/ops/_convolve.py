@@ -3,9 +3,9 @@
 from voxlace import _core, _primitives
 from voxlace._adapters import NoGradient, adapter_of
 from voxlace._core import PackedWeight
+from voxlace._gate import call
 from voxlace._quantized import QuantizedWeight
 from voxlace._relation import KernelRelation
-from voxlace._tracing import call
 from voxlace._types import Array, dtype_name
 
 _PACKED = (

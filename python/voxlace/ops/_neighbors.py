@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
+from voxlace._gate import StandIn, call, place_of
 from voxlace._neighbors import NeighborRelation
 from voxlace._tensor import SparseTensor, cells_of
-from voxlace._tracing import StandIn, call, place_of
 from voxlace._types import Array
 from voxlace.sparse._arrays import is_exact
 

@@ -9,8 +9,8 @@ from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 from voxlace import _core, _primitives
 from voxlace._adapters import NoGradient, adapter_of
 from voxlace._arguments import blame
+from voxlace._gate import call
 from voxlace._tensor import SparseTensor, cells_of, tensor_on_new_set
-from voxlace._tracing import call
 from voxlace._types import Array, Axes, Interpolation, RealAxes, Reduction
 
 PointsOnGrid: TypeAlias = tuple[Array, Array | None, Array | None, RealAxes, RealAxes]

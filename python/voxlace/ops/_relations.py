@@ -5,12 +5,12 @@ from inspect import signature
 from typing import Concatenate, ParamSpec, TypeAlias, cast
 
 from voxlace import _core
+from voxlace._gate import call
 from voxlace._kernel import Request, make_request
 from voxlace._manager import CoordinateManager, CoordinateMapKey
 from voxlace._relation import KernelRelation
 from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor, cells_of
-from voxlace._tracing import call
 from voxlace._types import Array, Axes, Offsets
 
 Target: TypeAlias = SparseTensor | CoordinateMapKey | Array

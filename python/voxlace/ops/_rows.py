@@ -9,9 +9,9 @@ from typing import Literal
 
 from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
+from voxlace._gate import call, place_of
 from voxlace._manager import CoordinateManager
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
-from voxlace._tracing import call, place_of
 from voxlace._types import Array, Axes, Reduction, dtype_name
 
 

@@ -6,8 +6,8 @@ rows and nothing waits for the GPU, where the set's `check` and `count` then rai
 """
 
 from voxlace import _core
+from voxlace._gate import call, place_of
 from voxlace._sets import CoordinateSet, OccupancyExpansion, PlacedSet, SparseOccupancy
-from voxlace._tracing import call, place_of
 from voxlace._types import Array, Axes
 
 

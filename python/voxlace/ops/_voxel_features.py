@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 from voxlace import _core
 from voxlace._adapters import NoGradient, adapter_of
 from voxlace._arguments import as_names
+from voxlace._gate import call, place_of
 from voxlace._tensor import SparseTensor, tensor_on_new_set
-from voxlace._tracing import call, place_of
 from voxlace._types import Array, RealAxes
 
 VoxelFeature: TypeAlias = Literal["occupancy", "offset", "offset_min", "offset_max"]

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 from voxlace import _core
 from voxlace._adapters import adapter_of
 from voxlace._adapters.numpy import ADAPTER as NUMPY
+from voxlace._gate import call
 from voxlace._primitives import sparse_patterns as primitives
 from voxlace._primitives.sparse_patterns import Compressed, Format, Indices
 from voxlace._primitives.sparse_products import Directions
 from voxlace._primitives.sparse_values import resize_entries, spoil
-from voxlace._tracing import call
 from voxlace._types import Array
 from voxlace.sparse._arrays import with_dtype
 from voxlace.sparse._loans import Loans

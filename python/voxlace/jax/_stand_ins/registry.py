@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 from jax import numpy as jnp
 
-from voxlace._tracing import is_traced
+from voxlace._gate import is_traced
 from voxlace._types import Array
 from voxlace.jax._extend import Tracer
 from voxlace.jax._relations import Relation
