@@ -1,4 +1,4 @@
-"""Tables that keep nothing alive for long. Those of `weakref` are too slow for every layer."""
+"""Caches that do not hold memory for long. The mappings of `weakref` are too slow for a layer."""
 
 from threading import Lock
 from typing import Any, Generic, TypeVar
@@ -10,13 +10,13 @@ _MOST_ENTRIES = 32
 """As in src/coords/relation_cache.cpp."""
 
 
-class Latest(dict[Any, tuple[Any, ...]]):
+class BoundedCache(dict[Any, tuple[Any, ...]]):
     """Drops its oldest entries to make room."""
 
     def keep(self, key: object, *values: object, most: int = _MOST_ENTRIES) -> None:
         self[key] = values
         if len(self) > most:
-            self.pop(list(self)[0], None)  # noqa: RUF015 - An iterator fails beside other threads.
+            self.pop(list(self)[0], None)  # noqa: RUF015 - Another thread may resize the dict.
 
     def until_freed(self, owner: object, key: object) -> object:
         """A value that, for as long as it is kept, drops `key` when `owner` is freed."""
@@ -29,8 +29,8 @@ class Latest(dict[Any, tuple[Any, ...]]):
         return ref(owner, drop)
 
 
-class Living(Generic[V]):
-    """Objects by number, for as long as something else holds them."""
+class WeakValueCache(Generic[V]):
+    """Finds an object by its number, for as long as something else keeps it alive."""
 
     __slots__ = ("_lock", "_refs", "_room")
 

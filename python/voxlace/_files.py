@@ -50,7 +50,8 @@ class FileSummary(NamedTuple):
 def native_options(options: FileOptions, progress: Progress | None = None) -> _core.FileOptions:
     if unknown := options.keys() - FileOptions.__annotations__.keys():
         raise TypeError(f"[{min(unknown)}] is not one of {', '.join(FileOptions.__annotations__)}")
-    if progress is not None and not callable(progress):  # Only a large file would call it.
+    # Check it now, since only a large file would call it.
+    if progress is not None and not callable(progress):
         raise TypeError(f"[progress] needs a function of (stage, done, total), not {progress!r}")
     units = options.get("units")
     return _core.FileOptions(

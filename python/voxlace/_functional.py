@@ -65,7 +65,8 @@ class FunctionalAdapter(Adapter):
             ones = without_padding(cells, self.full(feats, (cells.rows, 1), 1, values.dtype))
             count = self.namespace.maximum(ones.sum(), 1)
             near = (values - values.sum(0, keepdims=True) / count) * ones
-            own = near - near.sum(0, keepdims=True) / count  # The first mean was rounded.
+            # The first mean was rounded, so a second pass removes what it left.
+            own = near - near.sum(0, keepdims=True) / count
             centred = own if mean is None else values - mean
             var = (own**2 * ones).sum(0, keepdims=True) / count if var is None else var
         else:

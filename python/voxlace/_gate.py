@@ -53,6 +53,13 @@ def call(function: Callable[P, R], /, *arguments: P.args, **keywords: P.kwargs) 
     return result
 
 
+def bind_if_traced(primitive: Any, arguments: tuple[Any, ...]) -> Any:
+    """Calls a primitive, through the `bind` of any framework that is tracing its arguments."""
+    if (stand_ins := _stand_ins_for(arguments)) is None:
+        return primitive.compute(*arguments)
+    return import_module(stand_ins).bind(primitive, arguments)
+
+
 def place_of(array: Array, name: str) -> _core.Place:
     return call(_core.Place.of, array, name)
 

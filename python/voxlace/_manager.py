@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from voxlace import _core
-from voxlace._caches import Latest, Living
+from voxlace._caches import BoundedCache, WeakValueCache
 from voxlace._gate import StandIn, call
 from voxlace._kernel import Request, is_constant, make_request
 from voxlace._neighbors import NeighborRelation
@@ -58,11 +58,11 @@ class CoordinateManager:
 
     def __init__(self) -> None:
         self._native = _Native()
-        # One Python object for each set and relation of C++.
-        self._cells: Living[PlacedSet] = Living()
-        self._relations: Living[RelationPair] = Living()
-        self._neighbors: Living[NeighborRelation] = Living()
-        self._copies = Latest()
+        # Each set and relation of C++ has only one Python object.
+        self._cells: WeakValueCache[PlacedSet] = WeakValueCache()
+        self._relations: WeakValueCache[RelationPair] = WeakValueCache()
+        self._neighbors: WeakValueCache[NeighborRelation] = WeakValueCache()
+        self._copies = BoundedCache()
         self._hits = 0
 
     def insert_coords(
@@ -200,7 +200,7 @@ class CoordinateManager:
     def _insert_for_reuse(
         self, coords: Array, stride: Axes, active_rows: Array | None
     ) -> PlacedSet:
-        """While the caller's array lives it may come again, so the latest few keep their sets."""
+        """Caches the sets of the last few arrays, since a caller may pass the same one again."""
         cells = self._insert_coords(coords, stride, active_rows)
         key, copies = (id(coords), cells.stride), self._copies
         if not isinstance(cells.native, StandIn):
@@ -209,7 +209,7 @@ class CoordinateManager:
         return cells
 
     def _insert(self, native: _core.CoordinateSet, place: _core.Place) -> PlacedSet:
-        """This manager's one `PlacedSet` for a set, which joins it if it has not yet."""
+        """Adds a set to this manager if it is new, and returns the one `PlacedSet` for it."""
         if isinstance(native, StandIn):
             return PlacedSet(native, place)
         key_id = self._native.insert(native)
@@ -235,7 +235,7 @@ class CoordinateManager:
         key = request if target is None else (request, id(target))
         try:
             entry, is_hashable = source.relations.get(key), True
-        except TypeError:  # A list among the arguments.
+        except TypeError:  # A request that holds a list cannot be a key.
             entry, is_hashable = None, False
         if entry is not None:
             self._hits += 1
@@ -244,15 +244,18 @@ class CoordinateManager:
         ends = source.native, request, (target or source).native
         native = call(_Native.relation, self._native, source.place, *ends)
         output = native.output
-        if isinstance(native, StandIn):  # Kept by its sets, which last as long as their trace.
+        # A traced relation is cached by its sets, which last as long as their trace.
+        if isinstance(native, StandIn):
             return relation_between(native, source, target or PlacedSet(output, source.place))
-        # An entry holds only a set that it made: its source or target could then never go.
+        # An entry refers to its output set only if that is new. A reference to its source or target
+        # would keep that set alive for ever.
         is_new = target is None and not output.is_same(ends[0])
         made = self._insert(output, source.place) if is_new else None
         pair = self._relations.setdefault(native.identity, RelationPair(native))
         fine_to_coarse, cache = native.fine_to_coarse, source.relations
         if is_hashable and _is_constant(request):
-            if type(source) is not PlacedSet:  # It came from a framework, and `clear` must find it.
+            # A set that a framework made is not in this manager yet, and `clear` must find it.
+            if type(source) is not PlacedSet:
                 self._key_of(source)
             lease = target and cache.until_freed(target, key)
             cache.keep(key, pair, fine_to_coarse, made, lease)

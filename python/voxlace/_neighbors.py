@@ -68,7 +68,7 @@ class NeighborRelation:
         offsets = gather_rows(self._native.query_map(), query)
         offsets = offsets - gather_rows(self._native.source_map(), source)
         fixed = adapter_of(offsets).constant(offsets)
-        # Zeros keep the search's own bits, and have the derivatives of offsets².
+        # Adding zeros that have the derivatives of offsets² leaves the search's own bits unchanged.
         zeros = ((offsets - fixed) * (offsets + fixed)).sum(1)
         return zeros + adapter_of(zeros).beside(zeros, found, "distances")
 

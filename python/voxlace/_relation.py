@@ -56,7 +56,7 @@ class RelationPair:
 def relation_between(
     native: _core.KernelRelation, source: PlacedSet, output: PlacedSet
 ) -> KernelRelation:
-    """One that no manager knows."""
+    """A relation that is in no manager's cache."""
     return RelationPair(native).relation(native.fine_to_coarse, source, output)
 
 

@@ -1,7 +1,7 @@
 """Coordinate sets: as the package holds them, and as operators on plain coordinates return them."""
 
 from voxlace import _core
-from voxlace._caches import Latest
+from voxlace._caches import BoundedCache
 from voxlace._gate import call
 from voxlace._types import Array
 
@@ -25,8 +25,8 @@ class PlacedSet:
         self.place = place
         self.rows, self.stride, self.is_padded = native.summary()
         self.dims = len(self.stride)
-        self.relations = Latest()
-        """Its manager's relations from this set. Kept here, they go when the set does."""
+        self.relations = BoundedCache()
+        """Caches the manager's relations from this set, so that they are freed with it."""
 
     def in_use(self) -> _core.CoordinateSet:
         """`native`, ready for a call on the current stream."""

@@ -1,7 +1,6 @@
 """NumPy arrays, with bfloat16 from ml_dtypes."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from voxlace import _core
 from voxlace._adapters.base import Adapter
-from voxlace._gate import is_traced
+from voxlace._gate import bind_if_traced
 from voxlace._types import Array
 
 
@@ -45,9 +44,7 @@ class NumPyAdapter(Adapter):
         return bool(array.flags.writeable)
 
     def bind(self, primitive: Any, arguments: tuple[Any, ...]) -> Any:
-        if is_traced(arguments):  # JAX's users mix NumPy's arrays with their own.
-            return import_module("voxlace.jax._binder").bind(primitive, arguments)
-        return primitive.compute(*arguments)
+        return bind_if_traced(primitive, arguments)  # NumPy's arrays may be mixed with tracers.
 
     def to_device(self, array: Array, device: Any) -> Array:
         if str(device) != "cpu":

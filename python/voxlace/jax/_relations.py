@@ -83,7 +83,7 @@ class Relation(StandIn):
         parts = (Operand(array) if i == part else None for i, array in enumerate(self.parts))
         return Several((_as_sets(self.fine, self.coarse, self.kernel), *parts, self.fine_to_coarse))
 
-    # Those of `_core.KernelRelation`.
+    # The methods and properties of `_core.KernelRelation`.
 
     @property
     def input(self) -> SetArrays:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import numpy as jnp
 
 from voxlace import _core
-from voxlace._caches import Latest
+from voxlace._caches import BoundedCache
 from voxlace._gate import StandIn
 from voxlace._sets import PlacedSet
 from voxlace._types import Array, Axes
@@ -132,7 +132,7 @@ class SetArrays(StandIn):
         _faults.check(self.faults)
         return _core.CoordinateSet.make(self.cells, self.stride, self.count_on_device, True)
 
-    # Those of `_core.CoordinateSet`.
+    # The methods and properties of `_core.CoordinateSet`.
 
     def summary(self) -> tuple[int, tuple[int, ...], bool]:
         return self.rows, self.stride, self.count_on_device is not None
@@ -169,7 +169,7 @@ class UnflattenedSet(PlacedSet):
     __slots__ = ("arrays",)
 
     def __init__(self, arrays: SetArrays) -> None:
-        self.arrays, self.relations = arrays, Latest()
+        self.arrays, self.relations = arrays, BoundedCache()
         self.stride, self.dims = arrays.stride, len(arrays.stride)
         self.is_padded = arrays.count_on_device is not None
 

@@ -41,7 +41,8 @@ def group_norm(
 
     values = adapter.astype(x._feats, wide)
     near = _primitives.broadcast_add(cells, values, -group_means(values))
-    centred = _primitives.broadcast_add(cells, near, -group_means(near))  # That mean was rounded.
+    # The first mean was rounded, so a second pass removes what it left.
+    centred = _primitives.broadcast_add(cells, near, -group_means(near))
     scale = (group_means(centred * centred) + eps) ** -0.5
     if weight is not None:
         scale = scale * for_each_item(weight, "weight")

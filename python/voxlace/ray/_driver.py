@@ -120,7 +120,7 @@ class Driver:
                 else:
                     task = workers.submit(_tasks.run_tile, job.network, workers.threads, tile)
                     pending[task] = index, key
-                # One tile waits for each that runs, and no more are in memory.
+                # To bound memory, only one tile is queued for each tile that is running.
                 while len(pending) > (2 * workers.count_slots() if index + 1 < file.count() else 0):
                     (task,), _ = ray.wait(list(pending))
                     done, key = pending.pop(task)

@@ -35,7 +35,7 @@ class Workers:
         for resources in (node["Resources"] for node in nodes):
             by_cpus = resources.get("CPU", 0) // self.threads
             slots += int(min(by_cpus, resources.get("GPU", 0)) if self._GPUS else by_cpus)
-        # No node can join one on loopback, so a call would wait for ever.
+        # No other node can join a cluster on loopback, so a call would wait for ever.
         if slots == 0 and all(node["NodeManagerAddress"] == LOOPBACK for node in nodes):
             needs = f"{self.threads} CPUs" + (" and a GPU" if self._GPUS else "")
             raise ValueError(f"[ray] no node has {needs}")

@@ -35,7 +35,8 @@ def _stream(gpu: int, address: int) -> Any:
 
 
 def _is_capturing(stream: Any) -> bool:
-    if stream.cuda_stream == 0:  # It cannot be captured, and asking would spoil another's capture.
+    # The default stream cannot be captured, and asking would spoil another stream's capture.
+    if stream.cuda_stream == 0:
         return False
     with torch.cuda.stream(stream):
         return torch.cuda.is_current_stream_capturing()

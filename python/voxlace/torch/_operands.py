@@ -61,7 +61,7 @@ def _cast_values(_: torch.dtype, cells: object, feats: Tensor, values: Tensor) -
     return cells, feats, values.to(feats.dtype) if values.is_floating_point() else values
 
 
-# From autocast's type and a primitive's arguments to new ones. The others keep their types.
+# Each function casts a primitive's arguments to autocast's type. Other primitives are not cast.
 _CASTS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "convolve": _cast_layer,
     "normalized_convolve": _cast_layer,

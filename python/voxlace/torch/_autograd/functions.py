@@ -53,6 +53,6 @@ class Transformed(Recorded):
         return mapped(primitive, info.batch_size, of_operands, arguments)
 
 
-# The C++ call that `apply` ends in, without the microseconds that it spends on `torch.func`.
+# `apply` spends microseconds on `torch.func` before it calls C++, so this calls C++ directly.
 record = super(Function, Recorded).apply
 transform = Transformed.apply

@@ -125,7 +125,8 @@ class _Maker(dict[Any, StandIn]):
     @_disable_dynamo
     def __missing__(self, real: Any) -> StandIn:
         with unwatched():
-            if type(real) is _core.RowMap:  # It lasts for one call, and so is never guarded.
+            # A row map lasts for one call, so no guard refers to it.
+            if type(real) is _core.RowMap:
                 return TracedRowMap.of(real, handle_to(real))
             if real not in self.made:
                 # A handle to `real` itself would keep it alive for ever.
@@ -134,8 +135,8 @@ class _Maker(dict[Any, StandIn]):
 
 
 def install() -> None:
-    # torch.compile traces a property that is written in Python. One whose getter is built in, as
-    # this is, it evaluates at each call, which makes the handle and the sizes inputs of the graph.
+    # torch.compile traces a property whose getter is written in Python, but evaluates a built-in
+    # getter at each call. This one is built in, so the handle and sizes are inputs of the graph.
     getter = property(_Maker().__getitem__)
     for kind in KINDS:
         kind._stand_in = getter  # type: ignore[attr-defined]

@@ -15,7 +15,8 @@ from voxlace.torch._polyfills.base import POLYFILLS
 def install() -> None:
     """Tells `torch.compile` how to trace voxlace."""
     stand_ins.install()
-    if torch.__version__ < "2.6":  # That compiler cannot follow them, so voxlace breaks the graph.
+    # Before 2.6 the compiler cannot trace the polyfills, so voxlace breaks the graph.
+    if torch.__version__ < "2.6":
         import_module("torch._dynamo.trace_rules").add("voxlace")
         return
     for original, polyfill in POLYFILLS.items():
