@@ -70,11 +70,10 @@ PerAxis<double> to_real_axes(nb::handle value, std::string_view name) {
   return to_per_axis(value, name, to_real);
 }
 
-int to_choice(nb::handle value, std::string_view name,
-              std::initializer_list<std::string_view> choices) {
+int to_choice(nb::handle value, std::string_view name, Spellings choices) {
   std::string_view text;
   if (nb::try_cast(value, text)) {
-    const auto* found = std::find(choices.begin(), choices.end(), text);
+    const auto found = std::find(choices.begin(), choices.end(), text);
     if (found != choices.end()) return static_cast<int>(found - choices.begin());
   }
   std::string listed;

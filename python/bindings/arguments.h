@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +9,7 @@
 #include "bindings.h"
 #include "voxlace/array.h"
 #include "voxlace/axes.h"
+#include "voxlace/spellings.h"
 
 // Python values to C++ and back. nanobind's own conversions cannot say which argument was wrong.
 
@@ -40,8 +40,7 @@ template <class T>
 [[nodiscard]] PerAxis<double> to_real_axes(nb::handle value, std::string_view name);
 
 /// The position of a string among `choices`.
-[[nodiscard]] int to_choice(nb::handle value, std::string_view name,
-                            std::initializer_list<std::string_view> choices);
+[[nodiscard]] int to_choice(nb::handle value, std::string_view name, Spellings choices);
 
 /// Any element type, by its name.
 [[nodiscard]] DType to_dtype(nb::handle value, std::string_view name);

@@ -78,8 +78,7 @@ RelationRequest to_request(const nb::tuple& request, int dims) {
                              {"forward", "submanifold", "target", "transposed", "generative"});
   return {.kind = static_cast<RelationKind>(kind),
           .spec = to_spec(nb::cast<nb::tuple>(request[1]), dims),
-          .options = {.support = static_cast<Support>(
-                          to_choice(request[2], "support", {"parents", "reached"})),
+          .options = {.support = static_cast<Support>(to_choice(request[2], "support", kSupports)),
                       .bounds = to_bounds(request[3]),
                       .capacity = to_optional_int64(request[4], "capacity")}};
 }

@@ -9,9 +9,7 @@
 namespace voxlace::python {
 namespace {
 
-BinaryOp to_op(nb::handle op) {
-  return static_cast<BinaryOp>(to_choice(op, "op", {"add", "sub", "mul", "maximum", "minimum"}));
-}
+BinaryOp to_op(nb::handle op) { return static_cast<BinaryOp>(to_choice(op, "op", kBinaryOps)); }
 
 /// A set's fault log keeps the name of the operator that made it, so that must be the library's.
 std::string_view lasting_name(nb::handle op) {
@@ -23,7 +21,7 @@ std::string_view lasting_name(nb::handle op) {
 std::pair<CoordinateSet, std::vector<std::optional<RowMap>>> align(
     const Place& place, const std::vector<CoordinateSet>& sets, nb::handle op, nb::handle join,
     nb::handle capacity) {
-  const auto how = static_cast<Join>(to_choice(join, "join", {"inner", "left", "right", "outer"}));
+  const auto how = static_cast<Join>(to_choice(join, "join", kJoins));
   const Capacity rows = to_optional_int64(capacity, "capacity");
   const std::string_view where = lasting_name(op);
   const JoinedSets joined =

@@ -36,8 +36,8 @@ std::pair<CoordinateSet, RowMap> quantize(const PlacedPoints& self, nb::handle s
 
 RowMap voxel_map(const PlacedPoints& self, const CoordinateSet& set, nb::handle interpolation,
                  nb::handle stride) {
-  const auto how = static_cast<Interpolation>(
-      to_choice(interpolation, "interpolation", {"containing", "nearest", "linear"}));
+  const auto how =
+      static_cast<Interpolation>(to_choice(interpolation, "interpolation", kInterpolations));
   const std::optional<Axes> unit = to_optional_axes(stride, "stride");
   return self.place.run([&](const Context& ctx) {
     return point_voxel_map(ctx, self.points, set, self.grid, how, unit);

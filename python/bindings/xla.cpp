@@ -1,23 +1,26 @@
-#include "bindings.h"
+#include "voxlace/xla.h"
 
-// The handlers through which XLA makes the calls of voxlace/calls.h. They need neither Python nor
+#include <nanobind/stl/array.h>
+
+#include <memory>
+#include <vector>
+
+#include "arguments.h"
+#include "arrays.h"
+
+// The handlers through which XLA makes the calls of voxlace/xla.h. They need neither Python nor
 // any library of XLA's, only its headers, and are left out of a build that has none.
 
 #ifdef VOXLACE_XLA
 
 #include <xla/ffi/api/ffi.h>
 
-#include <memory>
-#include <vector>
-
-#include "voxlace/calls.h"
-
 namespace voxlace::python {
 namespace {
 
 namespace ffi = xla::ffi;
 
-DType to_dtype(ffi::DataType type) {
+DType dtype_from(ffi::DataType type) {
   constexpr std::pair<ffi::DataType, DType> kTypes[] = {
       {ffi::S32, DType::int32},     {ffi::F32, DType::float32},     {ffi::F16, DType::float16},
       {ffi::BF16, DType::bfloat16}, {ffi::F64, DType::float64},     {ffi::S64, DType::int64},
@@ -32,8 +35,8 @@ DType to_dtype(ffi::DataType type) {
 
 Array view_of(const ffi::AnyBuffer& buffer, Device device) {
   const auto sizes = buffer.dimensions();
-  return {buffer.untyped_data(), to_dtype(buffer.element_type()), Shape(sizes.begin(), sizes.end()),
-          device};
+  return {buffer.untyped_data(), dtype_from(buffer.element_type()),
+          Shape(sizes.begin(), sizes.end()), device};
 }
 
 /// XLA takes its blocks back when the handler returns, and lends them on in the stream's order.
@@ -132,7 +135,27 @@ nb::dict handlers() {
 namespace voxlace::python {
 namespace {
 
+/// Arrays with no memory, from pairs of a shape and an array of the type.
+std::vector<Array> to_outlines(const nb::list& operands) {
+  std::vector<Array> outlines;
+  for (const nb::handle operand : operands) {
+    outlines.emplace_back(nullptr, to_array(operand[1], "operand").dtype(), to_shape(operand[0]));
+  }
+  return outlines;
+}
+
 void bind(nb::module_& module) {
+  module.def("rehearse_call",
+             [](std::string_view name, std::string_view arguments, const nb::list& operands) {
+               rehearse_call({name, arguments, to_outlines(operands)});
+             });
+  module.def("edge_part_sizes", [](std::string_view arguments, const nb::list& operands) {
+    return edge_part_sizes({"relation", arguments, to_outlines(operands)});
+  });
+  module.def("check_fault_record", [](nb::handle record) {
+    const Array words = to_array(record, "record");
+    run_call(Context(), {"check_faults", "@", {&words, 1}}, {});
+  });
 #ifdef VOXLACE_XLA
   module.def("xla_handlers", handlers);
 #else

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <iterator>
 #include <limits>
-#include <utility>
 
 #include "core/fork.h"
 #include "io/text.h"
@@ -26,28 +25,13 @@ const std::vector<Operator>& operators() {
              pooling_operators,
              row_operators,
              tensor_operators,
+             primitive_operators,
          }) {
       std::ranges::move(list(), std::back_inserter(all));
     }
     return all;
   }();
   return kTable;
-}
-
-/// `integers` as `T` on the host, with -1 for any that does not fit.
-template <class T>
-Array host_integers(const Context& ctx, const Array& integers, std::string_view name) {
-  if (!is_integer(integers.dtype())) {
-    fail<TypeError>("model", name, " must hold integers, not ", integers.dtype());
-  }
-  const Array given = to_host(ctx, integers);
-  Array result = Context().empty(given.shape(), dtype_of<T>());
-  visit_integer(given.dtype(), [&]<class Given>() {
-    std::ranges::transform(given.span<Given>(), result.data<T>(), [](Given value) {
-      return std::in_range<T>(value) ? static_cast<T>(value) : T{-1};
-    });
-  });
-  return result;
 }
 
 }  // namespace
@@ -63,21 +47,6 @@ Footprint footprint_of(const io::JsonValue& node) {
   const auto& footprint = operator_of(node).footprint;
   const auto* const fixed = std::get_if<Footprint>(&footprint);
   return fixed != nullptr ? *fixed : std::get<1>(footprint)(node);
-}
-
-std::int64_t read_count(const Frame& frame, Slot slot, std::string_view name) {
-  const auto& count = frame.get<Array>(slot);
-  if (count.size() != 1) {
-    fail<ValueError>("model", name, " must be one integer, but has shape ", count.shape());
-  }
-  return *host_integers<std::int64_t>(frame.ctx, count, name).data<std::int64_t>();
-}
-
-Array read_rows(const Frame& frame, Slot slot, std::string_view name) {
-  const auto& rows = frame.get<Array>(slot);
-  return to_device(frame.ctx, rows.dtype() == DType::int32
-                                  ? rows
-                                  : host_integers<std::int32_t>(frame.ctx, rows, name));
 }
 
 Value& Node::input(std::size_t index, std::initializer_list<PortKind> kinds) {
@@ -134,9 +103,9 @@ double Node::positive(std::string_view key, double fallback) const {
   return value;
 }
 
-int Node::position(std::string_view key, std::initializer_list<std::string_view> names) const {
+int Node::position(std::string_view key, Spellings names) const {
   const std::string name = json[key].text();
-  const auto* const found = std::ranges::find(names, name);
+  const auto found = std::ranges::find(names, name);
   if (found == names.end()) {
     json.refuse("has the ", key, ' ', io::in_quotes(name), ", not one of ", io::joined(names));
   }

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <functional>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
 #include "io/json.h"
 #include "model/builder.h"
+#include "voxlace/primitives.h"
+#include "voxlace/spellings.h"
 
 // An operator checks a node and adds its steps. Each *_operators.cpp file lists its own.
 
@@ -41,12 +45,11 @@ struct Node {
 
   /// The enumerator whose name is at `key`, given the names in order.
   template <class Enum>
-  [[nodiscard]] Enum choice(std::string_view key, std::initializer_list<std::string_view> names,
+  [[nodiscard]] Enum choice(std::string_view key, Spellings names,
                             std::optional<Enum> fallback = std::nullopt) const {
     return fallback && !json.has(key) ? *fallback : static_cast<Enum>(position(key, names));
   }
-  [[nodiscard]] int position(std::string_view key,
-                             std::initializer_list<std::string_view> names) const;
+  [[nodiscard]] int position(std::string_view key, Spellings names) const;
 
   /// The float array that the attribute names.
   [[nodiscard]] Array weight(std::string_view attribute, const Shape& shape) const;
@@ -79,8 +82,8 @@ enum class Footprint : std::uint8_t {
 };
 
 struct Operator {
-  std::string_view name;
-  Value (*compile)(Builder&, Node&);
+  std::string name;
+  std::function<Value(Builder&, Node&)> compile;
   std::size_t fewest_inputs;
   std::size_t most_inputs;
   /// Any other attribute is refused.
@@ -89,25 +92,22 @@ struct Operator {
   std::variant<Footprint, Footprint (*)(const io::JsonValue& node)> footprint = Footprint::anywhere;
 };
 
-// operators.cpp joins these lists.
+/// The row for a primitive that is a node. A relation has two directions, and so two rows.
+[[nodiscard]] Operator node_of(const primitives::Primitive& primitive, bool transposed = false);
+
+// operators.cpp joins these lists. The primitives come last, so another list may adapt their rows.
 [[nodiscard]] std::vector<Operator> array_operators();
 [[nodiscard]] std::vector<Operator> cell_operators();
 [[nodiscard]] std::vector<Operator> convolution_operators();
 [[nodiscard]] std::vector<Operator> feature_operators();
 [[nodiscard]] std::vector<Operator> point_operators();
 [[nodiscard]] std::vector<Operator> pooling_operators();
+[[nodiscard]] std::vector<Operator> primitive_operators();
 [[nodiscard]] std::vector<Operator> row_operators();
 [[nodiscard]] std::vector<Operator> tensor_operators();
 
 [[nodiscard]] const Operator& operator_of(const io::JsonValue& node);
 [[nodiscard]] Footprint footprint_of(const io::JsonValue& node);
-
-// Both take integers of any type, on the host or the device. They may wait for the device.
-
-/// The one integer in a slot.
-[[nodiscard]] std::int64_t read_count(const Frame& frame, Slot slot, std::string_view name);
-/// Row numbers as int32 on the device, with -1 for any that does not fit.
-[[nodiscard]] Array read_rows(const Frame& frame, Slot slot, std::string_view name);
 
 /// An attribute with one value for all axes or one for each, read with `read(item)`.
 template <class T, class Read>

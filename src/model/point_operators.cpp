@@ -27,8 +27,8 @@ Value interpolate(Builder& builder, Node& node) {
   const Cells cells = node.cells(0);
   const Slot points = builder.close(node.input(1, {PortKind::points}));
   const VoxelGrid grid = grid_of(node.json, cells.dims());
-  const auto interpolation = node.choice<Interpolation>(
-      "interpolation", {"containing", "nearest", "linear"}, Interpolation::linear);
+  const auto interpolation =
+      node.choice<Interpolation>("interpolation", kInterpolations, Interpolation::linear);
   const Slot feats = builder.close(node.inputs[0]);
   const Slot result =
       builder.emit(StepKind::layer, {points, cells.slot, feats}, [=](const Frame& frame) {
@@ -89,9 +89,8 @@ Value compile_voxelize(Builder& builder, Node& node) {
   const Slot points = builder.close(node.input(0, {PortKind::points}));
   const int dims = static_cast<int>(node.inputs[0].channels);
   const VoxelGrid grid = grid_of(node.json, dims);
-  const VoxelizeOptions options{
-      node.choice<Reduction>("reduction", {"sum", "mean", "max", "first"}, Reduction::mean),
-      read_axes(node.json, "stride", dims, 1, 1)};
+  const VoxelizeOptions options{node.choice<Reduction>("reduction", kReductions, Reduction::mean),
+                                read_axes(node.json, "stride", dims, 1, 1)};
   std::vector<VoxelFeature> features;
   for (const std::string& name : node.json.texts("features")) {
     features.push_back(node.checked([&] { return voxel_feature_named(name); }));

@@ -1,35 +1,20 @@
+// The pooling nodes that are more than a primitive.
+
+#include <algorithm>
+
 #include "model/operators.h"
 #include "voxlace/pooling.h"
 
 namespace voxlace::model {
 namespace {
 
-/// Rows of a global pooling whose graph states their number.
-constexpr std::int64_t kMaxBatchSize = std::int64_t{1} << 20;
-
-PoolMode mode_of(const Node& node, PoolMode fallback) {
-  return node.choice<PoolMode>("mode", {"sum", "avg", "max"}, fallback);
-}
-
-Value pooling(Builder& builder, Node& node, const Link& link, PoolMode mode,
-              const Array& tap_weights = {}) {
-  const int weights = builder.constant(tap_weights);
-  return over_link(builder, node, link, [=](const Frame& frame, const Array& feats) {
-    return pool_features(frame.ctx, link.in(frame), feats, mode, frame.constant(weights));
-  });
-}
-
-Array tap_weights_of(Node& node) {
-  if (!node.json.has("tent") || !node.json["tent"].boolean()) return {};
-  const Axes stride = kernel_of(node).stride;
-  return node.checked([&] { return tent_weights(Context(), stride); });
-}
-
-Value compile_pool(Builder& builder, Node& node) {
+/// The maximum, with a value for the rows that have no edge.
+Value compile_filled_pool(Builder& builder, Node& node) {
   const Link link = forward_link(builder, node, kernel_of(node));
-  const PoolMode mode = mode_of(node, PoolMode::sum);
-  if (!node.json.has("fill")) return pooling(builder, node, link, mode, tap_weights_of(node));
-  if (mode != PoolMode::max) node.json.refuse("has a fill, which only the mode max takes");
+  if (node.choice<PoolMode>("mode", kPoolModes, PoolMode::sum) != PoolMode::max ||
+      node.json.has("tent")) {
+    node.json.refuse("has a fill, which only the mode max takes, with no tent");
+  }
   const double fill = node.number("fill", 0);
   return over_link(builder, node, link, [=](const Frame& frame, const Array& feats) {
     const KernelRelation relation = link.in(frame);
@@ -39,33 +24,33 @@ Value compile_pool(Builder& builder, Node& node) {
   });
 }
 
-Value compile_pool_transpose(Builder& builder, Node& node) {
-  return pooling(builder, node, transposed_link(builder, node, kernel_of(node)),
-                 mode_of(node, PoolMode::avg), tap_weights_of(node));
+/// The primitive's node, which also takes a `fill`.
+Operator pool_with_fill() {
+  Operator pool = node_of(primitives::named("pool"));
+  pool.attributes.emplace_back("fill");
+  pool.compile = [plain = pool.compile](Builder& builder, Node& node) {
+    return node.json.has("fill") ? compile_filled_pool(builder, node) : plain(builder, node);
+  };
+  return pool;
+}
+
+/// The primitive's transposed node, whose default is an average.
+Operator averaging_pool_transpose() {
+  primitives::Primitive pool = primitives::named("pool");
+  std::ranges::find(pool.options, "mode", &primitives::Option::name)->fallback =
+      static_cast<std::int64_t>(PoolMode::avg);
+  return node_of(pool, /*transposed=*/true);
 }
 
 Value compile_trilinear_upsample(Builder& builder, Node& node) {
   const Axes stride = kernel_of(node).stride;
   const KernelSpec spec =
       node.checked([&] { return tent_kernel(stride).spelled_out(stride.size()); });
-  return pooling(builder, node, transposed_link(builder, node, spec), PoolMode::avg,
-                 tent_weights(Context(), stride));
-}
-
-Value compile_global_pool(Builder& builder, Node& node) {
-  const Slot cells = node.cells(0).slot;
-  const PoolMode mode = mode_of(node, PoolMode::sum);
-  std::optional<std::int64_t> batch_size;
-  if (node.json.has("batch_size")) batch_size = node.json["batch_size"].integer(0, kMaxBatchSize);
-  const Slot items = node.inputs.size() > 1 ? node.data(builder, 1) : kNoSlot;
-  if (batch_size && items != kNoSlot) node.json.refuse("has a batch_size beside its second input");
-  const Slot feats = builder.close(node.inputs[0]);
-  const Slot result = builder.emit(StepKind::layer, {cells, feats, items}, [=](const Frame& frame) {
-    return global_pool(frame.ctx, frame.get<CoordinateSet>(cells), frame.get<Array>(feats), mode,
-                       items == kNoSlot ? batch_size : read_count(frame, items, "batch_size"));
+  const Link link = transposed_link(builder, node, spec);
+  const int tent = builder.constant(tent_weights(Context(), stride));
+  return over_link(builder, node, link, [=](const Frame& frame, const Array& feats) {
+    return pool_features(frame.ctx, link.in(frame), feats, PoolMode::avg, frame.constant(tent));
   });
-  builder.program.steps.back().is_replayable = false;
-  return {PortKind::array, node.inputs[0].channels, {}, result};
 }
 
 Value compile_broadcast(Builder& builder, Node& node) {
@@ -85,12 +70,10 @@ Value compile_broadcast(Builder& builder, Node& node) {
 }  // namespace
 
 std::vector<Operator> pooling_operators() {
-  using enum Footprint;
   return {
-      {"pool", compile_pool, 1, 2, kernel_and({"mode", "tent", "fill"}), finer},
-      {"pool_transpose", compile_pool_transpose, 1, 2, kernel_and({"mode", "tent"}), coarser},
-      {"trilinear_upsample", compile_trilinear_upsample, 1, 2, {"stride"}, tent},
-      {"global_pool", compile_global_pool, 1, 2, {"mode", "batch_size"}},
+      pool_with_fill(),
+      averaging_pool_transpose(),
+      {"trilinear_upsample", compile_trilinear_upsample, 1, 2, {"stride"}, Footprint::tent},
       {"broadcast", compile_broadcast, 2, 2, {"mode"}},
   };
 }

@@ -133,38 +133,10 @@ Value compile_greater(Builder& builder, Node& node) {
   return {PortKind::integers, 0, {}, mask.data, scores.per_point};
 }
 
-/// `apply(ctx, map, feats)` for the inputs feats, index, rows and optionally weights.
-template <class Apply>
-Value over_row_map(Builder& builder, Node& node, const Apply& apply) {
-  std::vector<Slot> slots(4, kNoSlot);
-  for (std::size_t i = 0; i < node.inputs.size(); ++i) slots[i] = node.data(builder, i);
-  const Slot result = builder.emit(StepKind::layer, slots, [=](const Frame& frame) {
-    const RowMap map{read_rows(frame, slots[1], "index"), read_count(frame, slots[2], "rows"),
-                     to_device(frame.ctx, frame.array(slots[3]))};
-    return packed(frame.ctx, apply(frame.ctx, map, to_device(frame.ctx, frame.array(slots[0]))),
-                  frame.dtype);
-  });
-  builder.program.steps.back().is_replayable = false;
-  return {PortKind::array, node.inputs[0].channels, {}, result};
-}
-
-Value compile_gather_rows(Builder& builder, Node& node) {
-  return over_row_map(builder, node, gather_rows);
-}
-
-Value compile_reduce_rows(Builder& builder, Node& node) {
-  const auto reduction =
-      node.choice<Reduction>("reduction", {"sum", "mean", "max", "first"}, Reduction::sum);
-  return over_row_map(builder, node,
-                      [=](const Context& ctx, const RowMap& map, const Array& feats) {
-                        return reduce_rows(ctx, map, feats, reduction).values;
-                      });
-}
-
 }  // namespace
 
 void align_inputs(Builder& builder, Node& node, const std::vector<double>& fills) {
-  const auto join = node.choice<Join>("join", {"inner", "left", "right", "outer"}, Join::inner);
+  const auto join = node.choice<Join>("join", kJoins, Join::inner);
   std::size_t other = 0;
   while (other < node.inputs.size() && on_same_rows(node, other)) ++other;
   if (other == node.inputs.size()) return;
@@ -187,8 +159,6 @@ std::vector<Operator> row_operators() {
       {"crop", compile_crop, 1, 1, {"min_coord", "max_coord"}, in_place},
       {"topk_rows", compile_topk_rows, 1, 1, {"counts", "rho"}},
       {"greater", compile_greater, 1, 1, {"channel", "threshold"}, in_place},
-      {"gather_rows", compile_gather_rows, 3, 4},
-      {"reduce_rows", compile_reduce_rows, 3, 4, {"reduction"}},
   };
 }
 

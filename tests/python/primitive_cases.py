@@ -31,7 +31,7 @@ def row_map(on):
 
 def winners(on):
     feats = on.array(np.random.default_rng(1).normal(size=(ROWS, 2)))
-    return _core.max_pool_with_winners(relation(on)._native, feats)[1]
+    return _core.max_pool_with_winners(relation(on), feats)[1]
 
 
 def coo(on):

@@ -8,6 +8,7 @@ from safetensors.numpy import save_file
 from targets import random_cells
 
 import voxlace as vl
+from voxlace._primitives import TABLE
 
 FEATS = {"name": "feats", "kind": "array"}
 COUNT = {"name": "count", "kind": "integers"}
@@ -68,3 +69,33 @@ def test_a_batch_size_may_be_an_input(tmp_path, device):
         np.testing.assert_allclose(model(x, np.array([items])), expected, atol=1e-6)
     with pytest.raises(ValueError, match="batch_size"):
         load(tmp_path, device, [sparse("x"), COUNT], "global_pool", batch_size=2)
+
+
+def test_a_sets_node_takes_its_other_operands_after_the_tensor(tmp_path, device):
+    model, x = load(tmp_path, device, [sparse("x"), FEATS], "broadcast_mul"), tensor(9)
+    values = np.array([[1, 2, 3], [4, 5, 6]], "f4")
+    np.testing.assert_array_equal(model(x, values).feats, x.feats * values[x.coords[:, 0]])
+
+
+@pytest.mark.parametrize(
+    ("op", "ports", "attributes", "cause"),
+    [
+        ("broadcast_mul", [sparse("x")], {}, "no input for its values"),
+        ("convolve", [sparse("x"), sparse("target")], {}, "no input for its weight"),
+        ("pool", [sparse("x"), FEATS], {}, "cannot take array as input 1"),
+        ("pool", [sparse("x")], {"mode": "least"}, "not one of sum, avg, max"),
+        ("pool", [sparse("x")], {"tent": 1}, "tent"),
+        ("pool", [sparse("x")], {"mode": "max", "tent": True, "fill": 0}, "no tent"),
+        ("global_pool", [sparse("x")], {"batch_size": 2**20 + 1}, "batch_size"),
+        ("gather_rows", [FEATS, COUNT], {}, "takes from 3 to 4"),
+    ],
+)
+def test_a_bad_node_is_refused_when_it_is_loaded(tmp_path, op, ports, attributes, cause):
+    with pytest.raises(ValueError, match=cause):
+        load(tmp_path, "cpu", ports, op, **attributes)
+
+
+@pytest.mark.parametrize("name", [name for name, each in TABLE.items() if each.is_node])
+def test_a_primitive_that_says_so_is_a_node_with_its_options(tmp_path, name):
+    with pytest.raises(ValueError, match=f"has 0 inputs, but {name} takes"):
+        load(tmp_path, "cpu", [], name, **dict.fromkeys(TABLE[name].options, 0))

@@ -151,11 +151,11 @@ def test_kernels_take_the_int64_indices_of_a_vast_matrix(on):
     expected = skewed("float64")
     A = placed(on, expected)
     wide = [on.array(indices, "int64") for indices in (expected.indptr, expected.indices)]
-    pattern = (*wide, None, None, None, *A.shape)
+    rest = (*[None] * 5, *wide, None, None, None, *A.shape, None)
     for k in 1, 4:
         X, Y = (normal(on, np.random.default_rng(1), (size, k)) for size in A.shape)
-        assert_near(vl._core.sparse_multiply(A.values, Y, pattern, None), expected @ exact(Y))
-        assert_near(vl._core.sparse_sample(X, Y, pattern, None), exact(sddmm(A, X, Y).values))
+        assert_near(vl._core.sparse_multiply(None, A.values, Y, *rest), expected @ exact(Y))
+        assert_near(vl._core.sparse_sample(None, X, Y, *rest), exact(sddmm(A, X, Y).values))
 
 
 def test_bits_do_not_depend_on_the_number_of_threads():

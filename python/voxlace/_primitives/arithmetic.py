@@ -54,8 +54,6 @@ class Channelwise(Primitive):
 class Selecting(Channelwise):
     """Gives values, and as int32 the row that each came from or -1."""
 
-    operands = ("feats",)
-    results = 2
     reads = ("result",)
 
     def jvp(self, tangents: PerOperand, result: Any, *arguments: Any) -> Array:

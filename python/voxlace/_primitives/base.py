@@ -38,8 +38,11 @@ class Relation(Protocol):
     def _in_use(self) -> _core.KernelRelation: ...
 
 
+_TOPOLOGIES = {"relation": Relation, "set": PlacedSet, "row_map": _core.RowMap, "none": None}
+
+
 class Primitive:
-    """One call into C++, with the rules that frameworks need. Making one enters it in `TABLE`.
+    """The rules for an entry of src/primitives. Making one adds it to `TABLE`.
 
     Its arguments are positional: a topology, then `operands`, then `options`. Every rule takes the
     same ones after its own. Rules are written in primitives, array operators and the adapter's
@@ -47,26 +50,30 @@ class Primitive:
     of a topology and its transpose, since a tracing framework passes a stand-in.
     """
 
-    topology: ClassVar[type | None]
-    """The class of the first argument, which has no derivative. With None, that is None."""
-    operands: ClassVar[tuple[str, ...]]
-    """Arrays. The first picks the framework; later ones may be None."""
-    options: ClassVar[dict[str, Any]] = {}
-    """Static values, with their types: bool, int, float, str, or one of them `| None`."""
-    results: ClassVar[int] = 1
-    """Several come as a tuple, of which only the first has a derivative."""
     linear: ClassVar[tuple[str, ...]] = ()
     """The operands for which `vjp` is the transpose, and so does not read that operand's values."""
     reads: ClassVar[tuple[str, ...]] = ()
     """What `jvp` and `vjp` read: operands and "result". The rest may be Specs, or no result."""
 
-    compute: Callable[..., Any]
-    """Calls `_core`, which checks the arguments."""
     result: Callable[..., Any]
     """The Spec of each result. Operands may be Specs."""
 
     def __init__(self, name: str) -> None:
+        signature = _core.Signature.of(name)
         self.name = name
+        self.topology: type | None = _TOPOLOGIES[signature.topology]
+        """The class of the first argument, which has no derivative. With None, that is None."""
+        self.operands: tuple[str, ...] = tuple(signature.operands)
+        """Arrays. The first picks the framework; later ones may be None."""
+        self.options: dict[str, Any] = signature.options
+        """Static values, with their types: bool, int, float, str, or one of them `| None`."""
+        self.results = signature.results
+        """Several come as a tuple, of which only the first has a derivative."""
+        self.is_node = signature.is_node
+        """Whether a model file has a node of this name, whose attributes are the options."""
+        self.compute: Callable[..., Any] = getattr(_core, name)
+        """The call into C++, which checks the arguments."""
+
         places = {name: place for place, name in enumerate(self.operands, start=1)}
         self.read_places = tuple(places[name] for name in places if name in self.reads)
         self.unread_places = tuple(places[name] for name in places if name not in self.reads)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from voxlace import _core
 from voxlace._primitives.arithmetic import (
     Channelwise,
     Selecting,
@@ -13,13 +12,11 @@ from voxlace._primitives.arithmetic import (
 from voxlace._primitives.base import Flags, PerOperand, Spec, total
 from voxlace._primitives.rows import without_padding
 from voxlace._sets import PlacedSet
-from voxlace._types import Array, BroadcastMode, PoolMode
+from voxlace._types import Array, PoolMode
 
 
 class OverItems(Channelwise):
     """One side has a row for each batch item, and the set must have no later item."""
-
-    topology = PlacedSet
 
     def items(self, cells: PlacedSet, *arguments: Any) -> int:
         """The last argument is their number, or has a row for each."""
@@ -28,11 +25,7 @@ class OverItems(Channelwise):
 
 
 class GlobalPool(OverItems):
-    operands = linear = ("feats",)
-    options = {"mode": str, "batch_size": int}
-
-    def compute(self, cells: PlacedSet, feats: Array, mode: PoolMode, batch_size: int) -> Array:
-        return _core.global_pool(cells.in_use(), feats, mode, batch_size)
+    linear = ("feats",)
 
     def result(self, cells: PlacedSet, feats: Array, mode: PoolMode, batch_size: int) -> Spec:
         return rows_like(batch_size, feats)
@@ -58,11 +51,6 @@ class GlobalPool(OverItems):
 
 
 class GlobalMaxPoolWithWinners(Selecting, OverItems):
-    options = {"batch_size": int}
-
-    def compute(self, cells: PlacedSet, feats: Array, batch_size: int) -> tuple[Array, Array]:
-        return _core.global_max_pool_with_winners(cells.in_use(), feats, batch_size)
-
     def result(self, cells: PlacedSet, feats: Array, batch_size: int) -> tuple[Spec, Spec]:
         return with_winners(rows_like(batch_size, feats))
 
@@ -70,10 +58,7 @@ class GlobalMaxPoolWithWinners(Selecting, OverItems):
 class Broadcast(OverItems):
     """Gives each row its batch item's row of `values`."""
 
-    operands = linear = ("values",)
-
-    def compute(self, cells: PlacedSet, values: Array) -> Array:
-        return _core.broadcast(cells.in_use(), values, values, "copy")
+    linear = ("values",)
 
     def result(self, cells: PlacedSet, values: Array) -> Spec:
         return rows_like(cells.rows, values)
@@ -85,19 +70,13 @@ class Broadcast(OverItems):
 class _Combining(OverItems):
     """Combines `feats` with the broadcast of `values`."""
 
-    mode: BroadcastMode
-    operands = linear = ("feats", "values")
-
-    def compute(self, cells: PlacedSet, feats: Array, values: Array) -> Array:
-        return _core.broadcast(cells.in_use(), feats, values, self.mode)
+    linear = ("feats", "values")
 
     def result(self, cells: PlacedSet, feats: Array, values: Array) -> Spec:
         return rows_like(cells.rows, feats)
 
 
 class BroadcastAdd(_Combining):
-    mode = "add"
-
     def jvp(
         self, tangents: PerOperand, _: None, cells: PlacedSet, feats: Spec, values: Spec
     ) -> Array:
@@ -119,7 +98,6 @@ class BroadcastAdd(_Combining):
 
 
 class BroadcastMul(_Combining):
-    mode = "mul"
     reads = ("feats", "values")
 
     def vjp(

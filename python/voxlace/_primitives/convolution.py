@@ -11,22 +11,13 @@ from voxlace._types import Array, dtype_name
 
 
 class _Layer(Primitive):
-    topology = Relation
-    operands = ("feats", "weight", "bias")
-
     def result(self, relation: Relation, feats: Array, weight: Array, *_: object) -> Spec:
         return Spec((relation.n_out, weight.shape[2 if len(weight.shape) == 3 else 0]), feats.dtype)
 
 
 class Convolve(_Layer):
-    options = {"groups": int}
-    linear = _Layer.operands
+    linear = ("feats", "weight", "bias")
     reads = ("feats", "weight")
-
-    def compute(
-        self, relation: Relation, feats: Array, weight: Array, bias: Array, groups: int
-    ) -> Array:
-        return _core.convolve(relation._in_use(), feats, weight, bias, groups)
 
     def jvp(
         self,
@@ -108,14 +99,7 @@ class Convolve(_Layer):
 
 
 class ConvolveWeightGrad(Primitive):
-    topology = Relation
-    operands = linear = reads = ("feats", "grad")
-    options = {"dtype": str | None, "groups": int}
-
-    def compute(
-        self, relation: Relation, feats: Array, grad: Array, dtype: str | None, groups: int
-    ) -> Array:
-        return _core.convolve_weight_grad(relation._in_use(), feats, grad, dtype, groups)
+    linear = reads = ("feats", "grad")
 
     def result(
         self, relation: Relation, feats: Array, grad: Array, dtype: str | None, groups: int
@@ -144,13 +128,7 @@ class ConvolveWeightGrad(Primitive):
 class NormalizedConvolve(_Layer):
     """Its rules work in a wide type: dividing by a small norm can leave the range of a half one."""
 
-    options = {"eps": float}
     reads = ("feats", "weight")
-
-    def compute(
-        self, relation: Relation, feats: Array, weight: Array, bias: Array, eps: float
-    ) -> Array:
-        return _core.normalized_convolve(relation._in_use(), feats, weight, bias, eps)
 
     def jvp(
         self,

@@ -1,6 +1,5 @@
 """Pooling over a kernel relation."""
 
-from voxlace import _core
 from voxlace._adapters import adapter_of
 from voxlace._primitives.arithmetic import (
     Channelwise,
@@ -16,12 +15,7 @@ from voxlace._types import Array, PoolMode
 class Pool(Channelwise):
     """With `tent`, the taps have the weights of linear up-sampling."""
 
-    topology = Relation
-    operands = linear = ("feats",)
-    options = {"mode": str, "tent": bool}
-
-    def compute(self, relation: Relation, feats: Array, mode: PoolMode, tent: bool) -> Array:
-        return _core.pool(relation._in_use(), feats, mode, tent)
+    linear = ("feats",)
 
     def result(self, relation: Relation, feats: Array, mode: PoolMode, tent: bool) -> Spec:
         return rows_like(relation.n_out, feats)
@@ -45,11 +39,6 @@ class Pool(Channelwise):
 
 
 class MaxPoolWithWinners(Selecting):
-    topology = Relation
-
-    def compute(self, relation: Relation, feats: Array) -> tuple[Array, Array]:
-        return _core.max_pool_with_winners(relation._in_use(), feats)
-
     def result(self, relation: Relation, feats: Array) -> tuple[Spec, Spec]:
         return with_winners(rows_like(relation.n_out, feats))
 
@@ -67,13 +56,8 @@ class MaxPoolWithWinners(Selecting):
 class ToWinners(Channelwise):
     """Adds each entry of `grad` to the row that won it, in a fixed order."""
 
-    topology = Relation
-    operands = ("grad", "winners")
     linear = ("grad",)
     reads = ("winners",)
-
-    def compute(self, relation: Relation, grad: Array, winners: Array) -> Array:
-        return _core.max_pool_grad(relation._in_use(), grad, winners)
 
     def result(self, relation: Relation, grad: Array, winners: Array) -> Spec:
         return rows_like(relation.n_in, grad)

@@ -1,6 +1,5 @@
 """Primitives over a row map, and the one that clears a set's padding rows."""
 
-from voxlace import _core
 from voxlace._core import RowMap
 from voxlace._primitives.arithmetic import (
     Channelwise,
@@ -15,11 +14,7 @@ from voxlace._types import Array, Reduction
 
 
 class GatherRows(Channelwise):
-    topology = RowMap
-    operands = linear = ("feats",)
-
-    def compute(self, row_map: RowMap, feats: Array) -> Array:
-        return _core.gather_rows(row_map, feats)
+    linear = ("feats",)
 
     def result(self, row_map: RowMap, feats: Array) -> Spec:
         return rows_like(row_map.rows, feats)
@@ -29,12 +24,7 @@ class GatherRows(Channelwise):
 
 
 class ReduceRows(Channelwise):
-    topology = RowMap
-    operands = linear = ("feats",)
-    options = {"reduction": str}
-
-    def compute(self, row_map: RowMap, feats: Array, reduction: Reduction) -> Array:
-        return _core.reduce_rows(row_map, feats, reduction)[0]
+    linear = ("feats",)
 
     def result(self, row_map: RowMap, feats: Array, reduction: Reduction) -> Spec:
         return rows_like(row_map.source_rows, feats)
@@ -53,22 +43,12 @@ class ReduceRows(Channelwise):
 
 
 class ReduceRowsWithWinners(Selecting):
-    topology = RowMap
-    options = {"reduction": str}
-
-    def compute(self, row_map: RowMap, feats: Array, reduction: Reduction) -> tuple[Array, Array]:
-        return _core.reduce_rows(row_map, feats, reduction)
-
     def result(self, row_map: RowMap, feats: Array, reduction: Reduction) -> tuple[Spec, Spec]:
         return with_winners(rows_like(row_map.source_rows, feats))
 
 
 class ZeroPadding(Channelwise):
-    topology = PlacedSet
-    operands = linear = ("feats",)
-
-    def compute(self, cells: PlacedSet, feats: Array) -> Array:
-        return _core.zero_padding(cells.in_use(), feats)
+    linear = ("feats",)
 
     def result(self, cells: PlacedSet, feats: Array) -> Spec:
         return rows_like(cells.rows, feats)

@@ -72,28 +72,13 @@ def kernel_index_dtype(width: int, entries: int) -> str:
 _FAULTS = Spec((_core.FAULT_WORDS,), "int32")
 
 
-class OnIndices(Primitive):
-    topology = None
-    operands = Indices._fields[:4]
-    options = {"format": str, "height": int, "width": int}
-
-
-class FindFaults(OnIndices):
-    def compute(self, _: None, *indices: Any) -> Array:
-        return _core.sparse_find_faults(indices)
-
+class FindFaults(Primitive):
     def result(self, _: None, *indices: Any) -> Spec:
         return _FAULTS
 
 
-class Compress(OnIndices):
+class Compress(Primitive):
     """`indptr`, `indices` and `perm` of a COO, or of either format's transpose."""
-
-    options = {**OnIndices.options, "transposed": bool}
-    results = 3
-
-    def compute(self, _: None, *arguments: Any) -> tuple[Array, ...]:
-        return _core.sparse_compress(arguments[:-1], arguments[-1])
 
     def result(self, _: None, *arguments: Any) -> tuple[Spec, ...]:
         given = Indices(*arguments[:-1])
@@ -106,25 +91,15 @@ class Compress(OnIndices):
         )
 
 
-class ExpandRows(OnIndices):
+class ExpandRows(Primitive):
     """A CSR's `rows` and `active_nnz` as a COO."""
-
-    results = 2
-
-    def compute(self, _: None, *indices: Any) -> tuple[Array, ...]:
-        return _core.sparse_expand_rows(indices)
 
     def result(self, _: None, indptr: Array, cols: Array, *rest: Any) -> tuple[Spec, ...]:
         return _like(cols), Spec((1,), indptr.dtype)
 
 
-class MergeCsr(OnIndices):
+class Merge(Primitive):
     """The index arrays of the distinct entries, padded, and the slot of each given entry."""
-
-    results = 3
-
-    def compute(self, _: None, *indices: Any) -> tuple[Array, ...]:
-        return _core.sparse_merge_duplicates(indices)
 
     def result(self, _: None, *indices: Any) -> tuple[Spec, ...]:
         given = Indices(*indices)
@@ -132,31 +107,14 @@ class MergeCsr(OnIndices):
         return _like(given.rows), _like(given.cols), *active, Spec((given.entries,), "int32")
 
 
-class MergeCoo(MergeCsr):
-    results = 4
-
-
 class CsrNonzeros(Primitive):
     """The index arrays of a dense matrix's entries, padded to `nnz`, and the faults."""
-
-    topology = None
-    operands = ("dense",)
-    options = {"nnz": int, "index_dtype": str}
-    results = 3
-
-    def compute(self, _: None, dense: Array, nnz: int, index_dtype: str) -> tuple[Array, ...]:
-        return _core.sparse_find_nonzeros(dense, "csr", nnz, index_dtype)
 
     def result(self, _: None, dense: Array, nnz: int, index_dtype: str) -> tuple[Spec, ...]:
         return Spec((dense.shape[-2] + 1,), index_dtype), Spec((nnz,), index_dtype), _FAULTS
 
 
-class CooNonzeros(CsrNonzeros):
-    results = 4
-
-    def compute(self, _: None, dense: Array, nnz: int, index_dtype: str) -> tuple[Array, ...]:
-        return _core.sparse_find_nonzeros(dense, "coo", nnz, index_dtype)
-
+class CooNonzeros(Primitive):
     def result(self, _: None, dense: Array, nnz: int, index_dtype: str) -> tuple[Spec, ...]:
         batch = tuple(dense.shape[:-2])
         entries = Spec((*batch, nnz), index_dtype)
@@ -164,24 +122,11 @@ class CooNonzeros(CsrNonzeros):
 
 
 class GuardIndptr(Primitive):
-    topology = None
-    operands = ("indptr", "faults")
-    options = {"dtype": str}
-
-    def compute(self, _: None, indptr: Array, faults: Array | None, dtype: str) -> Array:
-        return _core.sparse_guard_indptr(indptr, faults, dtype)
-
     def result(self, _: None, indptr: Array, faults: Array | None, dtype: str) -> Spec:
         return Spec(tuple(indptr.shape), dtype)
 
 
 class RowOrder(Primitive):
-    topology = None
-    operands = ("indptr",)
-
-    def compute(self, _: None, indptr: Array) -> Array:
-        return _core.sparse_row_order(indptr)
-
     def result(self, _: None, indptr: Array) -> Spec:
         return Spec((indptr.shape[0] - 1,), indptr.dtype)
 
@@ -193,7 +138,7 @@ def _like(array: Array) -> Spec:
 find_faults = FindFaults("sparse_find_faults")
 compress = Compress("sparse_compress")
 expand_rows = ExpandRows("sparse_expand_rows")
-merge_duplicates = {"csr": MergeCsr("sparse_merge_csr"), "coo": MergeCoo("sparse_merge_coo")}
+merge_duplicates = {"csr": Merge("sparse_merge_csr"), "coo": Merge("sparse_merge_coo")}
 find_nonzeros = {
     "csr": CsrNonzeros("sparse_csr_nonzeros"),
     "coo": CooNonzeros("sparse_coo_nonzeros"),

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from voxlace import _core
 from voxlace._primitives.base import Flags, PerOperand, Primitive, Spec
 from voxlace._primitives.sparse_patterns import Compressed, Indices, compress
 from voxlace._primitives.sparse_values import PATTERN, as_gradient, batch_of
@@ -65,20 +64,14 @@ def _result_dtype(left: Array, right: Array, requested: str | None) -> Any:
 
 
 class Product(Primitive):
-    topology = None
-    options = {"height": int, "width": int, "dtype": str | None}
-
     @staticmethod
     def has_one_pattern(batched: Flags, rest: tuple[Any, ...]) -> bool:
         return not any(batched[2:]) and not Directions.of(rest).forward.blocks
 
 
 class Multiply(Product):
-    operands = reads = ("values", "x", *_PATTERN_AND_TRANSPOSE)
+    reads = ("values", "x", *_PATTERN_AND_TRANSPOSE)
     linear = ("values", "x")
-
-    def compute(self, _: None, values: Array, x: Array, *rest: Any) -> Array:
-        return _core.sparse_multiply(values, x, rest[5:12], rest[12])
 
     def result(self, _: None, values: Array, x: Array, *rest: Any) -> Spec:
         rows = Directions.of(rest).forward
@@ -112,11 +105,8 @@ class Multiply(Product):
 
 
 class Sample(Product):
-    operands = reads = ("x", "y", *_PATTERN_AND_TRANSPOSE)
+    reads = ("x", "y", *_PATTERN_AND_TRANSPOSE)
     linear = ("x", "y")
-
-    def compute(self, _: None, x: Array, y: Array, *rest: Any) -> Array:
-        return _core.sparse_sample(x, y, rest[5:12], rest[12])
 
     def result(self, _: None, x: Array, y: Array, *rest: Any) -> Spec:
         rows = Directions.of(rest).forward

@@ -1,9 +1,7 @@
 """Primitives on a sparse matrix's values, but for the products."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
-from voxlace import _core
 from voxlace._adapters import adapter_of
 from voxlace._primitives.base import Flags, PerOperand, Primitive, Spec
 from voxlace._primitives.sparse_patterns import Compressed
@@ -32,18 +30,8 @@ def as_gradient(grad: Array, operand: Array) -> Array:
 class OnPattern(Primitive):
     """A function of one array and a compressed pattern."""
 
-    topology = None
-    operands = ("values", *PATTERN)
-    options = {"height": int, "width": int}
     reads = PATTERN
     item_rank: ClassVar[int] = 1
-
-    def __init__(self, name: str, kernel: Callable[[Array, tuple[Any, ...]], Array]) -> None:
-        super().__init__(name)
-        self._kernel = kernel
-
-    def compute(self, _: None, operand: Array, *pattern: Any) -> Array:
-        return self._kernel(operand, pattern)
 
     def item_shape(self, pattern: Compressed) -> tuple[int, ...]:
         return (pattern.nnz,)
@@ -97,7 +85,6 @@ def _through_softmax(change: Array, weights: Array, pattern: Any) -> Array:
 class Moving(Primitive):
     """Moves values along their last axis."""
 
-    topology = None
     linear = ("values",)
 
     def batch(self, size: int, batched: Flags, _: None, values: Array, *rest: Any) -> Array:
@@ -105,12 +92,7 @@ class Moving(Primitive):
 
 
 class TakeValues(Moving):
-    operands = ("values", "index")
-    options = {"is_distinct": bool}
     reads = ("index",)
-
-    def compute(self, _: None, values: Array, index: Array, is_distinct: bool) -> Array:
-        return _core.sparse_take_values(values, index)
 
     def result(self, _: None, values: Array, index: Array, is_distinct: bool) -> Spec:
         return Spec((*values.shape[:-1], index.shape[0]), values.dtype)
@@ -121,12 +103,7 @@ class TakeValues(Moving):
 
 
 class SumValues(Moving):
-    operands = ("values", "index")
-    options = {"size": int, "is_distinct": bool}
     reads = ("index",)
-
-    def compute(self, _: None, values: Array, index: Array, size: int, is_distinct: bool) -> Array:
-        return _core.sparse_sum_values(values, index, size, is_distinct)
 
     def result(self, _: None, values: Array, index: Array, size: int, is_distinct: bool) -> Spec:
         return Spec((*values.shape[:-1], size), values.dtype)
@@ -139,11 +116,7 @@ class SumValues(Moving):
 class Spoil(Moving):
     """The values, or NaN if there is a fault."""
 
-    operands = ("values", "faults")
     reads = ("faults",)
-
-    def compute(self, _: None, values: Array, faults: Array) -> Array:
-        return _core.sparse_spoil(values, faults)
 
     def result(self, _: None, values: Array, faults: Array) -> Spec:
         return Spec(tuple(values.shape), values.dtype)
@@ -155,12 +128,6 @@ class Spoil(Moving):
 class ResizeEntries(Moving):
     """It serves index arrays too."""
 
-    operands = ("values",)
-    options = {"size": int}
-
-    def compute(self, _: None, values: Array, size: int) -> Array:
-        return _core.sparse_resize_entries(values, size)
-
     def result(self, _: None, values: Array, size: int) -> Spec:
         return Spec((*values.shape[:-1], size), values.dtype)
 
@@ -170,10 +137,10 @@ class ResizeEntries(Moving):
         return (self(None, grad, values.shape[-1]),)
 
 
-row_softmax = RowSoftmax("sparse_row_softmax", _core.sparse_row_softmax)
-row_totals = LinearOnPattern("sparse_row_totals", _core.sparse_row_totals)
-densify = Densify("sparse_densify", _core.sparse_densify)
-values_at = ValuesAt("sparse_values_at", _core.sparse_values_at)
+row_softmax = RowSoftmax("sparse_row_softmax")
+row_totals = LinearOnPattern("sparse_row_totals")
+densify = Densify("sparse_densify")
+values_at = ValuesAt("sparse_values_at")
 row_totals.transpose, densify.transpose, values_at.transpose = row_totals, values_at, densify
 
 take_values = TakeValues("sparse_take_values")

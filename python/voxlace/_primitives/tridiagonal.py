@@ -14,16 +14,8 @@ _BANDS = (_TAIL, _HEAD), (_ALL, _ALL), (_HEAD, _TAIL)
 
 
 class TridiagonalSolve(Primitive):
-    topology = None
-    operands = ("b", "dl", "d", "du")
-    options = {"transpose": bool, "check": bool}
     linear = ("b",)
     reads = ("dl", "d", "du", "result")
-
-    def compute(
-        self, _: None, b: Array, dl: Array, d: Array, du: Array, transpose: bool, check: bool
-    ) -> Array:
-        return _core.tridiagonal_solve(dl, d, du, b, transpose, False, check)
 
     def result(self, _: None, b: Array, dl: Array, d: Array, du: Array, *options: bool) -> Spec:
         return Spec(_solution_shape(b, dl, d, du), b.dtype)

@@ -1,7 +1,7 @@
 """What a traced builder found wrong: a bad row, or more rows than the capacity.
 
 That is known only at run time, so each set and relation carries a record of the first fault in its
-making: int32 words, laid out as `FaultRecord` in src/calls/faults.cpp. None stands for no fault.
+making: int32 words, laid out as `FaultRecord` in src/xla/faults.cpp. None stands for no fault.
 """
 
 from functools import reduce

@@ -1,4 +1,4 @@
-"""The named calls of src/calls, made through XLA's foreign function interface."""
+"""The named calls of src/xla, made through XLA's foreign function interface."""
 
 from collections.abc import Iterator
 from functools import lru_cache

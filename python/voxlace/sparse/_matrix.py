@@ -239,7 +239,7 @@ class SparseMatrix:
         """`values`, checked as far as their shape and type tell if they are traced."""
         indices = self._pattern.indices
         if not adapter_of(values, "values").is_traced(values) and not self._pattern.is_traced:
-            _core.sparse_check_values(indices, values)
+            _core.sparse_check_values(indices.format == "csr", indices.cols, values)
         elif is_exact(values) or values.ndim > 2 or values.shape[-1:] != indices.cols.shape[-1:]:
             given = f"{dtype_name(values.dtype)} of shape {tuple(values.shape)}"
             raise ValueError(

@@ -57,17 +57,17 @@ class Pattern:
     def of_nonzeros(
         dense: Array, format: Format, nnz: int | None, index_dtype: str, wait: bool
     ) -> Pattern:
-        adapter = adapter_of(dense)
+        adapter, find = adapter_of(dense), primitives.find_nonzeros[format]
         if not adapter.is_traced(dense):
             with adapter.untraced():
-                *arrays, faults = _core.sparse_find_nonzeros(dense, format, nnz, index_dtype)
+                *arrays, faults = find.compute(None, dense, nnz, index_dtype)
         elif nnz is None:
             raise ValueError(
                 "[fromdense] needs nnz, as a traced matrix's entries cannot be counted"
             )
         else:
             dense = adapter.constant(dense)
-            *arrays, faults = primitives.find_nonzeros[format](None, dense, nnz, index_dtype)
+            *arrays, faults = find(None, dense, nnz, index_dtype)
         rows, cols, active_nnz = [*arrays, None][:3]
         indices = Indices(rows, cols, active_nnz, faults, format, *dense.shape[-2:])
         return Pattern(indices, rows_ascend=True).settled(wait or nnz is None)
@@ -132,7 +132,7 @@ class Pattern:
                 perm = None
         height, width = (given.width, given.height) if transposed else (given.height, given.width)
         rows = Compressed(indptr, indices, perm, None, given.faults, height, width)
-        return rows if self.is_traced else rows._replace(plan=_core.sparse_plan(rows))
+        return rows if self.is_traced else rows._replace(plan=_core.sparse_plan(None, *rows))
 
     def as_csr(self, transposed: bool) -> Pattern:
         """For the values in the order of `compressed(transposed)`."""

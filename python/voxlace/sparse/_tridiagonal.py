@@ -29,5 +29,5 @@ def tridiagonal_solve(
     if not type(dl) is type(d) is type(du) is type(b) or isinstance(b, (list, tuple)):
         dl, d, du, b = alike(dl=dl, d=d, du=du, b=b)
     if overwrite_b and adapter_of(b, "b").claim_for_writing(b, (dl, d, du)):
-        return _core.tridiagonal_solve(dl, d, du, b, transpose, True, check)
+        return _core.tridiagonal_solve_in_place(dl, d, du, b, transpose, check)
     return _primitives.tridiagonal_solve(None, b, dl, d, du, transpose, check)

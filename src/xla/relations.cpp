@@ -1,10 +1,10 @@
 #include "backends/neighbors.h"
-#include "calls/call.h"
 #include "voxlace/dense.h"
+#include "xla/call.h"
 
 // The calls that find edges and row maps.
 
-namespace voxlace::calls {
+namespace voxlace::xla {
 namespace {
 
 void write_edge_part(Call& call) {
@@ -54,7 +54,7 @@ void call_point_voxel_map(Call& call) {
   const Points points = call.points();
   const VoxelGrid grid = call.grid();
   const CoordinateSet set = call.set();
-  const auto how = call.choice<Interpolation>("interpolation", {"containing", "nearest", "linear"});
+  const auto how = call.choice<Interpolation>("interpolation", kInterpolations);
   const auto stride = call.skip_absent() ? std::nullopt : std::optional(call.axes("stride"));
   const RowMap map = point_voxel_map(call.ctx, points, set, grid, how, stride);
   call.give({map.index, map.weights});
@@ -85,4 +85,4 @@ constexpr Entry kCalls[] = {
 
 std::span<const Entry> relation_calls() { return kCalls; }
 
-}  // namespace voxlace::calls
+}  // namespace voxlace::xla

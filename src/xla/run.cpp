@@ -1,30 +1,23 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "calls/call.h"
 #include "core/memory.h"
+#include "xla/call.h"
 
 namespace voxlace {
 namespace {
 
-using calls::Call;
+using xla::Call;
 
-auto find_call(std::string_view name) {
-  static const auto table = [] {
-    std::unordered_map<std::string_view, void (*)(Call&)> all;
-    for (const auto subject : {calls::feature_calls(), calls::relation_calls(), calls::set_calls(),
-                               calls::sparse_calls(), calls::fault_calls()}) {
-      for (const calls::Entry& entry : subject) all.emplace(entry.name, entry.run);
-    }
-    return all;
-  }();
-  const auto found = table.find(name);
-  if (found == table.end()) fail<ValueError>("call", "there is none named ", name);
-  return found->second;
+void dispatch(std::string_view name, Call& call) {
+  for (const auto subject : {xla::relation_calls(), xla::set_calls(), xla::fault_calls()}) {
+    const auto found = std::ranges::find(subject, name, &xla::Entry::name);
+    if (found != subject.end()) return found->run(call);
+  }
+  call_primitive(call, primitives::named(name));
 }
 
 /// Has operators write their results where the caller wants them.
@@ -55,11 +48,11 @@ class IntoResults final : public Allocator {
 
 /// Operators check their arguments before they allocate, but for a fault log. So a rehearsal ends
 /// at the first larger block.
-struct Curtain final : Allocator {
-  struct Fallen : std::exception {};
+struct RefusingAllocator final : Allocator {
+  struct Refused : std::exception {};
 
   std::shared_ptr<void> allocate(const Context& ctx, std::size_t bytes) override {
-    if (bytes > Faults::kWords * sizeof(std::uint32_t)) throw Fallen();
+    if (bytes > Faults::kWords * sizeof(std::uint32_t)) throw Refused();
     return heap_allocator()->allocate(ctx, bytes);
   }
 };
@@ -87,17 +80,17 @@ void run_call(const Context& ctx, const NamedCall& call, std::span<const Array> 
           .with_on_fault(OnFault::log)
           .with_tf32(ctx.allows_tf32());
   Call under_way(placing, call, results, false);
-  find_call(call.name)(under_way);
+  dispatch(call.name, under_way);
 }
 
 void rehearse_call(const NamedCall& call) {
   const std::vector<Array> blanks = blanks_like(call.operands);
-  const Context ctx =
-      Context(Device::cpu(), nullptr, std::make_shared<Curtain>()).with_on_fault(OnFault::log);
+  const Context ctx = Context(Device::cpu(), nullptr, std::make_shared<RefusingAllocator>())
+                          .with_on_fault(OnFault::log);
   Call rehearsal(ctx, {call.name, call.arguments, blanks}, {}, true);
   try {
-    find_call(call.name)(rehearsal);
-  } catch (const Curtain::Fallen&) {
+    dispatch(call.name, rehearsal);
+  } catch (const RefusingAllocator::Refused&) {
     return;
   }
 }
@@ -105,9 +98,9 @@ void rehearse_call(const NamedCall& call) {
 std::array<std::int64_t, 3> edge_part_sizes(const NamedCall& call) {
   const Context ctx;
   const KernelRelation::Data relation = Call(ctx, call, {}, true).unbuilt_relation();
-  return {calls::words_on_any_device(relation, EdgePart::fine_to_coarse),
-          calls::words_on_any_device(relation, EdgePart::coarse_to_fine),
-          calls::words_on_any_device(relation, EdgePart::pairs)};
+  return {xla::words_on_any_device(relation, EdgePart::fine_to_coarse),
+          xla::words_on_any_device(relation, EdgePart::coarse_to_fine),
+          xla::words_on_any_device(relation, EdgePart::pairs)};
 }
 
 }  // namespace voxlace

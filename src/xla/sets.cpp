@@ -1,14 +1,14 @@
 #include "voxlace/sets.h"
 
-#include "calls/call.h"
 #include "coords/derived_sets.h"
 #include "coords/lineage.h"
 #include "voxlace/selection.h"
+#include "xla/call.h"
 
 // The calls that make sets. Each gives the coords, the count of real rows if the set is padded, and
 // the words of the new fault log, followed by whatever else it has.
 
-namespace voxlace::calls {
+namespace voxlace::xla {
 namespace {
 
 void give(const Call& call, const CoordinateSet& set, std::initializer_list<Array> others = {}) {
@@ -41,7 +41,7 @@ template <auto Derive>
 void call_derive(Call& call) {
   const CoordinateSet input = call.cells();
   const KernelSpec spec = call.kernel().spelled_out(input.dims());
-  OutputOptions options{.support = call.choice<Support>("support", {"parents", "reached"})};
+  OutputOptions options{.support = call.choice<Support>("support", kSupports)};
   if (!call.skip_absent()) options.bounds = {call.axes("bounds"), call.axes("bounds")};
   options.capacity = call.integer("capacity");
   give(call, Derive(call.ctx, input, spec, options));
@@ -138,4 +138,4 @@ constexpr Entry kCalls[] = {
 
 std::span<const Entry> set_calls() { return kCalls; }
 
-}  // namespace voxlace::calls
+}  // namespace voxlace::xla

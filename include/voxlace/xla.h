@@ -15,7 +15,7 @@ namespace voxlace {
 struct NamedCall {
   std::string_view name;
   /// Separated by spaces: numbers, words, lists as "[ 1 2 3 ]", "-" for one that is left out, and
-  /// "@" for the next operand. The files of src/calls say what each call takes.
+  /// "@" for the next operand. The files of src/xla say what each call takes.
   std::string_view arguments;
   /// Packed.
   std::span<const Array> operands;

@@ -1,11 +1,11 @@
-#include "calls/call.h"
+#include "xla/call.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "io/text.h"
 
-namespace voxlace::calls {
+namespace voxlace::xla {
 
 Call::Call(const Context& context, const NamedCall& call, std::span<const Array> results,
            bool is_rehearsal)
@@ -70,10 +70,6 @@ PerAxis<double> Call::real_axes(std::string_view name) {
   return list<PerAxis<double>>([&] { return real(name); });
 }
 
-std::optional<DType> Call::optional_dtype(std::string_view name) {
-  return skip_absent() ? std::nullopt : std::optional(dtype(name));
-}
-
 DType Call::dtype(std::string_view name) {
   const std::string_view word = next_word(name);
   for (int i = 0; i <= static_cast<int>(DType::complex128); ++i) {
@@ -82,10 +78,9 @@ DType Call::dtype(std::string_view name) {
   fail<TypeError>(name, "needs an element type, but got ", word);
 }
 
-std::size_t Call::position_among(std::string_view name,
-                                 std::initializer_list<std::string_view> names) {
+std::size_t Call::position_among(std::string_view name, Spellings names) {
   const std::string_view word = next_word(name);
-  const auto* found = std::ranges::find(names, word);
+  const auto found = std::ranges::find(names, word);
   if (found != names.end()) return static_cast<std::size_t>(found - names.begin());
   fail<ValueError>(name, "must be one of ", io::joined(names), ", but is ", word);
 }
@@ -119,4 +114,4 @@ void Call::give(std::vector<Array> arrays) const {
   }
 }
 
-}  // namespace voxlace::calls
+}  // namespace voxlace::xla

@@ -1,16 +1,17 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include "backends/edge_parts.h"
-#include "voxlace/calls.h"
+#include "voxlace/primitives.h"
+#include "voxlace/spellings.h"
+#include "voxlace/xla.h"
 
-namespace voxlace::calls {
+namespace voxlace::xla {
 
 /// One call under way. It reads the arguments in their order, and delivers the results.
 /// A `name` is the argument that errors blame.
@@ -33,11 +34,10 @@ class Call {
   [[nodiscard]] Axes axes(std::string_view name);
   [[nodiscard]] PerAxis<double> real_axes(std::string_view name);
   [[nodiscard]] DType dtype(std::string_view name);
-  [[nodiscard]] std::optional<DType> optional_dtype(std::string_view name);
 
   /// The value whose name the argument is. `names` follow the enumeration's order.
   template <class Enum>
-  [[nodiscard]] Enum choice(std::string_view name, std::initializer_list<std::string_view> names) {
+  [[nodiscard]] Enum choice(std::string_view name, Spellings names) {
     return static_cast<Enum>(position_among(name, names));
   }
 
@@ -77,8 +77,7 @@ class Call {
  private:
   [[nodiscard]] bool skip(std::string_view word);
   [[nodiscard]] std::int32_t narrow_integer(std::string_view name);
-  [[nodiscard]] std::size_t position_among(std::string_view name,
-                                           std::initializer_list<std::string_view> names);
+  [[nodiscard]] std::size_t position_among(std::string_view name, Spellings names);
 
   std::string_view name_;
   std::string_view unread_;
@@ -93,16 +92,16 @@ class Call {
 /// The words of a log, as int32.
 [[nodiscard]] Array words_of(const Context& ctx, const FaultLog& log);
 
+void call_primitive(Call& call, const primitives::Primitive& primitive);
+
 struct Entry {
   std::string_view name;
   void (*run)(Call& call);
 };
 
-// The table, subject by subject.
-[[nodiscard]] std::span<const Entry> feature_calls();
+// The calls that are no primitives, subject by subject.
 [[nodiscard]] std::span<const Entry> relation_calls();
 [[nodiscard]] std::span<const Entry> set_calls();
-[[nodiscard]] std::span<const Entry> sparse_calls();
 [[nodiscard]] std::span<const Entry> fault_calls();
 
-}  // namespace voxlace::calls
+}  // namespace voxlace::xla

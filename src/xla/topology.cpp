@@ -2,14 +2,14 @@
 #include <utility>
 
 #include "backends/host/pair_lists.h"
-#include "calls/call.h"
 #include "coords/derived_sets.h"
 #include "relations/builders.h"
+#include "xla/call.h"
 
 // Sets, relations and row maps as views of a call's operands. A set travels as its cells alone,
 // which mean the same on every device; the calls that search it build its index anew.
 
-namespace voxlace::calls {
+namespace voxlace::xla {
 
 const EdgePartKernels& edge_part_kernels(Device device) {
   return device.is_cuda() ? cuda::edge_part_kernels() : host::edge_part_kernels();
@@ -82,4 +82,4 @@ Points Call::points() { return {array(), array(), array()}; }
 
 VoxelGrid Call::grid() { return {real_axes("voxel_size"), real_axes("origin")}; }
 
-}  // namespace voxlace::calls
+}  // namespace voxlace::xla

@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "calls/call.h"
 #include "core/checks.h"
+#include "voxlace/sparse_arrays.h"
+#include "xla/call.h"
 
-namespace voxlace::calls {
+namespace voxlace::xla {
 namespace {
 
 /// What a record that is raised means if its log holds no bad row.
@@ -78,7 +79,10 @@ void check_faults(Call& call) {
                    record.capacity);
 }
 
-constexpr Entry kCalls[] = {{"check_faults", check_faults}};
+constexpr Entry kCalls[] = {
+    {"check_faults", check_faults},
+    {"sparse_check_faults", [](Call& call) { sparse::check_faults(call.ctx, call.array()); }},
+};
 
 }  // namespace
 
@@ -88,4 +92,4 @@ Array words_of(const Context& ctx, const FaultLog& log) {
 
 std::span<const Entry> fault_calls() { return kCalls; }
 
-}  // namespace voxlace::calls
+}  // namespace voxlace::xla
