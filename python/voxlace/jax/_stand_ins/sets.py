@@ -34,7 +34,7 @@ def new_set(
     item: str = "row",
     others: Callable[[int], Sequence[Spec]] = lambda capacity: (),
 ) -> tuple[Any, ...]:
-    """The set that a call of src/calls/sets.cpp makes, and its `others` results. The first operand
+    """The set that a call of src/xla/sets.cpp makes, and its `others` results. The first operand
     has the set's width, or as points one less.
     """
     capacity = most if capacity is None else capacity
