@@ -47,9 +47,9 @@ LinearMap to_map(const Place& place, nb::handle callbacks) {
 }
 
 /// (x0, rtol, atol, max_iterations)
-linear::SolverOptions to_options(const nb::tuple& asked) {
-  return {to_arrays(asked[0], "x0"), to_real(asked[1], "rtol"), to_real(asked[2], "atol"),
-          to_optional_int64(asked[3], "max_iterations")};
+linear::SolverOptions to_options(const nb::tuple& given) {
+  return {to_arrays(given[0], "x0"), to_real(given[1], "rtol"), to_real(given[2], "atol"),
+          to_optional_int64(given[3], "max_iterations")};
 }
 
 /// x, iterations, residual, and why it did not converge or None.
@@ -63,11 +63,11 @@ Report to_report(const Place& place, const linear::Solution& solution) {
   return {x, solution.iterations, solution.residual, failure};
 }
 
-Report cg(const Place& place, nb::handle map, nb::handle b, const nb::tuple& asked,
+Report cg(const Place& place, nb::handle map, nb::handle b, const nb::tuple& given,
           nb::handle preconditioner) {
   const LinearMap a = to_map(place, map);
   const Arrays right_side = to_arrays(b, "b");
-  const linear::SolverOptions options = to_options(asked);
+  const linear::SolverOptions options = to_options(given);
   std::optional<LinearMap> inverse;
   if (!preconditioner.is_none()) inverse = to_map(place, preconditioner);
   return to_report(place, place.run([&](const Context& ctx) {
@@ -75,11 +75,11 @@ Report cg(const Place& place, nb::handle map, nb::handle b, const nb::tuple& ask
   }));
 }
 
-Report lsqr(const Place& place, nb::handle map, nb::handle b, const nb::tuple& asked,
+Report lsqr(const Place& place, nb::handle map, nb::handle b, const nb::tuple& given,
             nb::handle damp) {
   const LinearMap a = to_map(place, map);
   const Arrays right_side = to_arrays(b, "b");
-  const linear::SolverOptions options = to_options(asked);
+  const linear::SolverOptions options = to_options(given);
   const double damping = to_real(damp, "damp");
   return to_report(place, place.run([&](const Context& ctx) {
     return linear::lsqr(ctx, a, right_side, options, damping);

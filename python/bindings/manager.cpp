@@ -22,8 +22,8 @@ std::tuple<CoordinateSet, Place> insert_coords(const Manager& manager, nb::handl
 }
 
 KernelRelation relation(const Manager& manager, const Place& place, const CoordinateSet& input,
-                        const nb::tuple& asked, const CoordinateSet& target) {
-  const RelationRequest request = to_request(asked, input.dims());
+                        const nb::tuple& given, const CoordinateSet& target) {
+  const RelationRequest request = to_request(given, input.dims());
   return place.run([&](const Context& ctx) {
     const CoordinateMapKey key = manager.insert(input);
     switch (request.kind) {

@@ -9,15 +9,15 @@ namespace voxlace::python {
 namespace {
 
 /// (k, capacity)
-KnnOptions to_knn_options(const nb::tuple& asked) {
-  return {to_int64(asked[0], "k"), to_optional_int64(asked[1], "capacity")};
+KnnOptions to_knn_options(const nb::tuple& given) {
+  return {to_int64(given[0], "k"), to_optional_int64(given[1], "capacity")};
 }
 
 /// (radius, max_neighbors, capacity)
-RadiusOptions to_radius_options(const nb::tuple& asked) {
-  if (items_of(asked[0])) fail<TypeError>("radius", "needs a number, but got ", shown(asked[0]));
-  return {to_real_axes(asked[0], "radius")[0], to_optional_int64(asked[1], "max_neighbors"),
-          to_optional_int64(asked[2], "capacity")};
+RadiusOptions to_radius_options(const nb::tuple& given) {
+  if (items_of(given[0])) fail<TypeError>("radius", "needs a number, but got ", shown(given[0]));
+  return {to_real_axes(given[0], "radius")[0], to_optional_int64(given[1], "max_neighbors"),
+          to_optional_int64(given[2], "capacity")};
 }
 
 /// (positions, batch indices, active rows), where None leaves one out.
@@ -28,18 +28,18 @@ Points to_points(const nb::tuple& arrays, const std::string& side) {
 
 template <auto Build, auto ToOptions>
 NeighborRelation on_arrays(const Place& place, const nb::tuple& source, const nb::tuple& query,
-                           const nb::tuple& asked) {
+                           const nb::tuple& given) {
   const Points sources = to_points(source, "source");
   const Points queries = to_points(query, "query");
-  const auto options = ToOptions(asked);
+  const auto options = ToOptions(given);
   return place.run([&](const Context& ctx) { return Build(ctx, sources, queries, options); });
 }
 
 template <auto Method, auto ToOptions>
 NeighborRelation on_sets(const CoordinateManager& manager, const Place& place,
                          const CoordinateSet& source, const CoordinateSet& query,
-                         const nb::tuple& asked) {
-  const auto options = ToOptions(asked);
+                         const nb::tuple& given) {
+  const auto options = ToOptions(given);
   return place.run([&](const Context& ctx) {
     return (manager.*Method)(ctx, manager.insert(source), manager.insert(query), options);
   });

@@ -6,9 +6,9 @@
 namespace voxlace::python {
 namespace {
 
-KernelRelation build(const Place& place, const CoordinateSet& input, const nb::tuple& asked,
+KernelRelation build(const Place& place, const CoordinateSet& input, const nb::tuple& given,
                      const CoordinateSet& target) {
-  const RelationRequest request = to_request(asked, input.dims());
+  const RelationRequest request = to_request(given, input.dims());
   return place.run([&](const Context& ctx) {
     switch (request.kind) {
       case RelationKind::submanifold:

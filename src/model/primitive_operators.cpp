@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "arrays/arrays.h"
 #include "model/operators.h"
 
 namespace voxlace::model {
@@ -45,28 +46,11 @@ OptionValue value_of(const Node& node, const Option& option) {
   }
 }
 
-/// `integers` as `T` on the host, with -1 for any that does not fit. Waits for the device.
-template <class T>
-Array host_integers(const Context& ctx, const Array& integers, std::string_view name) {
-  if (!is_integer(integers.dtype())) {
-    fail<TypeError>("model", name, " must hold integers, not ", integers.dtype());
-  }
-  const Array given = to_host(ctx, integers);
-  Array result = Context().empty(given.shape(), dtype_of<T>());
-  visit_integer(given.dtype(), [&]<class Given>() {
-    std::ranges::transform(given.span<Given>(), result.data<T>(), [](Given value) {
-      return std::in_range<T>(value) ? static_cast<T>(value) : T{-1};
-    });
-  });
-  return result;
-}
-
-std::int64_t count_in(const Frame& frame, Slot slot, std::string_view name) {
-  const auto& count = frame.get<Array>(slot);
-  if (count.size() != 1) {
-    fail<ValueError>("model", name, " must be one integer, but has shape ", count.shape());
-  }
-  return *host_integers<std::int64_t>(frame.ctx, count, name).data<std::int64_t>();
+/// The count in a slot, which may be that of a result's rows. Waits if it is on a GPU.
+std::int64_t rows_in(Frame& frame, Slot slot, const Array& feats) {
+  const std::int64_t rows = arrays::only_integer(frame.arrays, frame.get<Array>(slot));
+  if (feats.rank() == 2) frame.arrays.check_size({rows, feats.cols()}, frame.dtype);
+  return rows;
 }
 
 /// On the device, and with floats in the features' type.
@@ -77,7 +61,7 @@ Array operand_in(const Frame& frame, Slot slot) {
 
 /// What a node's inputs give its primitive.
 struct Wiring {
-  std::function<primitives::Topology(const Frame&)> topology;
+  std::function<primitives::Topology(Frame&)> topology;
   std::vector<Slot> topology_reads;
   /// Of the result, unless that is an array.
   Cells cells;
@@ -114,17 +98,13 @@ Wiring over_set(Builder& builder, Node& node, const Primitive& primitive) {
 }
 
 Wiring over_row_map(Builder& builder, Node& node) {
-  const Slot index = node.data(builder, 1);
-  const Slot rows = node.data(builder, 2);
-  const Slot weights = node.inputs.size() > 3 ? node.data(builder, 3) : kNoSlot;
-  const auto row_map = [=](const Frame& frame) {
-    Array reads = frame.get<Array>(index);
-    if (reads.dtype() != DType::int32)
-      reads = host_integers<std::int32_t>(frame.ctx, reads, "index");
-    return RowMap{to_device(frame.ctx, reads), count_in(frame, rows, "rows"),
-                  to_device(frame.ctx, frame.array(weights))};
+  const std::vector<Slot> slots = arrays_of(builder, node, 1);
+  const auto row_map = [=](Frame& frame) {
+    const Array index = arrays::narrow(frame.arrays, frame.array(slots[1]), DType::int32);
+    return RowMap{to_device(frame.ctx, index), rows_in(frame, slots[2], frame.array(slots[0])),
+                  slots.size() > 3 ? to_device(frame.ctx, frame.array(slots[3])) : Array()};
   };
-  return {row_map, {index, rows, weights}, {}, {node.data(builder, 0)}};
+  return {row_map, {slots.begin() + 1, slots.end()}, {}, {slots[0]}};
 }
 
 Value compile_primitive(Builder& builder, Node& node, const Primitive& primitive, bool transposed) {
@@ -151,12 +131,12 @@ Value compile_primitive(Builder& builder, Node& node, const Primitive& primitive
     }
     options.push_back(value_of(node, option));
   }
-  const Slot result = builder.emit(StepKind::layer, reads, [=](const Frame& frame) {
+  const Slot result = builder.emit(StepKind::layer, reads, [=](Frame& frame) {
     primitives::Arguments arguments{wiring.topology(frame), {}, options};
     for (const Slot slot : wiring.arrays) arguments.operands.push_back(operand_in(frame, slot));
     for (int i = 0; count != kNoSlot && i < options.size(); ++i) {
-      const Option& option = primitive.options[i];
-      if (is_count(option)) arguments.options[i] = count_in(frame, count, option.name);
+      if (is_count(primitive.options[i]))
+        arguments.options[i] = rows_in(frame, count, arguments.operands[0]);
     }
     return primitive.run(frame.ctx, arguments).front();
   });

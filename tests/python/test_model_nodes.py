@@ -27,6 +27,10 @@ def sparse(name, **more):
     return {"name": name, "kind": "sparse", "dims": 2, **more}
 
 
+def general(name, dtype, rank):
+    return {"name": name, "kind": "tensor", "dtype": dtype, "shape": [None] * rank}
+
+
 def tensor(rows, stride=1):
     rng = np.random.default_rng(rows)
     coords = random_cells(rng, rows, dims=2, extent=6).astype("i4")
@@ -49,8 +53,10 @@ def test_reduce_rows_combines_the_rows_that_name_one(tmp_path, device, reduction
     model = load(tmp_path, device, ports, "reduce_rows", reduction=reduction)
     feats, index = np.array([[1], [9], [5], [7]], "f4"), np.array([2, -1, 2, 0])
     assert model(feats, index, np.array([4])).tolist() == [[7], [0], [expected], [0]]
-    with pytest.raises(ValueError, match=r"rows must be one integer, but has shape \(2,\)"):
+    with pytest.raises(ValueError, match=r"must be one integer.*shape \(2,\)"):
         model(feats, index, np.array([4, 4]))
+    with pytest.raises(ValueError, match="kMaxArrayBytes"):
+        model(feats, index, np.array([2**29]))
 
 
 def test_a_tent_is_linear_up_sampling(tmp_path, device):
@@ -69,6 +75,35 @@ def test_a_batch_size_may_be_an_input(tmp_path, device):
         np.testing.assert_allclose(model(x, np.array([items])), expected, atol=1e-6)
     with pytest.raises(ValueError, match="batch_size"):
         load(tmp_path, device, [sparse("x"), COUNT], "global_pool", batch_size=2)
+
+
+def test_a_row_map_may_be_general_arrays_of_any_types(tmp_path, device):
+    ports = [
+        general("feats", "float64", 2),
+        general("index", "int64", 1),
+        general("rows", "uint8", 0),
+    ]
+    model = load(tmp_path, device, [*ports, general("w", "float16", 1)], "gather_rows")
+    given = (
+        np.array([[1.0], [10]]),
+        np.array([1, -1, 0]),
+        np.array(2, "u1"),
+        np.array([2, 3, 4], "f2"),
+    )
+    assert model(*given).tolist() == [[20], [0], [4]]
+    with pytest.raises(ValueError, match="beyond int32"):
+        model(given[0], np.array([1, 2**32, 0]), *given[2:])
+
+
+@pytest.mark.parametrize("targets", [0, 1])
+def test_a_relations_node_takes_its_other_operands_after_any_target(tmp_path, device, targets):
+    ports = [sparse("x"), *[sparse("target")] * targets, general("weight", "float32", 3)]
+    model = load(tmp_path, device, ports, "convolve", offsets=[[1, 0]])
+    x, weight = tensor(40), np.arange(6, dtype="f4").reshape(1, 3, 2)
+    given = [x, tensor(30)][: 1 + targets]
+    feats = dict(zip(map(tuple, x.coords - [0, 1, 0]), x.feats, strict=True))
+    expected = [feats.get(tuple(cell), np.zeros(3)) @ weight[0] for cell in given[-1].coords]
+    np.testing.assert_allclose(model(*given, weight).feats, expected, atol=1e-5)
 
 
 def test_a_sets_node_takes_its_other_operands_after_the_tensor(tmp_path, device):
