@@ -17,6 +17,16 @@ struct Job {
 
 bool holds_tensors(const fs::path& path) { return io::extension_of(path) == kTensorExtension; }
 
+/// Whether the file is the model's one input, and not a point file.
+bool holds_the_input(const Model& model, const fs::path& path) {
+  const std::vector<Port>& ports = model.info().inputs;
+  return io::extension_of(path) == ".npy" && ports.size() == 1 && ports[0].kind == PortKind::tensor;
+}
+
+bool holds_points(const Model& model, const fs::path& path) {
+  return !holds_tensors(path) && !holds_the_input(model, path);
+}
+
 std::vector<std::string_view> every_format() {
   std::vector<std::string_view> formats = io::writable_point_formats();
   formats.push_back(kTensorExtension);
@@ -25,7 +35,7 @@ std::vector<std::string_view> every_format() {
 
 /// Whether the result for this input has a row for each of its points.
 bool gives_points(const Model& model, const fs::path& input) {
-  return !holds_tensors(input) && point_output(model) != nullptr;
+  return !holds_tensors(input) && starts_from_points(model) && point_output(model) != nullptr;
 }
 
 bool is_folder_output(const RunOptions& options) {
@@ -60,7 +70,7 @@ std::vector<Job> plan_jobs(const RunOptions& options, const Model& model) {
 }
 
 void check_formats(const Job& job, const Model& model) {
-  if (!holds_tensors(job.input) && !starts_from_points(model) && !takes_point_tensor(model)) {
+  if (holds_points(model, job.input) && !starts_from_points(model) && !takes_point_tensor(model)) {
     throw UsageError(
         "the model does not start from points alone or from one float tensor of shape (N, 3) or "
         "(N, 4), so its input is a .safetensors "
@@ -76,9 +86,10 @@ void check_formats(const Job& job, const Model& model) {
   }
 }
 
-void check_cloud_options(const RunOptions& options, const Job& job) {
-  if (holds_tensors(job.input) && (options.cloud.units || options.cloud.up != UpAxis::z)) {
-    throw UsageError("--units and --up are for point files, not .safetensors");
+void check_cloud_options(const RunOptions& options, const Model& model, const Job& job) {
+  if (!holds_points(model, job.input) && (options.cloud.units || options.cloud.up != UpAxis::z)) {
+    throw UsageError(
+        "--units and --up are for point files, not .safetensors or a model's own array");
   }
 }
 
@@ -107,7 +118,7 @@ void check_picture(const RunOptions& options, const Model& model) {
   if (options.png.empty()) return;
   if (options.inputs.size() > 1) throw UsageError("--png takes one input");
   const Port* const port = point_output(model);
-  if (holds_tensors(options.inputs[0]) || port == nullptr || port->kind != PortKind::labels) {
+  if (!gives_points(model, options.inputs[0]) || port->kind != PortKind::labels) {
     throw UsageError("--png needs a point file and a model that labels points");
   }
 }
@@ -124,15 +135,19 @@ void check_tiles(const RunOptions& options, const Model& model, const std::vecto
   const TiledModel trial(model);  // refuses once, and not for each input
 }
 
+io::NamedArrays read_arrays(const Model& model, const fs::path& path) {
+  if (holds_the_input(model, path)) return {{model.info().inputs[0].name, io::read_array(path)}};
+  return io::read_tensors(path).arrays;
+}
+
 // Each of these returns a few words about the result.
 
 std::string run_to_tensors(const Context& ctx, const Model& model, const RunOptions& options,
                            const Job& job) {
-  const bool from_points = !holds_tensors(job.input);
+  const bool from_points = holds_points(model, job.input);
   const io::PointCloud cloud = from_points ? read_cloud(job.input, options.read) : io::PointCloud();
-  const ModelValues inputs = from_points
-                                 ? inputs_from(model, cloud, options.cloud)
-                                 : values_of(model, ctx, io::read_tensors(job.input).arrays);
+  const ModelValues inputs = from_points ? inputs_from(model, cloud, options.cloud)
+                                         : values_of(model, ctx, read_arrays(model, job.input));
   const io::NamedArrays results = arrays_of(ctx, model.run(ctx, inputs));
   if (!options.png.empty()) {
     write_png(options.png, positions_for(model, cloud, options.cloud),
@@ -176,7 +191,7 @@ int run(const RunOptions& options) {
   const std::vector<Job> jobs = plan_jobs(options, model);
   for (const Job& job : jobs) {
     check_formats(job, model);
-    check_cloud_options(options, job);
+    check_cloud_options(options, model, job);
   }
   check_picture(options, model);
   check_nothing_is_lost(options, jobs);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import string
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -76,6 +77,43 @@ def model_files() -> Seeds:
     yield "graph", graph.encode() + b"\0" + save(weights)
 
 
+def array_graphs() -> Seeds:
+    steps: list[tuple[str, str, dict[str, Any]]] = [
+        ("size", "x", {"axis": 0, "source": "Net, net.py:1"}),
+        ("constant", "", {"value": "-inf", "dtype": "float16"}),
+        ("constant", "", {"array": "w"}),
+        ("arange", "a", {"shape": [None]}),
+        ("expand", "ba", {"shape": [None, 3]}),
+        ("slice", "xa", {"axis": 0, "bounds": [-9, None], "step": 2}),
+        ("elementwise", "xex", {"function": "where"}),
+        ("reshape", "g", {"shape": [-1]}),
+        ("permute", "c", {"axes": [1, 0]}),
+        ("concat", "fi", {"axis": 0}),
+        ("matmul", "jc", {}),
+        ("reduce", "k", {"function": "argmax", "axis": 1}),
+        ("scan", "l", {"function": "sum", "axis": 0}),
+        ("argsort", "h", {"axis": 0, "descending": True}),
+        ("nonzero", "n", {}),
+        ("searchsorted", "mo", {"side": "right"}),
+        ("take", "xd", {}),
+        ("scatter", "edq", {"function": "max"}),
+        ("check", "p", {"message": "no"}),
+        ("cast", "r", {"dtype": "float32"}),
+        ("integers", "d", {}),
+        ("points", "tu", {"dims": 3}),
+        ("features", "v", {"channels": 3}),
+    ]
+    nodes = [
+        {"name": name, "op": op, "inputs": list(inputs), **attributes}
+        for name, (op, inputs, attributes) in zip(string.ascii_lowercase, steps, strict=False)
+    ]
+    inputs = [{"name": "x", "kind": "tensor", "dtype": "float32", "shape": [None, 3]}]
+    graph = json.dumps({"inputs": inputs, "nodes": nodes, "outputs": [{"name": "y", "value": "w"}]})
+    weights = {"w": np.ones((3, 3), np.int64)}
+    yield "model", save(weights, {"voxlace.version": "1", "voxlace.graph": graph})
+    yield "graph", graph.encode() + b"\0" + save(weights)
+
+
 def public_files(data: Path) -> Seeds:
     for path in sorted(data.glob("files/*/*")):
         target = TARGETS.get(path.suffix, path.suffix[1:])
@@ -91,7 +129,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         seeds = [*point_files(folder), *matrix_files(folder), *model_files()]
-        seeds += [*coordinate_systems(), *public_files(data)]
+        seeds += [*array_graphs(), *coordinate_systems(), *public_files(data)]
     for number, (target, contents) in enumerate(seeds):
         corpus = Path(sys.argv[1], target)
         corpus.mkdir(parents=True, exist_ok=True)

@@ -215,6 +215,9 @@ struct TensorFile {
   std::map<std::string, std::string, std::less<>> metadata{};
 };
 
+/// The array of numbers in a .npy file, of any shape.
+[[nodiscard]] Array read_array(const std::filesystem::path& path);
+
 [[nodiscard]] TensorFile read_tensors(const std::filesystem::path& path);
 void write_tensors(const std::filesystem::path& path, const TensorFile& file);
 

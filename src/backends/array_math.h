@@ -64,6 +64,9 @@ enum class Function : std::uint8_t {
   where,
 };
 
+/// A loop that applies a function of one float32.
+using VectorFunction = void (*)(const float* values, std::int64_t count, float* out);
+
 /// How a value joins those before it. NaN wins `max` and `min`.
 enum class Combiner : std::uint8_t { replace, sum, prod, max, min };
 
@@ -104,7 +107,7 @@ struct ArrayMathKernels : Kernels {
   virtual void map(const Context& ctx, Function function, DType dtype,
                    std::span<const Array> operands, const Array& out) const = 0;
   virtual void arange(const Context& ctx, const Array& out) const = 0;
-  /// From (A, K, B) to (A, 1, B), in an order that depends on K alone.
+  /// From (A, K, B) to (A, 1, B), in an order that depends on K and B alone.
   [[nodiscard]] virtual Reduced reduce(const Context& ctx, Combiner combiner, const Array& values,
                                        bool with_positions) const = 0;
   /// Inclusive, along axis 1 of (A, K, B).

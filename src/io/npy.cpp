@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "voxlace/context.h"
+#include "voxlace/io.h"
 
 namespace voxlace::io {
 namespace {
@@ -102,6 +103,11 @@ Array read_npy_array(Input& input) {
     array = array.swapaxes(axis, array.rank() - 1 - axis);
   }
   return array;
+}
+
+Array read_array(const std::filesystem::path& path) {
+  Input input{File(path)};
+  return read_npy_array(input);
 }
 
 DType npy_storable(DType dtype) { return dtype == DType::bfloat16 ? DType::float32 : dtype; }

@@ -77,6 +77,10 @@ std::string origin_of(const JsonValue& node, const ModelFile& file) {
   return origin + " (" + io::printable(node["source"].text().substr(0, kLongestSource)) + ')';
 }
 
+bool counts_rows(const JsonValue& node) {
+  return node["op"].text() == "size" && node["axis"].integer(0, kMaxRank - 1) == 0;
+}
+
 class Compiler {
  public:
   Compiler(const JsonValue& graph, const ModelFile& file) : weights_(file.weights) {
@@ -85,7 +89,8 @@ class Compiler {
     const std::vector<JsonValue> outputs = limited_list(graph["outputs"]);
     if (outputs.empty()) graph.refuse("has no output");
     for (const JsonValue& node : nodes) {
-      for (const std::string& name : node.texts("inputs")) ++uses_[name];
+      auto& readers = counts_rows(node.called(origin_of(node, file))) ? row_counts_ : uses_;
+      for (const std::string& name : node.texts("inputs")) ++readers[name];
     }
     for (const JsonValue& output : outputs) ++uses_[output["value"].text()];
 
@@ -114,7 +119,8 @@ class Compiler {
     }
     if (value.kind == PortKind::tensor) builder_.program.has_tensors = true;
     // Only its one reader may add to an open step.
-    if (uses_[name] > 1) builder_.close(value);
+    const int readers = uses_[name] + (value.kind == PortKind::sparse ? 0 : row_counts_[name]);
+    if (readers > 1) builder_.close(value);
     if (!values_.emplace(name, value).second) json.refuse("repeats the name ", in_quotes(name));
   }
 
@@ -177,6 +183,8 @@ class Compiler {
   const io::NamedArrays& weights_;
   Builder builder_;
   std::map<std::string, int> uses_;
+  /// The readers that need no features of a sparse tensor, which `uses_` leaves out.
+  std::map<std::string, int> row_counts_;
   std::map<std::string, Value> values_;
   std::set<std::string> output_names_;
 };

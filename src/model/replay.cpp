@@ -14,9 +14,9 @@ namespace voxlace::model {
 namespace {
 
 /// Holds every block until it ends itself, since recorded work comes back to the same addresses.
-class Keeper final : public Allocator {
+class Arena final : public Allocator {
  public:
-  explicit Keeper(Device device) : source_(make_pool_allocator(device)) {}
+  explicit Arena(Device device) : source_(make_pool_allocator(device)) {}
 
   std::shared_ptr<void> allocate(const Context& ctx, std::size_t bytes) override {
     return blocks_.emplace_back(source_->allocate(ctx, bytes));
@@ -86,7 +86,7 @@ class Replayer::Recording {
   Recording(const Replayer& owner, const Frame& example)
       : owner_(owner),
         allows_tf32_(example.ctx.allows_tf32()),
-        memory_(make_pool_over(std::make_shared<Keeper>(example.ctx.device()), 0)),
+        memory_(make_pool_over(std::make_shared<Arena>(example.ctx.device()), 0)),
         inputs_(Context(example.ctx.device(), example.ctx.stream(), memory_), owner.program_,
                 example, owner.capacities_),
         replay_(backend_of(example.ctx)

@@ -82,13 +82,13 @@ void check_bounded(const std::vector<JsonValue>& nodes, const std::string& point
   }
 }
 
-/// The nodes that `value` depends on, last first.
+/// The nodes that `value` depends on, and the checks that every run makes, last first.
 std::vector<JsonValue> nodes_behind(const JsonValue& graph, const std::string& value) {
   const std::vector<JsonValue> all = graph["nodes"].items();
   std::vector<JsonValue> nodes;
   std::set<std::string> read{value};
   for (auto node = all.rbegin(); node != all.rend(); ++node) {
-    if (!read.contains((*node)["name"].text())) continue;
+    if (!read.contains((*node)["name"].text()) && (*node)["op"].text() != "check") continue;
     for (const std::string& input : node->texts("inputs")) read.insert(input);
     nodes.push_back(*node);
   }

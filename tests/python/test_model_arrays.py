@@ -11,19 +11,8 @@ from array_graphs import FLOATS, INTEGERS, Graph, name_of  # noqa: E402
 TYPES = INTEGERS + FLOATS
 SPECIAL = [0.0, -0.0, 0.5, -0.5, 1.5, 2.5, -1, 2, 1e-30, 8388607.5, 3e9, torch.inf, -torch.inf]
 UNARY = ["neg", "abs", "sign", "floor", "ceil", "round", "trunc", "isnan", "isfinite"]
-TRANSCENDENTAL = [
-    "sqrt",
-    "rsqrt",
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "sin",
-    "cos",
-    "tanh",
-    "sigmoid",
-    "erf",
-]
+TRANSCENDENTAL = ["sqrt", "rsqrt", "exp", "expm1", "log", "log1p"]
+TRANSCENDENTAL += ["sin", "cos", "tanh", "sigmoid", "erf"]
 BITWISE = {
     "and": torch.bitwise_and,
     "or": torch.bitwise_or,
@@ -140,6 +129,27 @@ def test_functions_of_one_operand(cases):
             expected = in_float32(getattr(torch, function), x)
             ulps = 4 if function in TRANSCENDENTAL else 0
             cases.expect(cases.elementwise(name, function=function), expected, ulps)
+    cases.verify()
+
+
+def test_float32_functions_hold_at_every_magnitude(cases):
+    x = torch.logspace(-44, 38, 2001, dtype=torch.float64)
+    x = torch.cat([x, torch.linspace(0, 110, 1000), torch.tensor([torch.inf, torch.nan])])
+    x = torch.cat([x, -x]).float()
+    for function in UNARY + TRANSCENDENTAL:
+        answer = getattr(torch, function)(x.double())
+        cases.expect(
+            cases.elementwise(x, function=function),
+            answer.float() if answer.is_floating_point() else answer,
+            4 * (function in TRANSCENDENTAL),
+        )
+    for divisor in torch.tensor([0.05, -0.1, 3, 1e-40, 1e30]):
+        rest = torch.fmod(x.double(), divisor.double()).float()
+        cases.expect(cases.elementwise(x, divisor, function="fmod"), rest)
+    edges = 0.05 * torch.arange(-3000, 3000)
+    for function, answer in (("div", torch.div), ("floor_div", DIVISIONS["floor_div"])):
+        size = torch.tensor([0.05])
+        cases.expect(cases.elementwise(edges, size, function=function), answer(edges, size))
     cases.verify()
 
 
@@ -332,5 +342,7 @@ def test_arrays_that_take_several_tasks(cases):
     cases.expect(cases.permute(x, axes=[2, 1, 0]), x.permute(2, 1, 0))
     planes = torch.randn(2, 300, 7, 70)
     cases.expect(cases.permute(planes, axes=[0, 3, 1, 2]), planes.permute(0, 3, 1, 2))
+    a, b = torch.randint(9, (2, 205, 300)).float(), torch.randint(9, (2, 300, 75)).float()
+    cases.expect(cases.matmul(a, b), a @ b)
     cases.expect(cases.reduce(x, function="argmax", axis=1), x.argmax(1))
     cases.verify()

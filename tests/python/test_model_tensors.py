@@ -58,7 +58,8 @@ def test_the_command_describes_and_runs_such_a_model(voxlace, tmp_path):
 
     save_file({"x0": points.numpy()}, "in.safetensors")
     points.numpy().tofile("in.bin")
-    for given in ("in.safetensors", "in.bin"):
+    np.save("in.npy", points.numpy())
+    for given in ("in.safetensors", "in.bin", "in.npy"):
         voxlace("run", path, given, "-o", f"{given}.safetensors")
         expected = {"y.0": neighbourhood_counts(points).numpy(), "y.1": points.numpy()}
         np.testing.assert_equal(load_file(f"{given}.safetensors"), expected)
@@ -191,6 +192,25 @@ def test_such_a_model_is_not_replayed(tmp_path):
     g, grid = voxeliser(ROWS)
     with pytest.raises(ValueError, match="cannot be replayed: it has array operators"):
         vl.load(g.save(tmp_path, grid), replay=True)
+
+
+def test_a_check_keeps_a_model_out_of_tiles(voxlace, tmp_path):
+    g = Graph()
+    points = g.input(None, kind="points", dims=3)
+    voxels = g.voxelize(points, voxel_size=1, features=["occupancy"])
+    g.check(g.size(voxels, axis=0), message="the cloud is empty")
+    path = g.save(tmp_path, g.argmax(voxels, points))
+    np.save("in.npy", np.ones((5, 3), "f4"))
+    done = voxlace("run", path, "in.npy", "-o", "out.npy", "--tile", 9, status=1)
+    assert "cannot run in tiles" in done.stderr
+
+
+def test_counting_rows_keeps_no_layer_from_fusing(voxlace, tmp_path):
+    g = Graph()
+    g.arrays["w"] = torch.ones(1, 1, 1)
+    y = g.subm_conv(g.input(None, kind="sparse", dims=2), weight="w")
+    path = g.save(tmp_path, g.size(y, axis=0), g.activation(y, kind="relu"))
+    assert json.loads(voxlace("info", "--json", path).stdout)["layers"] == 1
 
 
 def test_a_graph_with_random_edits_runs_or_is_refused(tmp_path, on_torch):

@@ -15,6 +15,9 @@
 //   for_each_range(ctx, count, cost, f)   calls f(first, last), covering each once. An item takes
 //                                         about `cost` steps
 //   sort_rows(ctx, keys, bits, out)       a stable argsort of each row of uint64 keys
+//
+// One whose tiles are larger also has `for_each_share` and `vector_function`: see
+// cpu/array_math.cpp.
 
 namespace voxlace::portable {
 
@@ -30,6 +33,18 @@ class ArrayMath : public ArrayMathKernels {
       for (int i = 0; i < kernel.arity; ++i) kernel.readers[i].open(operands[i], out);
       kernel.out = out.address();
       kernel.out_dtype = out.dtype();
+      kernel.shortcut = nullptr;
+      if constexpr (kTile > 1) {
+        kernel.shortcut = Executor::vector_function(function);
+        using Blocks = InBlocks<Map<T, kTile>>;
+        if (const auto [rows, cols] = kernel.readers[0].transposition();
+            rows >= kWideSpan && cols > kTile) {
+          const Blocks blocks{kernel, rows, cols};
+          return Executor::for_each_range(ctx,
+                                          out.size() / (rows * cols) * blocks.down * blocks.across,
+                                          Blocks::kSide * Blocks::kSide, blocks);
+        }
+      }
       Executor::for_each_range(ctx, out.size(), 1, kernel);
     });
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "backends/portable/array_math/reader.h"
@@ -161,6 +162,8 @@ struct Map {
   Reader<T, Tile> readers[3];
   void* out;
   DType out_dtype;
+  /// On the host, what takes the place of `function`, if anything.
+  VectorFunction shortcut;
 
   VOXLACE_HD void operator()(std::int64_t first, std::int64_t last) const {
     const bool is_narrowed = out_dtype == DType::float16 || out_dtype == DType::bfloat16;
@@ -176,9 +179,7 @@ struct Map {
       const T* a = readers[0].read(position, count, only_converts ? results : buffers[0]);
       const T* b = arity > 1 ? readers[1].read(position, count, buffers[1]) : a;
       const T* c = arity > 2 ? readers[2].read(position, count, buffers[2]) : a;
-      if (a != results) {
-        Operands<T>{a, b, c, count, results, static_cast<std::uint8_t*>(out) + at}.apply(function);
-      }
+      if (a != results) apply({a, b, c, count, results, static_cast<std::uint8_t*>(out) + at});
       if constexpr (std::is_same_v<T, float>) {
         if (out_dtype == DType::float16) narrow(results, count, static_cast<Float16*>(out) + at);
         if (out_dtype == DType::bfloat16) narrow(results, count, static_cast<BFloat16*>(out) + at);
@@ -186,9 +187,40 @@ struct Map {
     }
   }
 
+  VOXLACE_HD void apply(const Operands<T>& tile) const {
+    if constexpr (Tile > 1 && std::is_same_v<T, float>) {
+      if (shortcut != nullptr) return shortcut(tile.a, tile.count, tile.out);
+    }
+    tile.apply(function);
+  }
+
   template <class Half>
   VOXLACE_HD static void narrow(const float* values, int count, Half* halves) {
     for (int i = 0; i < count; ++i) halves[i] = Half(values[i]);
+  }
+};
+
+/// Runs a kernel over packed (A, rows, cols) block by block, for an operand that is transposed: a
+/// block uses all of each cache line that it reads.
+template <class Kernel>
+struct InBlocks {
+  static constexpr std::int64_t kSide = 64;
+
+  const Kernel& kernel;
+  std::int64_t rows;
+  std::int64_t cols;
+  std::int64_t down = ceil_div(rows, kSide);
+  std::int64_t across = ceil_div(cols, kSide);
+
+  void operator()(std::int64_t first, std::int64_t last) const {
+    for (std::int64_t block = first; block < last; ++block) {
+      const std::int64_t top = block % down * kSide;
+      const std::int64_t left = block / down % across * kSide;
+      const std::int64_t start = block / down / across * rows * cols + left;
+      for (std::int64_t row = top; row < std::min(top + kSide, rows); ++row) {
+        kernel(start + row * cols, start + row * cols + std::min(kSide, cols - left));
+      }
+    }
   }
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "backends/portable/array_math/scalars.h"
@@ -41,6 +42,20 @@ class Reader {
       gather_any(first, count, buffer);
     }
     return buffer;
+  }
+
+  struct Transposition {
+    std::int64_t rows = 1;
+    std::int64_t cols = 1;
+  };
+
+  /// The extent of an outer axis whose values are adjacent, and the elements inside that axis.
+  [[nodiscard]] Transposition transposition() const {
+    std::int64_t inside = extents_[0];
+    for (int axis = 1; axis < rank_ && strides_[0] > 1; inside *= extents_[axis++]) {
+      if (strides_[axis] == 1) return {extents_[axis], inside};
+    }
+    return {};
   }
 
  private:

@@ -40,6 +40,14 @@ struct ReduceChunks {
   VOXLACE_HD void operator()(std::int64_t first, std::int64_t last) const {
     scalars::visit_combiner<T>(combiner, [&](const auto& combine) {
       const std::int64_t cols = chunks.cols;
+      if (cols == 1) {
+        const ReduceChunks local = *this;
+        for (std::int64_t row = first; row < last; ++row) {
+          const Chunks::Chunk chunk = local.chunks.at(row);
+          local.out[row] = reduce_adjacent(local.values + chunk.offset, chunk.length, combine);
+        }
+        return;
+      }
       for_spans(first, last, cols, [&](std::int64_t row, std::int64_t begin, std::int64_t end) {
         const Chunks::Chunk chunk = chunks.at(row);
         const T* from = values + chunk.offset;
@@ -62,6 +70,24 @@ struct ReduceChunks {
         }
       });
     });
+  }
+
+  /// Keeps a result for each lane of a vector.
+  template <class Combine>
+  VOXLACE_HD static T reduce_adjacent(const T* from, std::int64_t count, const Combine& combine) {
+    T result = from[0];
+    std::int64_t k = 1;
+    if (count >= 2 * kWideSpan) {
+      T lanes[kWideSpan];
+      for (int i = 0; i < kWideSpan; ++i) lanes[i] = from[i];
+      for (k = kWideSpan; k + kWideSpan <= count; k += kWideSpan) {
+        for (int i = 0; i < kWideSpan; ++i) lanes[i] = combine(lanes[i], from[k + i]);
+      }
+      for (int i = 0; i < 4; ++i) lanes[i] = combine(lanes[i], lanes[i + 4]);
+      result = combine(combine(lanes[0], lanes[2]), combine(lanes[1], lanes[3]));
+    }
+    for (; k < count; ++k) result = combine(result, from[k]);
+    return result;
   }
 };
 

@@ -79,12 +79,14 @@ VOXLACE_HD T abs(T a) {
 
 template <class T>
 VOXLACE_HD T maximum(T a, T b) {
-  return b > a || is_nan(b) ? b : a;
+  const T greater = b > a ? b : a;  // One instruction, where a single test would be a branch.
+  return is_nan(b) ? b : greater;
 }
 
 template <class T>
 VOXLACE_HD T minimum(T a, T b) {
-  return b < a || is_nan(b) ? b : a;
+  const T lesser = b < a ? b : a;
+  return is_nan(b) ? b : lesser;
 }
 
 // Unlike the library's, these four compile to vectors without SSE 4.1.
@@ -126,7 +128,14 @@ VOXLACE_HD T trunc_div(T a, T b) {
 /// Has the sign of `a`.
 template <class T>
 VOXLACE_HD T fmod(T a, T b) {
-  if constexpr (kIsFloat<T>) {
+  if constexpr (std::is_same_v<T, float>) {
+    // Each step is exact in double, unless the quotient is huge. The library's takes ten times as
+    // long.
+    const double quotient = static_cast<double>(a) / b;
+    if (!(std::fabs(quotient) < 0x1p28 && std::fabs(b) <= kGreatest<T>)) return std::fmod(a, b);
+    return std::copysign(static_cast<T>(a - static_cast<double>(static_cast<int>(quotient)) * b),
+                         a);
+  } else if constexpr (kIsFloat<T>) {
     return std::fmod(a, b);
   } else {
     return b == 0 ? T{0} : sub(a, mul(trunc_div(a, b), b));
@@ -149,6 +158,14 @@ VOXLACE_HD T remainder(T a, T b) {
 /// The floor of the exact quotient, which the rounded one may have passed.
 template <class T>
 VOXLACE_HD T floor_div(T a, T b) {
+  if constexpr (std::is_same_v<T, float>) {
+    // In double, a small quotient is never rounded to the next whole number.
+    const double quotient = static_cast<double>(a) / b;
+    if (std::fabs(quotient) < 0x1p20 && std::fabs(b) <= kGreatest<T>) {
+      const auto whole = static_cast<int>(quotient);
+      return std::copysign(static_cast<T>(whole - (quotient < whole)), static_cast<T>(quotient));
+    }
+  }
   const T rest = fmod(a, b);
   const T excess = overshoots(rest, b) ? 1 : 0;
   if constexpr (kIsFloat<T>) {
