@@ -4,6 +4,7 @@
 #include "voxlace/clouds.h"
 #include "voxlace/convolution.h"
 #include "voxlace/dense.h"
+#include "voxlace/folding.h"
 #include "voxlace/interrupt.h"
 #include "voxlace/io.h"
 #include "voxlace/join.h"

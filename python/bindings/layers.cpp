@@ -1,7 +1,10 @@
 #include "voxlace/layers.h"
 
+#include <nanobind/stl/pair.h>
+
 #include "arguments.h"
 #include "arrays.h"
+#include "voxlace/folding.h"
 
 namespace voxlace::python {
 namespace {
@@ -60,6 +63,26 @@ nb::any convolve_with_norm(const KernelRelation& relation, nb::handle feats, nb:
   });
 }
 
+/// The first half of that, for weights that do not change.
+PackedWeight pack_with_norm(nb::handle weight, nb::handle bias, const nb::tuple& given,
+                            nb::handle dtype) {
+  const Operand taps = to_operand(weight, "weight");
+  const Array shift = to_optional_array(bias, "bias");
+  const Norm norm = to_norm(given, to_array);
+  const DType type = to_float_dtype(dtype, "dtype");
+  return taps.place.run(
+      [&](const Context& ctx) { return pack_weight(ctx, taps.array, shift, type, norm); });
+}
+
+/// The same as plain float64 arrays, for kernels that take no packed weight. All are on the CPU.
+std::pair<nb::any, nb::any> fold(nb::handle weight, nb::handle bias, const nb::tuple& given) {
+  const Operand taps = to_operand(weight, "weight");
+  const Array shift = to_optional_array(bias, "bias");
+  const Norm norm = to_norm(given, to_array);
+  const auto [scaled, shifted] = fold_norm(taps.array, shift, norm);
+  return {taps.place.to_python(scaled), taps.place.to_python(shifted)};
+}
+
 void bind(nb::module_& module) {
   module.def("check_activation",
              [](const nb::tuple& given) { check_activation(to_activation(given)); });
@@ -75,6 +98,8 @@ void bind(nb::module_& module) {
       "feats"_a, "weight"_a.none());
   module.def("convolve_with_norm", convolve_with_norm, "relation"_a, "feats"_a, "weight"_a.none(),
              "bias"_a.none(), "norm"_a, "relu"_a);
+  module.def("pack_with_norm", pack_with_norm, "weight"_a, "bias"_a.none(), "norm"_a, "dtype"_a);
+  module.def("fold_norm", fold, "weight"_a, "bias"_a.none(), "norm"_a);
   module.def("activate", activate);
   module.def("normalize", normalize, "set"_a.none(), "feats"_a, "norm"_a);
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "voxlace/folding.h"
+
 namespace voxlace::model {
 
 bool is_submanifold(const KernelSpec& spec) {
@@ -9,22 +11,49 @@ bool is_submanifold(const KernelSpec& spec) {
          std::ranges::all_of(spec.size, [](int size) { return size % 2 == 1; });
 }
 
+Slot Builder::emit_packed(const OpenConvolution& open) {
+  const std::size_t index = program.layers.size();
+  program.layers.push_back(open.layer);
+  return emit(
+      StepKind::layer, {open.link.relation, open.feats, open.residual}, [=](const Frame& frame) {
+        return convolve(frame.ctx, open.link.in(frame), frame.get<Array>(open.feats),
+                        frame.weights.layers[index], {frame.array(open.residual), open.relu});
+      });
+}
+
+Slot Builder::emit_grouped(const OpenConvolution& open) {
+  const LayerWeights& layer = open.layer;
+  const auto folded = layer.norm ? fold_norm(layer.weight, layer.bias, *layer.norm)
+                                 : std::pair(layer.weight, layer.bias);
+  const int weight = constant(folded.first);
+  const int bias = constant(folded.second);
+  return emit(StepKind::layer, {open.link.relation, open.feats}, [=](const Frame& frame) {
+    return convolve(frame.ctx, open.link.in(frame), frame.get<Array>(open.feats),
+                    frame.constant(weight), frame.constant(bias), open.groups);
+  });
+}
+
 Slot Builder::close(Value& value) {
   if (const auto* const slot = std::get_if<Slot>(&value.data)) return *slot;
   if (const auto* const open = std::get_if<OpenConvolution>(&value.data)) {
-    value.data =
-        emit(StepKind::layer, {open->link.relation, open->feats, open->residual},
-             [step = *open](const Frame& frame) {
-               return convolve(frame.ctx, step.link.in(frame), frame.get<Array>(step.feats),
-                               frame.weights.layers[step.layer],
-                               {frame.array(step.residual), step.relu});
-             });
+    if (open->groups == 1) {
+      value.data = emit_packed(*open);
+    } else if (open->residual == kNoSlot && !open->relu) {
+      value.data = emit_grouped(*open);
+    } else {
+      value.data =
+          OpenElementwise{.feats = emit_grouped(*open),
+                          .residual = open->residual,
+                          .activation = {open->relu ? ActivationKind::relu : ActivationKind::none}};
+    }
   }
   if (const auto* const open = std::get_if<OpenElementwise>(&value.data)) {
+    const int scale = open->norm ? constant(open->norm->weight) : -1;
+    const int shift = open->norm ? constant(open->norm->bias) : -1;
     value.data =
-        emit(StepKind::layer, {open->feats, open->residual}, [step = *open](const Frame& frame) {
+        emit(StepKind::layer, {open->feats, open->residual}, [=, step = *open](const Frame& frame) {
           return elementwise(frame.ctx, frame.get<Array>(step.feats),
-                             {frame.constant(step.scale), frame.constant(step.shift),
+                             {frame.constant(scale), frame.constant(shift),
                               frame.array(step.residual), step.activation});
         });
   }

@@ -36,16 +36,16 @@ struct Link {
 struct OpenConvolution {
   Link link;
   Slot feats = kNoSlot;
-  int layer = 0;
+  LayerWeights layer;
+  std::int64_t groups = 1;
   Slot residual = kNoSlot;
   bool relu = false;
 };
 
 struct OpenElementwise {
   Slot feats = kNoSlot;
-  /// Indices of constants, or -1.
-  int scale = -1;
-  int shift = -1;
+  /// Only its weight and bias count, as a scale and a shift.
+  std::optional<Norm> norm{};
   Slot residual = kNoSlot;
   Activation activation{};
 };
@@ -119,6 +119,9 @@ class Builder {
                                            const OutputOptions&);
   Link emit_with_new_cells(BuildRelation build, const Cells& input, const KernelSpec& spec,
                            const Axes& output_stride);
+  Slot emit_packed(const OpenConvolution& open);
+  /// Leaves out the residual and the ReLU, which the kernels of groups do not take.
+  Slot emit_grouped(const OpenConvolution& open);
 
   std::map<std::tuple<Slot, Slot, KernelSpec>, Slot> onto_;
   std::map<std::pair<Slot, Axes>, Cells> parents_;

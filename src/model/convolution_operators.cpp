@@ -24,36 +24,21 @@ LayerWeights layer_of(const Node& node, const KernelSpec& spec) {
   return {weight, node.optional_weight("bias", {outputs})};
 }
 
-/// A layer that takes plain weights, and which no later node can join. `last` is the argument of
-/// `apply` after the bias.
-template <class Last>
-Value unpacked(Builder& builder, Node& node, const LayerWeights& layer, const Link& link,
-               Array (*apply)(const Context&, const KernelRelation&, const Array&, const Array&,
-                              const Array&, Last),
-               Last last) {
-  const int weight = builder.constant(layer.weight);
-  const int bias = builder.constant(layer.bias);
-  Value result = over_link(builder, node, link, [=](const Frame& frame, const Array& feats) {
-    return apply(frame.ctx, link.in(frame), feats, frame.constant(weight), frame.constant(bias),
-                 last);
-  });
-  result.channels = layer.weight.shape().back();
-  return result;
-}
-
 Value convolution(Builder& builder, Node& node, const LayerWeights& layer, const Link& link) {
-  if (groups_of(node) > 1)
-    return unpacked<std::int64_t>(builder, node, layer, link, convolve, groups_of(node));
-  std::vector<LayerWeights>& layers = builder.program.layers;
-  layers.push_back(layer);
-  return {
-      PortKind::sparse, layer.weight.shape().back(), link.output,
-      OpenConvolution{link, builder.close(node.inputs[0]), static_cast<int>(layers.size()) - 1}};
+  return {PortKind::sparse, layer.weight.shape().back(), link.output,
+          OpenConvolution{link, builder.close(node.inputs[0]), layer, groups_of(node)}};
 }
 
 Value normalized(Builder& builder, Node& node, const LayerWeights& layer, const Link& link) {
-  return unpacked(builder, node, layer, link, normalized_convolve,
-                  node.positive("eps", kNormalizationEps));
+  const double eps = node.positive("eps", kNormalizationEps);
+  const int weight = builder.constant(layer.weight);
+  const int bias = builder.constant(layer.bias);
+  Value result = over_link(builder, node, link, [=](const Frame& frame, const Array& feats) {
+    return normalized_convolve(frame.ctx, link.in(frame), feats, frame.constant(weight),
+                               frame.constant(bias), eps);
+  });
+  result.channels = layer.weight.shape().back();
+  return result;
 }
 
 KernelSpec odd_kernel_of(Node& node) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "model/operators.h"
+#include "voxlace/folding.h"
 #include "voxlace/layers.h"
 #include "voxlace/size_limits.h"
 
@@ -26,18 +27,21 @@ Slot* free_residual(Value& value) {
   return is_free ? &rows->residual : nullptr;
 }
 
-/// Makes `layer` give what `scale` and `shift`, either of which may be left out, would make of it.
-void fold_into(LayerWeights& layer, const Array& scale, const Array& shift) {
-  const Context host;
-  const std::int64_t channels = layer.weight.shape().back();
-  const DType dtype = accumulator_of(layer.weight.dtype());
-  const auto transformed = [&](const Array& array, const Elementwise& steps) {
-    const Array rows = packed(host, array, dtype).reshaped({array.size() / channels, channels});
-    return elementwise(host, rows, steps).reshaped(array.shape());
-  };
-  layer.weight = transformed(layer.weight, {scale});
-  layer.bias = transformed(layer.bias.defined() ? layer.bias : host.zeros({channels}, dtype),
-                           {scale, shift});
+/// The batch norm that scales and shifts, and does no more. One of the two may be left out.
+Norm as_norm(const Array& scale, const Array& shift) {
+  const Array zeros = Context().zeros((scale.defined() ? scale : shift).shape(), DType::float32);
+  return {.weight = scale, .bias = shift, .mean = zeros, .var = zeros, .eps = 1};
+}
+
+/// The one scale and shift that do the work of `first` and then `second`, both from `as_norm`.
+Norm composed(const Norm& first, const Norm& second) {
+  Array gain = first.weight;
+  if (!gain.defined()) {
+    gain = Context().empty(first.mean.shape(), DType::float32);
+    std::fill_n(gain.data<float>(), gain.size(), 1.0F);
+  }
+  const auto [scale, shift] = fold_norm(gain, first.bias, second);
+  return as_norm(scale, shift);
 }
 
 Value row_norm(Builder& builder, Node& node,
@@ -72,14 +76,13 @@ Value compile_scale_shift(Builder& builder, Node& node) {
   Value& value = node.features(0);
   const Array scale = node.optional_weight("scale", {value.weight_channels()});
   const Array shift = node.optional_weight("shift", {value.weight_channels()});
-  const auto* const conv = std::get_if<OpenConvolution>(&value.data);
-  if (conv != nullptr && free_residual(value) != nullptr) {
-    fold_into(builder.program.layers[conv->layer], scale, shift);
-    return value;
-  }
-  OpenElementwise& step = start_elementwise(builder, value);
-  step.scale = builder.constant(scale);
-  step.shift = builder.constant(shift);
+  if (!scale.defined() && !shift.defined()) return value;
+  if (free_residual(value) == nullptr) start_elementwise(builder, value);
+  auto* const conv = std::get_if<OpenConvolution>(&value.data);
+  std::optional<Norm>& norm =
+      conv != nullptr ? conv->layer.norm : std::get<OpenElementwise>(value.data).norm;
+  const Norm next = as_norm(scale, shift);
+  norm = norm ? node.checked([&] { return composed(*norm, next); }) : next;
   return value;
 }
 

@@ -22,8 +22,14 @@ struct Resident {
     const auto place = [&](const Array& array) {
       return to_device(ctx, packed(Context(), array, accumulator_of(dtype)));
     };
-    for (const auto& [weight, bias] : program.layers) {
-      weights.layers.push_back(pack_weight(ctx, place(weight), place(bias), dtype));
+    const auto place_norm = [&](const Norm& norm) {
+      return Norm{place(norm.weight), place(norm.bias), place(norm.mean), place(norm.var),
+                  norm.eps};
+    };
+    for (const auto& [weight, bias, norm] : program.layers) {
+      weights.layers.push_back(
+          norm ? pack_weight(ctx, place(weight), place(bias), dtype, place_norm(*norm))
+               : pack_weight(ctx, place(weight), place(bias), dtype));
     }
     for (const Array& constant : program.constants) weights.constants.push_back(place(constant));
     for (const auto& [name, array] : program.arrays) weights.arrays[name] = to_device(ctx, array);

@@ -12,6 +12,7 @@
 #include "model/model_file.h"
 #include "voxlace/convolution.h"
 #include "voxlace/join.h"
+#include "voxlace/layers.h"
 #include "voxlace/model.h"
 
 // A graph is compiled once into a program: steps that read and write numbered slots. A run looks
@@ -101,6 +102,8 @@ struct Binding {
 struct LayerWeights {
   Array weight;
   Array bias;
+  /// What follows the layer. It is folded in when the type of the features is known.
+  std::optional<Norm> norm{};
 };
 
 /// The voxels that some points made, or the parents of a finer level.

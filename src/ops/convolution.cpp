@@ -1,6 +1,8 @@
 #include "voxlace/convolution.h"
 
+#include "backends/host/folding.h"
 #include "ops/over_relations.h"
+#include "voxlace/folding.h"
 #include "voxlace/layers.h"
 #include "voxlace/size_limits.h"
 
@@ -43,6 +45,11 @@ void check_groups(const Checks& check, std::int64_t groups, std::int64_t in_chan
   check.that(groups >= 1 && in_channels % groups == 0 && out_channels % groups == 0,
              "groups must be positive and divide the ", in_channels, " input and ", out_channels,
              " output channels, but is ", groups);
+}
+
+void check_foldable(const Checks& check, const Norm& norm, std::int64_t channels) {
+  check.that(norm.mean.defined() && norm.var.defined(), "the norm needs a mean and a variance");
+  check_norm(check, norm, channels);
 }
 
 PackedWeight pack_taps(const Context& ctx, const Array& taps, const Array& bias,
@@ -104,9 +111,23 @@ PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& b
                          DType feature_dtype, const Norm& norm) {
   const Checks check(ctx, "convolve");
   const Array taps = checked_weight(ctx, check, weight, bias, feature_dtype);
-  check.that(norm.mean.defined() && norm.var.defined(), "the norm needs a mean and a variance");
-  check_norm(check, norm, taps.shape()[2]);
+  check_foldable(check, norm, taps.shape()[2]);
   return pack_taps(ctx, taps, bias, feature_dtype, norm);
+}
+
+std::pair<Array, Array> fold_norm(const Array& weight, const Array& bias, const Norm& norm) {
+  const Context ctx;
+  const Checks check(ctx, "fold_norm");
+  check.floats("weight", weight);
+  check.that(weight.rank() > 0, "weight needs an axis of channels");
+  const std::int64_t channels = weight.shape().back();
+  check_channels(check, channels);
+  if (bias.defined()) {
+    check.floats("bias", bias);
+    check.shape("bias", bias, {channels});
+  }
+  check_foldable(check, norm, channels);
+  return host::folded(ctx, weight, packed(ctx, bias, DType::float64), norm, DType::float64);
 }
 
 Array convolve(const Context& ctx, const KernelRelation& relation, const Array& feats,
