@@ -4,12 +4,14 @@ import contextlib
 import copy
 import gc
 import weakref
+from functools import partial
+from operator import attrgetter
 
 import pytest
 import torch
 
 from voxlace._kernel import make_request
-from voxlace.compat import minkowski
+from voxlace.compat import _coordinates, minkowski, torchsparse
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._multiset import Multiset
 from voxlace.compat.spconv import pytorch as spconv
@@ -89,6 +91,64 @@ def test_an_edit_through_numpy_is_noticed():
     for coordinates in (given.kept(), given):
         coordinates.tensor.numpy()[:, 1] += 5
         assert torch.equal(coordinates.multiset().coords(), coordinates.tensor)
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Gives the CPU a GPU's rule, and lists the comparisons, for each of which a GPU waits."""
+    waits, compare = [], Coordinates._is_unedited
+    monkeypatch.setattr(_coordinates, "is_always_compared", torch.Tensor.is_inference)
+    monkeypatch.setattr(Coordinates, "_is_unedited", lambda *x: waits.append(1) or compare(*x))
+    return waits
+
+
+def library_of(name, device):
+    """A tensor, its maker, the getters of its two parts, and layers that go down and up."""
+    torch.manual_seed(0)
+    if name == "spconv":
+        make = partial(spconv.SparseConvTensor, spatial_shape=[16] * 3, batch_size=1)
+        layers = spconv.SparseSequential(
+            spconv.SubMConv3d(1, 1, 3, indice_key="fine"),
+            spconv.SparseConv3d(1, 1, 2, 2, indice_key="down"),
+            spconv.SparseInverseConv3d(1, 1, 2, indice_key="down"),
+            spconv.SubMConv3d(1, 1, 3, indice_key="fine"),
+        )
+    else:
+        make = torchsparse.SparseTensor
+        layers = torch.nn.Sequential(
+            spnn.Conv3d(1, 1, 3),
+            spnn.Conv3d(1, 1, 2, 2),
+            spnn.Conv3d(1, 1, 2, 2, transposed=True),
+            spnn.Conv3d(1, 1, 3),
+        )
+    cells = torch.tensor([[0, x, 0, 0] for x in range(4)], dtype=torch.int32, device=device)
+    x = make(column([1, 2, 3, 4], device), cells)
+    names = ("features", "indices") if name == "spconv" else ("F", "C")
+    return x, make, *map(attrgetter, names), layers.to(device, torch.float64)
+
+
+@pytest.mark.parametrize("name", ["spconv", "torchsparse"])
+@pytest.mark.parametrize("edited", ["input", "output"])
+@pytest.mark.parametrize("alias", [attrgetter("data"), torch.from_dlpack], ids=["data", "dlpack"])
+def test_an_edit_that_no_version_counts_is_noticed(device, as_on_a_gpu, name, edited, alias):
+    x, make, feats_of, coords_of, layers = library_of(name, device)
+    y = layers[0](x)
+    x = x if edited == "input" else y
+    alias(coords_of(x))[:, 1] *= 2
+    expected = layers[3](make(feats_of(x), coords_of(x).clone()))
+    assert torch.equal(feats_of(layers[3](x)), feats_of(expected))
+
+
+@pytest.mark.parametrize("name", ["spconv", "torchsparse"])
+def test_layers_wait_to_compare_only_after_coordinates_are_fetched(device, as_on_a_gpu, name):
+    x, _, _, coords_of, layers = library_of(name, device)
+    y = layers(x)
+    layers[0](x)
+    assert not as_on_a_gpu
+    multiset = y._coordinates.multiset()
+    coords_of(y)
+    assert layers[3](layers[0](y))._coordinates.multiset() is multiset
+    assert len(as_on_a_gpu) == 1
 
 
 def test_a_copy_has_the_rows_and_its_own_tensor(device):

@@ -30,8 +30,9 @@ CELLS = Units()
 class Coordinates:
     """Either side is made from the other when it is first needed.
 
-    An edit shows in the tensor's version counter. Inference tensors have none, and NumPy's edits
-    on the CPU go past it, so there a tensor that the user has had in hand is compared with a copy.
+    An edit shows in the tensor's version counter, unless it is made through `data`, NumPy or a
+    kernel, or to an inference tensor. So a tensor that the user has had in hand is compared too.
+    Where that would make every layer wait for a GPU, it is done once each time the user fetches it.
     """
 
     __slots__ = ("_copy", "_lent", "_multiset", "_tensor", "_version", "units")
@@ -74,11 +75,13 @@ class Coordinates:
         if (
             multiset is None
             or (self._version is not None and self._version != tensor._version)
-            or (self._lent and self._copy is not None and not torch.equal(self._copy, tensor))
+            or (self._lent and not self._is_unedited(multiset))
         ):
             cells = self.units.to_cells(tensor)
             multiset = self._multiset = Multiset.read_with_box(cells, self.units.stride)
             self._remember(tensor)
+        if self._copy is None:
+            self._lent = False
         return multiset
 
     def kept(self) -> Coordinates:
@@ -90,7 +93,17 @@ class Coordinates:
     def __reduce__(self) -> tuple[Any, ...]:
         return Coordinates, (self.tensor, self.units)
 
+    def _is_unedited(self, multiset: Multiset) -> bool:
+        if self._copy is not None:
+            return torch.equal(self._copy, self._tensor)
+        return torch.equal(multiset.coords(), self.units.to_cells(self._tensor))
+
     def _remember(self, tensor: Tensor) -> None:
         self._tensor = tensor
         self._version = None if tensor.is_inference() else tensor._version
-        self._copy = tensor.clone() if self._version is None or tensor.is_cpu else None
+        self._copy = tensor.clone() if is_always_compared(tensor) else None
+
+
+def is_always_compared(tensor: Tensor) -> bool:
+    """The CPU waits for nothing, and an inference tensor has no version to go by."""
+    return tensor.is_cpu or tensor.is_inference()
