@@ -101,7 +101,12 @@ def layers():
     native = [vt.SubmConv3d(2, 2), vt.BatchNorm(2), vt.ReLU(), vt.Linear(2, 2)]
     stack = [ME.MinkowskiReLU(), ME.MinkowskiLinear(2, 2)]
     for package, run, special in [
-        (vt, run_native, {"Sequential": native, "SparseLinear": None, "TridiagonalSolve": None}),
+        (
+            vt,
+            run_native,
+            {"Sequential": native, "SparseLinear": None, "TridiagonalSolve": None}
+            | {"Crop": (0, 2), "OnFeatures": [nn.Hardswish()]},
+        ),
         (
             spconv,
             run_spconv,

@@ -10,7 +10,7 @@ import numpy as np
 
 from voxlace import _core
 from voxlace._gate import call
-from voxlace._kernel import KernelSpec, Kind, Request, make_request
+from voxlace._kernel import Request, make_request
 from voxlace._relation import KernelRelation, relation_between
 from voxlace._sets import PlacedSet
 from voxlace._types import Array, Axes, Bounds, Offsets, Support
@@ -111,15 +111,12 @@ def build_generative_relation(
     return _build(_cells(coords, stride, active_rows, wait=capacity is None), request)
 
 
-def check_kernel(kind: Kind, spec: KernelSpec) -> None:
-    """Raises what a builder of that kind would, by building on no cells."""
-    empty = _cells(
-        np.zeros((0, 1 + len(spec.size)), np.int32),
-        spec.stride if kind != "forward" else 1,
-        None,
-        wait=True,
-    )
-    _build(empty, make_request(kind, spec.size, spec.stride, spec.padding, spec.dilation, None))
+def count_taps(request: Request, dims: int) -> int:
+    """Builds on no cells, and so raises what a builder would, whatever its capacity."""
+    kind, kernel, support, bounds, _ = request
+    stride = 1 if kind == "forward" else kernel[1]
+    empty = _cells(np.zeros((0, 1 + dims), np.int32), stride, None, wait=True)
+    return _build(empty, (kind, kernel, support, bounds, None)).n_kernels
 
 
 def _cells(coords: Array, stride: Axes, active_rows: Array | None, *, wait: bool) -> PlacedSet:

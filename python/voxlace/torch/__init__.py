@@ -5,6 +5,7 @@ from voxlace.torch import _pickles, _polyfills
 from voxlace.torch._autograd.custom_transpose import custom_transpose
 from voxlace.torch._export import export
 from voxlace.torch._freeze import freeze
+from voxlace.torch._modules.batch_norm import BatchNorm
 from voxlace.torch._modules.conv import (
     Conv2d,
     Conv3d,
@@ -22,11 +23,11 @@ from voxlace.torch._modules.conv import (
 from voxlace.torch._modules.features import (
     ELU,
     GELU,
-    BatchNorm,
     Dropout,
     LayerNorm,
     LeakyReLU,
     Linear,
+    OnFeatures,
     PReLU,
     ReLU,
     RMSNorm,
@@ -48,7 +49,7 @@ from voxlace.torch._modules.normalized_conv import (
     NormalizedSubmConv3d,
     NormalizedSubmConv4d,
 )
-from voxlace.torch._modules.points import Broadcast, Devoxelize, Prune, ToDense, Voxelize
+from voxlace.torch._modules.points import Broadcast, Crop, Devoxelize, Prune, ToDense, Voxelize
 from voxlace.torch._modules.pool import (
     AvgPool2d,
     AvgPool3d,
@@ -87,6 +88,7 @@ __all__ = [
     "ConvTranspose2d",
     "ConvTranspose3d",
     "ConvTranspose4d",
+    "Crop",
     "Devoxelize",
     "Dropout",
     "GenerativeConvTranspose2d",
@@ -112,6 +114,7 @@ __all__ = [
     "NormalizedSubmConv2d",
     "NormalizedSubmConv3d",
     "NormalizedSubmConv4d",
+    "OnFeatures",
     "PReLU",
     "PoolTranspose2d",
     "PoolTranspose3d",

@@ -34,20 +34,20 @@ def _is_per_channel(values: Tensor, feats: Tensor) -> bool:
     return is_plain and values.shape == feats.shape[1:] and values.dtype == feats.dtype
 
 
-def host_batch_norm(feats: Tensor, state: tuple[Tensor | None, ...], eps: float) -> Tensor | None:
-    """With the weight, bias, mean and variance of `state`. None unless all of them fit.
-
-    The operator that takes `out` would read past a short array, so it gets none.
-    """
-    weight, bias, mean, var = state
-    if not (
+def fits_host_batch_norm(feats: Tensor, state: tuple[Tensor | None, ...]) -> bool:
+    """The operator that takes `out` would read past a short array, so it gets none."""
+    return (
         is_host_inference(feats)
-        and mean is not None
-        and var is not None
+        and state[2] is not None
+        and state[3] is not None
         and feats.is_contiguous()
         and feats.numel() > 0
         and all(values is None or _is_per_channel(values, feats) for values in state)
-    ):
-        return None
+    )
+
+
+def host_batch_norm(feats: Tensor, state: tuple[Tensor | None, ...], eps: float) -> Tensor:
+    """With the weight, bias, mean and variance of `state`, which must fit."""
+    weight, bias, mean, var = state
     out = _core.empty_like(feats), feats.new_empty(0), feats.new_empty(0)
     return torch.native_batch_norm(feats, weight, bias, mean, var, False, 0.0, eps, out=out)[0]

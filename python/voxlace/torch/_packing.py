@@ -1,17 +1,18 @@
-"""Weights that keep a packed copy of themselves for as long as they stay the same."""
+"""Constant weights, which keep a packed copy of themselves for as long as they stay the same."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from threading import Lock
+from typing import Any, TypeAlias
 
 import torch
-from torch import Tensor, is_grad_enabled, nn
+from torch import Tensor, nn
+from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
 from torch.autograd.graph import increment_version
 
-from voxlace import _core
-from voxlace._relation import KernelRelation
-from voxlace.ops._convolve import pack_weight
-from voxlace.torch._modes import is_any_autocast_enabled, is_watched
-from voxlace.torch._operands import lowered
+Packer: TypeAlias = Callable[[Tensor, Tensor | None, Any, torch.dtype], Any]
+"""Makes what a kernel reads from a weight, a bias, a batch norm or None, and the features' type."""
+
+_packing = Lock()
 
 
 class FrozenParameter(nn.Parameter):
@@ -21,8 +22,8 @@ class FrozenParameter(nn.Parameter):
     """
 
     _copies: Mapping[tuple[torch.dtype, nn.Module | None], "_Copy"] = {}
-    _counter: Tensor | None = None
-    """A tensor that shares its version with this one and with others."""
+    _alias: Tensor | None = None
+    """A plain tensor with the same memory and version, which is quicker to ask about them."""
 
     @property
     def data(self) -> Tensor:
@@ -33,7 +34,7 @@ class FrozenParameter(nn.Parameter):
         if not self.is_inference():
             increment_version(self)
         vars(torch._C.TensorBase)["data"].__set__(self, values)
-        self._copies = {}  # They may be on a device that this has left.
+        self._copies, self._alias = {}, None  # They may be on a device that this has left.
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return FrozenParameter, (self.data, self.requires_grad)
@@ -43,67 +44,56 @@ PLAIN_KINDS = Tensor, nn.Parameter, FrozenParameter
 
 
 def frozen_copies(tensors: Iterable[Tensor]) -> dict[int, Tensor]:
-    """By the id of each plain one. Those on a device share a version: one look serves for all."""
-    counters: dict[torch.device, Tensor] = {}
+    """By the id of each plain one."""
     copies: dict[int, Tensor] = {}
     for x in tensors:
         if x.is_floating_point() and type(x) in PLAIN_KINDS:
-            counter = counters.setdefault(x.device, x.new_empty(0))
-            clone = copies[id(x)] = FrozenParameter(counter, requires_grad=False)
-            clone.data, clone._counter = x.detach().clone(), counter
+            copies[id(x)] = FrozenParameter(x.detach().clone(), requires_grad=False)
+            _seal(copies[id(x)])
     return copies
 
 
-def convolve_frozen(
-    norm: Any,
-    relu: bool,
-    relation: KernelRelation | None,
-    feats: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    groups: int,
+def packed_copy(
+    weight: FrozenParameter, bias: Tensor | None, norm: Any, dtype: torch.dtype, pack: Packer
 ) -> Any:
-    """A layer, any batch norm in evaluation mode and any ReLU, as one kernel; or None.
-
-    Without a relation it is a linear layer on a GPU, where PyTorch's own product needs none.
-    """
-    if type(weight) is not FrozenParameter or groups != 1 or is_watched():
+    """What `pack` makes of these, now or earlier; or None if a later write might go unseen."""
+    copy = weight._copies.get((dtype, norm))
+    if copy is not None and copy.is_current(bias, norm):
+        return copy.packed
+    if norm is not None and not norm._can_follow(weight.shape[0 if weight.dim() == 2 else -1]):
         return None
-    if is_grad_enabled() and any(x.requires_grad for x in (feats, *_tensors(weight, bias, norm))):
-        if any(x.requires_grad for x in _tensors(weight, bias, norm)):
-            weight._copies = {}  # A fused optimiser's step leaves versions as they were.
-        return None
-    if is_any_autocast_enabled() and torch.is_autocast_enabled(device := feats.device.type):
-        feats = lowered(feats, torch.get_autocast_dtype(device))
-    copy = weight._copies.get((feats.dtype, norm))
-    if copy is None or not copy.is_current(bias, norm):
-        if not _can_be_packed(weight, bias, norm):
+    tensors = tensors_of(weight, bias, norm)
+    with _packing:
+        aliases = [alias for x in tensors if (alias := _watched(x)) is not None]
+        if len(aliases) < len(tensors):
             return None
-        copy = _Copy(weight, bias, norm, feats.dtype)
-        weight._copies = {**weight._copies, (feats.dtype, norm): copy}
-    if relation is None:
-        shift, matrix = copy.packed
-        out = torch.addmm(shift, feats, matrix)
-        return out.relu_() if relu else out
-    return _core.convolve_packed(relation._in_use(), feats, copy.packed, relu)
+        copy = _Copy(pack(weight, bias, norm, dtype), aliases, bias, norm)
+        for x in tensors:  # Some of PyTorch's operators break a seal merely to read.
+            _seal(x)
+    if weight.is_cuda:  # Any stream may read it from now on.
+        torch.cuda.current_stream(weight.device).synchronize()
+    weight._copies = {**weight._copies, (dtype, norm): copy}
+    return copy.packed
+
+
+def tensors_of(weight: Tensor, bias: Tensor | None, norm: Any) -> list[Tensor]:
+    return [x for x in (weight, bias, *(() if norm is None else norm._state())) if x is not None]
 
 
 class _Copy:
     """A packed weight, and what tells whether it is still right. Every layer of a run asks."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, norm: Any, dtype: torch.dtype) -> None:
+    __slots__ = ("bias", "of_norm", "packed", "versions")
+
+    def __init__(self, packed: Any, aliases: list[Tensor], bias: Tensor | None, norm: Any) -> None:
+        self.packed = packed
+        self.versions = [(alias, alias._version) for alias in aliases]
         self.bias = bias
         self.of_norm: tuple[Any, ...] = () if norm is None else (norm.eps, *norm._state())
-        counters = set()
-        for x in _tensors(weight, bias, norm):
-            counter = getattr(x, "_counter", None)
-            counters.add(x.detach() if counter is None else counter)
-        self.versions = [(counter, counter._version) for counter in counters]
-        self.packed = _packed(weight, bias, norm, dtype)
 
     def is_current(self, bias: Tensor | None, norm: Any) -> bool:
-        for counter, version in self.versions:
-            if counter._version != version:
+        for alias, version in self.versions:
+            if alias._version != version or not _is_cow_tensor(alias):
                 return False
         if norm is None or bias is not self.bias:
             return bias is self.bias
@@ -119,39 +109,41 @@ class _Copy:
         )
 
 
-def _tensors(weight: Tensor, bias: Tensor | None, norm: Any) -> list[Tensor]:
-    """Training changes a norm's statistics unseen, but not its count of batches."""
-    of_norm = () if norm is None else (*norm._state(), norm._buffers.get("num_batches_tracked"))
-    return [x for x in (weight, bias, *of_norm) if x is not None]
+def _seal(x: Tensor) -> bool:
+    """Marks the memory of `x` as copy-on-write, with no other owner, if PyTorch can.
+
+    PyTorch removes that mark, and copies nothing, when it gives out a pointer to write through: to
+    NumPy, to DLPack or to a kernel. No version counts such writes.
+    """
+    try:
+        torch._lazy_clone(x)
+    except RuntimeError:  # The memory is not PyTorch's own, or is shared with other processes.
+        return False
+    return True
 
 
-def _can_be_packed(weight: Tensor, bias: Tensor | None, norm: Any) -> bool:
-    """Whether the norm can be folded in, and every later write will be seen."""
-    if norm is not None:
-        channels = weight.shape[0 if weight.dim() == 2 else 2]
-        if norm.running_var is None or norm.running_var.shape != (channels,):
-            return False
-    return all(
-        (type(x) is FrozenParameter or not x.is_floating_point())
-        and not (x.is_inference() or x.requires_grad)
-        for x in _tensors(weight, bias, norm)
-    )
+def _watched(x: Tensor) -> Tensor | None:
+    """An alias of `x` that will show every later write, if there can be one."""
+    if type(x) is not FrozenParameter or x.is_inference() or x.requires_grad:
+        return None
+    if x._alias is None or not x._alias.is_set_to(x):
+        x._alias = x.detach()
+    if _is_cow_tensor(x):
+        return x._alias
+    if _is_lent(x):
+        return None
+    increment_version(x)  # The new seal must not vouch for an earlier copy.
+    return x._alias if _seal(x) else None
 
 
-@torch.no_grad()
-def _packed(weight: Tensor, bias: Any, norm: Any, dtype: torch.dtype) -> Any:
-    wide = torch.promote_types(weight.dtype, torch.float32)  # It suits either half type.
-    taps = (weight.T[None] if weight.dim() == 2 else weight).detach().to(wide)
-    if norm is not None:
-        gain, shift, mean, var = norm._state()
-        scale = torch.rsqrt(var.to(wide) + norm.eps) * (1 if gain is None else gain)
-        centred = (0 if bias is None else bias) - mean.to(wide)
-        taps, bias = taps * scale, centred * scale + (0 if shift is None else shift)
-    packed: Any
-    if weight.dim() == 2 and weight.is_cuda:
-        packed = bias.to(dtype), taps[0].to(dtype)
-    else:
-        packed = pack_weight(taps, None if bias is None else bias.detach().to(wide), dtype=dtype)
-    if weight.is_cuda:  # Any stream may read it from now on.
-        torch.cuda.current_stream(weight.device).synchronize()
-    return packed
+def _is_lent(x: Tensor) -> bool:
+    """Whether anything but its alias holds `x` or its memory, and so may have a pointer already."""
+    if not hasattr(torch._C, "_storage_Use_Count"):  # Older builds have it only with CUDA.
+        return True
+
+    def holders(tensor: Any) -> tuple[int, int]:
+        storage = tensor.untyped_storage()
+        return tensor._use_count(), torch._C._storage_Use_Count(storage._cdata)
+
+    of_tensor, of_memory = holders(x.new_empty(0))
+    return holders(x) != (of_tensor, of_memory + 1)

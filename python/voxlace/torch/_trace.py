@@ -10,13 +10,13 @@ from typing import Any
 from torch import fx, nn
 
 from voxlace import ops
-from voxlace.torch._freeze import FrozenSequential
 from voxlace.torch._modules.conv import Convolution
 from voxlace.torch._modules.features import _OnRows
 from voxlace.torch._modules.item_norms import GroupNorm
 from voxlace.torch._modules.normalized_conv import Normalized
 from voxlace.torch._modules.points import ToDense
 from voxlace.torch._modules.pool import GlobalPooling, Pooling, Upsampling
+from voxlace.torch._modules.sequential import Sequential
 from voxlace.torch._modules.sync_norm import SyncBatchNorm
 
 _LEAVES: tuple[type[nn.Module], ...] = (
@@ -75,7 +75,7 @@ class _Root(nn.Module):
 
 def input_names(module: nn.Module) -> list[str]:
     """The arguments that `forward` requires."""
-    if type(module).forward in (nn.Sequential.forward, FrozenSequential.forward):
+    if type(module).forward in (nn.Sequential.forward, Sequential.forward):
         return ["x"]
     return [
         name

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, is_grad_enabled
 from torch.autograd import Function
-from torch.autograd.graph import increment_version
 
 from voxlace import _core
 from voxlace._primitives import convolve, without_padding
@@ -42,8 +41,6 @@ class _Trained(Function):
             feats = convolved = convolve.compute(relation, feats, taps, taps_bias, groups)
         cells = None if padded is None else padded.in_use()
         out, ctx.factors = _core.train_batch_norm(cells, feats, weight, bias, eps, relu, running)
-        if running[2] is not None:  # A frozen layer learns from it that the statistics have moved.
-            increment_version(running[2])
         ctx.steps, ctx.to_save = steps, (convolved, *operands)
         return out
 

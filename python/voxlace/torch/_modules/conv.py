@@ -1,36 +1,35 @@
 """Convolution modules. Weights are (K, C_in / groups, C_out)."""
 
-import math
 from typing import Any, ClassVar
 
 import torch
 from torch import nn
+from torch.compiler import is_compiling
 
 from voxlace._adapters import adapter_of
 from voxlace._arguments import as_integer
-from voxlace._kernel import KernelSpec, Kind, Request
+from voxlace._kernel import Kind
 from voxlace._primitives import convolve
 from voxlace._tensor import SparseTensor, tensor_on
-from voxlace._types import Axes
-from voxlace.ops._build import check_kernel
+from voxlace._types import Axes, Bounds, Offsets, Support
 from voxlace.ops._conv import check_dims
 from voxlace.ops._relations import Target, relation_onto
-from voxlace.torch._modules.base import Layer, check_input, draw_uniform
-from voxlace.torch._packing import FrozenParameter, convolve_frozen
+from voxlace.torch._fusion import fused_convolution
+from voxlace.torch._modes import is_watched
+from voxlace.torch._modules.base import check_input, draw_uniform
+from voxlace.torch._modules.kernel_layer import KernelLayer
+from voxlace.torch._packing import FrozenParameter
 
 
-class Convolution(Layer):
+class Convolution(KernelLayer):
     """What all the convolution modules share."""
 
-    kind: ClassVar[Kind]
-    dims: ClassVar[int]
     groups = 1
     _takes_groups: ClassVar[bool] = True
 
-    def __init__(
-        self, in_channels: int, out_channels: int, spec: KernelSpec, bias: bool, groups: int
+    def _make_parameters(
+        self, in_channels: int, out_channels: int, bias: bool, groups: int
     ) -> None:
-        super().__init__()
         in_channels = as_integer(in_channels, "in_channels")
         out_channels = as_integer(out_channels, "out_channels")
         groups = as_integer(groups, "groups")
@@ -46,15 +45,10 @@ class Convolution(Layer):
                 f"[{type(self).__name__}] groups must be positive and divide the {in_channels} "
                 f"input and {out_channels} output channels, but is {groups}"
             )
-        check_kernel(self.kind, spec)
         self.in_channels = in_channels
         self.out_channels = out_channels
-        self.kernel_size = spec.size
-        self.stride = spec.stride
-        self.padding = spec.padding
-        self.dilation = spec.dilation
         self.groups = groups
-        shape = (math.prod(spec.size), in_channels // groups, out_channels)
+        shape = (self._count_taps(), in_channels // groups, out_channels)
         self.weight = nn.Parameter(torch.empty(shape))
         self.bias: nn.Parameter | None
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
@@ -66,10 +60,16 @@ class Convolution(Layer):
 
     def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
         """`coordinates` fixes the output set: a tensor such as the skip, a key, or an array."""
+        if (
+            type(self._parameters.get("weight")) is FrozenParameter
+            and type(x) is SparseTensor
+            and type(x._feats) is torch.Tensor
+            and not (is_compiling() or is_watched())
+            and (y := fused_convolution(self, None, False, x, coordinates)) is not None
+        ):
+            return y
         arguments = self._arguments(x, coordinates)
-        is_frozen = type(arguments[2]) is FrozenParameter and not torch.compiler.is_compiling()
-        if not is_frozen or (feats := convolve_frozen(None, False, *arguments)) is None:
-            feats = adapter_of(x._feats).bind(convolve, arguments)
+        feats = adapter_of(x._feats).bind(convolve, arguments)
         return tensor_on(arguments[0]._output, feats, x._manager)
 
     def _arguments(self, x: SparseTensor, coordinates: Target | None) -> tuple[Any, ...]:
@@ -83,18 +83,15 @@ class Convolution(Layer):
         except KeyError:  # A parametrisation or a sharding wrapper has taken one over.
             weight, bias = self.weight, self.bias
         # `voxlace.ops._conv.apply`, without the calls and checks that a module can spare.
-        kernel = self.kernel_size, self.stride, self.padding, self.dilation, None
-        request: Request = self.kind, kernel, "parents", None, None
         if coordinates is None:
-            relation = x._manager._relation(x._cells, request)
+            relation = x._manager._relation(x._cells, self._request)
         else:
-            relation = relation_onto(x, request, coordinates)
+            relation = relation_onto(x, self._request, coordinates)
         return relation, x._feats, weight, bias, self.groups
 
     def extra_repr(self) -> str:
         return (
-            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
-            f"stride={self.stride}, padding={self.padding}, dilation={self.dilation}, "
+            f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}, "
             f"bias={self.bias is not None}"
         ) + (f", groups={self.groups}" if self.groups != 1 else "")
 
@@ -113,13 +110,33 @@ class _Conv(Convolution):
         bias: bool = True,
         *,
         groups: int = 1,
+        offsets: Offsets | None = None,
+        support: Support = "parents",
+        bounds: Bounds | None = None,
+        capacity: int | None = None,
     ) -> None:
-        spec = KernelSpec(kernel_size, stride, padding, dilation, dims=self.dims)
-        super().__init__(in_channels, out_channels, spec, bias, groups)
+        super().__init__(kernel_size, stride, padding, dilation, offsets, support, bounds, capacity)
+        self._make_parameters(in_channels, out_channels, bias, groups)
 
 
-class _SubmConv(_Conv):
+class _SubmConv(Convolution):
     kind = "submanifold"
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Axes = 3,
+        stride: Axes = 1,
+        padding: Axes = 0,
+        dilation: Axes = 1,
+        bias: bool = True,
+        *,
+        groups: int = 1,
+        offsets: Offsets | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, dilation, offsets, "parents", None, None)
+        self._make_parameters(in_channels, out_channels, bias, groups)
 
 
 class _ConvTranspose(Convolution):
@@ -136,9 +153,13 @@ class _ConvTranspose(Convolution):
         bias: bool = True,
         *,
         groups: int = 1,
+        offsets: Offsets | None = None,
+        bounds: Bounds | None = None,
+        capacity: int | None = None,
     ) -> None:
-        spec = KernelSpec(kernel_size, stride, padding, dilation, dims=self.dims)
-        super().__init__(in_channels, out_channels, spec, bias, groups)
+        box = kernel_size, stride, padding, dilation
+        super().__init__(*box, offsets, "parents", bounds, capacity)
+        self._make_parameters(in_channels, out_channels, bias, groups)
 
 
 class _GenerativeConvTranspose(_ConvTranspose):

@@ -1,6 +1,5 @@
 """Convolution modules that divide each output by the norm of the weights that reached it."""
 
-from voxlace._kernel import make_request
 from voxlace._tensor import SparseTensor
 from voxlace.ops._conv import check_dims
 from voxlace.ops._normalized import apply
@@ -18,10 +17,7 @@ class Normalized(conv.Convolution):
     def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
         check_input(x, type(self).__name__)
         check_dims(x, self.dims, type(self).__name__)
-        request = make_request(
-            self.kind, self.kernel_size, self.stride, self.padding, self.dilation, None
-        )
-        return apply(x, request, self.weight, self.bias, self.eps, coordinates)
+        return apply(x, self._request, self.weight, self.bias, self.eps, coordinates)
 
 
 class NormalizedSubmConv2d(Normalized, conv.SubmConv2d):

@@ -29,6 +29,16 @@ class Prune(_WithOptions):
         return ops.prune(x, keep, **self.options)
 
 
+class Crop(_WithOptions):
+    """`voxlace.ops.crop` as a module."""
+
+    def __init__(self, min_coord: Axes, max_coord: Axes, *, capacity: int | None = None) -> None:
+        super().__init__(min_coord=min_coord, max_coord=max_coord, capacity=capacity)
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        return ops.crop(x, **self.options)
+
+
 class Broadcast(_WithOptions):
     """`voxlace.ops.broadcast` as a module."""
 

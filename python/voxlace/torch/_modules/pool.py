@@ -4,56 +4,88 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from voxlace._kernel import KernelSpec, Kind, make_request
+from voxlace._kernel import KernelSpec
 from voxlace._tensor import SparseTensor
-from voxlace._types import Axes, PoolMode
+from voxlace._types import Axes, Bounds, Offsets, PoolMode, Support
 from voxlace.ops._conv import check_dims
 from voxlace.ops._global_pool import global_pool
 from voxlace.ops._pool import apply, trilinear_upsample
 from voxlace.ops._relations import Target
-from voxlace.torch._modules.base import Layer
+from voxlace.torch._modules.kernel_layer import KernelLayer
 
 
-class Pooling(Layer):
+class Pooling(KernelLayer):
     """What the local pooling modules share."""
 
-    kind: ClassVar[Kind] = "forward"
-    dims: ClassVar[int]
     mode: PoolMode
-
-    def __init__(
-        self, kernel_size: Axes = 2, stride: Axes = 2, padding: Axes = 0, dilation: Axes = 1
-    ) -> None:
-        super().__init__()
-        spec = KernelSpec(kernel_size, stride, padding, dilation, dims=self.dims)
-        self.kernel_size, self.stride = spec.size, spec.stride
-        self.padding, self.dilation = spec.padding, spec.dilation
 
     def forward(self, x: SparseTensor, target: Target | None = None) -> SparseTensor:
         """`target` fixes the output set: a tensor such as the skip, a key, or an array."""
         check_dims(x, self.dims, type(self).__name__)
-        request = make_request(
-            self.kind, self.kernel_size, self.stride, self.padding, self.dilation, None
-        )
-        return apply(x, request, self.mode, target)
+        return apply(x, self._request, self.mode, target)
+
+
+class _Pool(Pooling):
+    kind = "forward"
+
+    def __init__(
+        self,
+        kernel_size: Axes = 2,
+        stride: Axes = 2,
+        padding: Axes = 0,
+        dilation: Axes = 1,
+        *,
+        offsets: Offsets | None = None,
+        support: Support = "parents",
+        bounds: Bounds | None = None,
+        capacity: int | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, dilation, offsets, support, bounds, capacity)
+
+
+class _PoolTranspose(Pooling):
+    kind = "transposed"
+    mode: PoolMode = "avg"
+
+    def __init__(
+        self,
+        kernel_size: Axes = 2,
+        stride: Axes = 2,
+        padding: Axes = 0,
+        dilation: Axes = 1,
+        *,
+        mode: PoolMode = "avg",
+        offsets: Offsets | None = None,
+        bounds: Bounds | None = None,
+        capacity: int | None = None,
+    ) -> None:
+        box = kernel_size, stride, padding, dilation
+        super().__init__(*box, offsets, "parents", bounds, capacity)
+        self.mode = mode
 
     def extra_repr(self) -> str:
-        names = ("kernel_size", "stride", "padding", "dilation")
-        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+        return super().extra_repr() + (f", mode={self.mode!r}" if self.mode != "avg" else "")
 
 
 class Upsampling(nn.Module):
     """What the linear up-sampling modules share."""
 
     dims: ClassVar[int]
+    bounds: Bounds | None = None
+    capacity: int | None = None
 
-    def __init__(self, stride: Axes = 2) -> None:
+    def __init__(
+        self, stride: Axes = 2, *, bounds: Bounds | None = None, capacity: int | None = None
+    ) -> None:
         super().__init__()
         self.stride = KernelSpec(1, stride, dims=self.dims).stride
+        self.bounds, self.capacity = bounds, capacity
 
     def forward(self, x: SparseTensor, target: Target | None = None) -> SparseTensor:
         check_dims(x, self.dims, type(self).__name__)
-        return trilinear_upsample(x, target, stride=self.stride)
+        return trilinear_upsample(
+            x, target, stride=self.stride, bounds=self.bounds, capacity=self.capacity
+        )
 
     def extra_repr(self) -> str:
         return f"stride={self.stride}"
@@ -69,76 +101,76 @@ class GlobalPooling(nn.Module):
         return pooled
 
 
-class SumPool2d(Pooling):
+class SumPool2d(_Pool):
     """`voxlace.ops.sum_pool2d` as a module."""
 
     mode, dims = "sum", 2
 
 
-class SumPool3d(Pooling):
+class SumPool3d(_Pool):
     """`voxlace.ops.sum_pool3d` as a module."""
 
     mode, dims = "sum", 3
 
 
-class SumPool4d(Pooling):
+class SumPool4d(_Pool):
     """`voxlace.ops.sum_pool4d` as a module."""
 
     mode, dims = "sum", 4
 
 
-class AvgPool2d(Pooling):
+class AvgPool2d(_Pool):
     """`voxlace.ops.avg_pool2d` as a module."""
 
     mode, dims = "avg", 2
 
 
-class AvgPool3d(Pooling):
+class AvgPool3d(_Pool):
     """`voxlace.ops.avg_pool3d` as a module."""
 
     mode, dims = "avg", 3
 
 
-class AvgPool4d(Pooling):
+class AvgPool4d(_Pool):
     """`voxlace.ops.avg_pool4d` as a module."""
 
     mode, dims = "avg", 4
 
 
-class MaxPool2d(Pooling):
+class MaxPool2d(_Pool):
     """`voxlace.ops.max_pool2d` as a module."""
 
     mode, dims = "max", 2
 
 
-class MaxPool3d(Pooling):
+class MaxPool3d(_Pool):
     """`voxlace.ops.max_pool3d` as a module."""
 
     mode, dims = "max", 3
 
 
-class MaxPool4d(Pooling):
+class MaxPool4d(_Pool):
     """`voxlace.ops.max_pool4d` as a module."""
 
     mode, dims = "max", 4
 
 
-class PoolTranspose2d(Pooling):
+class PoolTranspose2d(_PoolTranspose):
     """`voxlace.ops.pool_transpose2d` as a module."""
 
-    kind, mode, dims = "transposed", "avg", 2
+    dims = 2
 
 
-class PoolTranspose3d(Pooling):
+class PoolTranspose3d(_PoolTranspose):
     """`voxlace.ops.pool_transpose3d` as a module."""
 
-    kind, mode, dims = "transposed", "avg", 3
+    dims = 3
 
 
-class PoolTranspose4d(Pooling):
+class PoolTranspose4d(_PoolTranspose):
     """`voxlace.ops.pool_transpose4d` as a module."""
 
-    kind, mode, dims = "transposed", "avg", 4
+    dims = 4
 
 
 class TrilinearUpsample2d(Upsampling):

@@ -10,7 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from voxlace._sets import PlacedSet
-from voxlace.torch._modules.features import BatchNorm
+from voxlace.torch._modules.batch_norm import BatchNorm
 from voxlace.torch._rowwise import Moments, moments
 
 
