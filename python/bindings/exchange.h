@@ -36,7 +36,7 @@ template <class Managed>
   struct Shared : Managed {
     Array array;
   };
-  auto* shared = new Shared{{}, array};
+  auto* shared = new Shared{{}, array};  // NOLINT(bugprone-invalid-enum-default-initialization)
   if constexpr (requires { shared->version; }) shared->version = {DLPACK_MAJOR_VERSION, 0};
   shared->dl_tensor = dlpack_view(shared->array);
   shared->deleter = [](Managed* self) { delete static_cast<Shared*>(self); };

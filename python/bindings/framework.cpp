@@ -58,7 +58,7 @@ Framework::Framework(nb::handle adapter)
       uses_openmp_(nb::cast<bool>(adapter.attr("uses_openmp"))) {}
 
 Array Framework::view_of(nb::handle array, std::string_view name) const {
-  DLTensor view{};
+  DLTensor view{};  // NOLINT(bugprone-invalid-enum-default-initialization)
   if (!table_) return {};
   if (table_->dltensor_from_py_object_no_sync(array.ptr(), &view) != 0) {
     PyErr_Clear();

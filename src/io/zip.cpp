@@ -20,7 +20,7 @@ class ZipArchive {
     const auto file = source(std::move(bytes));
     handle_.reset(zip_open_from_source(file.get(), flags, &error));
     if (!handle_) {
-      refuse("not an .npz file, or it is cut off: it does not end as a zip archive does", error);
+      refuse("not an .npz file, or it is damaged or cut off", error);
     }
     zip_source_keep(file.get());
   }
@@ -187,7 +187,8 @@ struct OpenMember {
     const zip_int64_t count =
         zip_fread(file.get(), target.data(), std::min<std::uint64_t>({target.size(), kMost, left}));
     if (count <= 0) archive->refuse(name + " is damaged or cut off", error());
-    if ((left -= count) == 0) check_end();
+    left -= count;
+    if (left == 0) check_end();
     return count;
   }
 
