@@ -41,7 +41,7 @@ endif()
 set_source_files_properties(io/compression.cpp ${lzf_sources} PROPERTIES INCLUDE_DIRECTORIES
                             ${LZF_INCLUDE_DIR})
 set_source_files_properties(io/points/laszip.cpp PROPERTIES COMPILE_OPTIONS
-  "-isystem${LASZIP_SOURCE_DIR}/dll;-isystem${LASZIP_SOURCE_DIR}/include/laszip")
+  "-isystem${LASZIP_SOURCE_DIR}/dll;-isystem${LASZIP_SOURCE_DIR}/src;-isystem${LASZIP_SOURCE_DIR}/include/laszip")
 
 if(VOXLACE_CUDA)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cu)

@@ -79,6 +79,23 @@ def test_chunks_of_laz_come_in_order(tmp_path):
     np.testing.assert_array_equal(vl.io.read_points(tmp_path / "a.laz").positions, las.xyz)
 
 
+@pytest.mark.parametrize(("point_format", "count"), [(1, 100_000), (6, 150_001)])
+def test_chunks_of_laz_are_written_alike_by_any_number_of_threads(tmp_path, point_format, count):
+    las = survey(point_format, "1.4", count=count)
+    las.write(tmp_path / "a.las")
+    cloud, before = vl.io.read_points(tmp_path / "a.las"), vl.get_num_threads()
+    try:
+        for threads in 1, 3:
+            vl.set_num_threads(threads)
+            vl.io.write_points(tmp_path / f"{threads}.laz", cloud)
+    finally:
+        vl.set_num_threads(before)
+    assert (tmp_path / "1.laz").read_bytes() == (tmp_path / "3.laz").read_bytes()
+    # This reader finds each chunk by the table.
+    found = laspy.read(tmp_path / "3.laz", laz_backend=laspy.LazBackend.LazrsParallel)
+    assert found.points.array.tobytes() == las.points.array.tobytes()
+
+
 @pytest.mark.parametrize("point_format", [6, 10])
 @pytest.mark.parametrize("layer", range(9))
 def test_laz_layers_whose_sizes_wrap_around_are_refused(tmp_path, point_format, layer):

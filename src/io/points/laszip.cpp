@@ -2,6 +2,8 @@
 
 #include <laszip_api.h>
 
+#include <bytestreamout_array.hpp>
+#include <integercompressor.hpp>
 #include <utility>
 
 namespace voxlace::io {
@@ -83,9 +85,14 @@ void Laszip::read(std::span<char> records) {
   }
 }
 
-std::string Laszip::writer_record() {
+void Laszip::describe_points(std::uint32_t chunk_points) {
   check(laszip_request_native_extension(handle_.get(), 1));
   check(laszip_set_point_type_and_size(handle_.get(), point_format_, point_size_));
+  check(laszip_set_chunk_size(handle_.get(), chunk_points));
+}
+
+std::string Laszip::writer_record(std::uint32_t chunk_points) {
+  describe_points(chunk_points);
   laszip_U8* bytes = nullptr;
   laszip_U32 size = 0;
   check(laszip_create_laszip_vlr(handle_.get(), &bytes, &size));
@@ -93,9 +100,15 @@ std::string Laszip::writer_record() {
   return {bytes + kRecordHeadBytes, bytes + size};
 }
 
-void Laszip::open_writer(std::ostream& stream) {
-  check(laszip_open_writer_stream(handle_.get(), stream, /*compress=*/1,
+std::string Laszip::compress_chunk(std::string_view records, std::uint32_t chunk_points) && {
+  describe_points(chunk_points);
+  check(laszip_open_writer_stream(handle_.get(), written_, /*compress=*/1,
                                   /*do_not_write_header=*/1));
+  write(records);
+  check(laszip_close_writer(handle_.get()));
+  // The chunk lies between the place of a table and that table.
+  const auto table_at = value_at<std::uint64_t>(written_.view(), 0);
+  return std::string(written_.view().substr(sizeof table_at, table_at - sizeof table_at));
 }
 
 void Laszip::write(std::string_view records) {
@@ -125,6 +138,21 @@ void Laszip::write(std::string_view records) {
   }
 }
 
-void Laszip::close_writer() { check(laszip_close_writer(handle_.get())); }
+/// LASzip's interface writes a table only for chunks that one writer packed in turn.
+std::string format_chunk_table(std::span<const std::uint32_t> sizes) {
+  constexpr std::uint32_t kVersion = 0;
+  std::string table = pack(kVersion, static_cast<std::uint32_t>(sizes.size()));
+  if (sizes.empty()) return table;
+  ByteStreamOutArrayLE coded;
+  ArithmeticEncoder encoder;
+  encoder.init(&coded);
+  IntegerCompressor integers(&encoder, /*bits=*/32, /*contexts=*/2);
+  integers.initCompressor();
+  std::uint32_t previous = 0;
+  for (const std::uint32_t size : sizes)
+    integers.compress(std::exchange(previous, size), size, /*context=*/1);
+  encoder.done();
+  return table.append(reinterpret_cast<const char*>(coded.getData()), coded.getSize());
+}
 
 }  // namespace voxlace::io

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <memory>
+#include <string>
+#include <vector>
 
 #include "io/output.h"
 #include "io/points/las_header.h"
@@ -10,14 +11,17 @@
 
 namespace voxlace::io {
 
+/// The most bytes of records that all threads together hold.
+inline constexpr std::uint64_t kMostLazBytesAtOnce = std::uint64_t{1} << 26;
+
 /// The records that a LAS file would hold. Chunks are unpacked on several threads.
 [[nodiscard]] Input decompressed_points(const File& file, const LasBlock& block,
                                         const LasRecord& laszip);
 
+/// Packs chunks on several threads. The file does not depend on their number.
 class LazCompressor {
  public:
   LazCompressor(Output& output, const LasBlock& block);
-  ~LazCompressor();
 
   /// The header needs this among its records.
   [[nodiscard]] const LasRecord& record() const { return record_; }
@@ -28,9 +32,16 @@ class LazCompressor {
   void finish();
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  void compress_waiting();
+
+  Output& output_;
+  LasBlock block_;
+  std::size_t chunk_points_;
   LasRecord record_;
+  std::uint64_t points_at_ = 0;
+  /// The records of a chunk for each thread.
+  std::vector<std::string> waiting_;
+  std::vector<std::uint32_t> chunk_sizes_;
 };
 
 }  // namespace voxlace::io

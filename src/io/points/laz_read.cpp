@@ -219,11 +219,11 @@ Input decompressed_points(const File& file, const LasBlock& block, const LasReco
   if (block.count() == 0) return Input(file, 0, 0);
   const Outline outline = outline_of(file, block, laszip);
   const std::uint64_t size = block.point_size;
-  constexpr std::uint64_t kMostAtOnce = std::uint64_t{1} << 26;
-  const bool by_chunks = outline.chunk_size > 0 && outline.chunk_size * size <= kMostAtOnce;
+  const bool by_chunks = outline.chunk_size > 0 && outline.chunk_size * size <= kMostLazBytesAtOnce;
   const std::uint64_t run = by_chunks ? outline.chunk_size : kBlockBytes / size;
   const std::uint64_t tasks =
-      by_chunks ? std::min<std::uint64_t>(get_num_threads(), kMostAtOnce / (run * size)) : 1;
+      by_chunks ? std::min<std::uint64_t>(get_num_threads(), kMostLazBytesAtOnce / (run * size))
+                : 1;
   std::vector<std::shared_ptr<Unpacker>> unpackers(tasks);
   unpackers[0] = std::make_shared<Unpacker>(outline);
 

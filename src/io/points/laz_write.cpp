@@ -1,85 +1,59 @@
-#include <ostream>
-
+#include "core/parallel.h"
 #include "io/points/laszip.h"
 #include "io/points/laz.h"
 
 namespace voxlace::io {
 namespace {
 
-/// Keeps what LASzip writes until `flush`, so that no exception has to pass through the library.
-class PendingWrites final : public std::streambuf {
- public:
-  void start_at(std::uint64_t offset) { runs_.push_back({offset, {}}); }
-
-  void flush(Output& output) {
-    for (const Run& run : runs_) output.write_at(run.offset, run.bytes);
-    runs_ = {{position(), {}}};
-  }
-
- private:
-  struct Run {
-    std::uint64_t offset;
-    std::string bytes;
-  };
-
-  [[nodiscard]] std::uint64_t position() const {
-    return runs_.back().offset + runs_.back().bytes.size();
-  }
-
-  std::streamsize xsputn(const char* bytes, std::streamsize count) override {
-    runs_.back().bytes.append(bytes, count);
-    return count;
-  }
-
-  int_type overflow(int_type c) override {
-    runs_.back().bytes += traits_type::to_char_type(c);
-    return c;
-  }
-
-  /// LASzip seeks only to places that it was told of.
-  pos_type seekoff(off_type offset, std::ios::seekdir from, std::ios::openmode /*mode*/) override {
-    return from == std::ios::cur && offset == 0 ? pos_type(position()) : pos_type(-1);
-  }
-
-  pos_type seekpos(pos_type target, std::ios::openmode /*mode*/) override {
-    start_at(static_cast<off_type>(target));
-    return target;
-  }
-
-  std::vector<Run> runs_;
-};
+/// LASzip's default, unless the points are very wide.
+std::size_t points_in_a_chunk(const LasBlock& block) {
+  return std::min<std::size_t>(50'000, kMostLazBytesAtOnce / block.point_size);
+}
 
 }  // namespace
 
-struct LazCompressor::State {
-  State(Output& file, const LasBlock& block) : output(file), laszip(file, block) {}
-
-  Output& output;
-  PendingWrites pending;
-  std::ostream stream{&pending};
-  Laszip laszip;
-};
-
 LazCompressor::LazCompressor(Output& output, const LasBlock& block)
-    : state_(std::make_unique<State>(output, block)),
+    : output_(output),
+      block_(block),
+      chunk_points_(points_in_a_chunk(block)),
       record_{std::string(kLaszipRecord.user), kLaszipRecord.id, "LASzip",
-              state_->laszip.writer_record()} {}
+              Laszip(output, block).writer_record(chunk_points_)} {}
 
-LazCompressor::~LazCompressor() = default;
-
+/// The points start with the place of the table of chunks, which comes after them.
 void LazCompressor::start() {
-  state_->pending.start_at(state_->output.size());
-  state_->laszip.open_writer(state_->stream);
+  points_at_ = output_.size();
+  output_.append(pack(std::uint64_t{0}));
 }
 
 void LazCompressor::append(std::string_view records) {
-  state_->laszip.write(records);
-  state_->pending.flush(state_->output);
+  const std::size_t chunk = chunk_points_ * block_.point_size;
+  const std::size_t most = std::min<std::size_t>(get_num_threads(), kMostLazBytesAtOnce / chunk);
+  while (!records.empty()) {
+    if (waiting_.empty() || waiting_.back().size() == chunk) {
+      if (waiting_.size() >= most) compress_waiting();
+      waiting_.emplace_back().reserve(chunk);
+    }
+    const std::string_view part = records.substr(0, chunk - waiting_.back().size());
+    waiting_.back() += part;
+    records.remove_prefix(part.size());
+  }
+}
+
+void LazCompressor::compress_waiting() {
+  parallel_tasks(std::ssize(waiting_), get_num_threads(), [&](std::int64_t i, int /*thread*/) {
+    waiting_[i] = Laszip(output_, block_).compress_chunk(waiting_[i], chunk_points_);
+  });
+  for (const std::string& chunk : waiting_) {
+    output_.append(chunk);
+    chunk_sizes_.push_back(chunk.size());
+  }
+  waiting_.clear();
 }
 
 void LazCompressor::finish() {
-  state_->laszip.close_writer();
-  state_->pending.flush(state_->output);
+  compress_waiting();
+  output_.write_at(points_at_, pack(output_.size()));
+  output_.append(format_chunk_table(chunk_sizes_));
 }
 
 }  // namespace voxlace::io
