@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import voxlace as vl
 import voxlace.torch as vt
+from voxlace.torch import _fusion
 
 # ruff: noqa: F811
 
@@ -121,6 +122,15 @@ def test_a_frozen_linear_layer_takes_in_its_norm(x, bias):
         each[1].running_mean.sub_(1)
     torch.testing.assert_close(frozen(x).feats, network(x).feats)
     assert frozen[0].weight._copies
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@torch.no_grad()
+def test_the_matrix_that_a_gpu_multiplies_by_has_the_norm_in_it(x, bias):
+    x = unpadded(x)
+    linear, norm = randomized(nn.Sequential(vt.Linear(4, 5, bias), vt.BatchNorm(5)), x).eval()
+    matrix, shift = _fusion._folded(linear.weight, linear.bias, norm, torch.float64)
+    assert_close(torch.addmm(shift, x.feats, matrix), norm(linear(x)).feats)
 
 
 @pytest.fixture

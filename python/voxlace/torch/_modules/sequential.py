@@ -75,12 +75,12 @@ def _steps_of(layers: list[Any]) -> list[Step]:
         norm = take(BatchNorm, SyncBatchNorm)
         if layer is None and norm is None:
             steps.append(waiting.pop())
-        elif (
-            (relu := take(ReLU)) or norm or type(layer._parameters.get("weight")) is FrozenParameter
-        ):
+            continue
+        relu = take(ReLU)
+        if norm is not None or type(layer._parameters.get("weight")) is FrozenParameter:
             steps.append(_Block(layer, norm, relu).run)
         else:
-            steps.append(layer)
+            steps += [layer] if relu is None else [layer, relu]
     return steps
 
 
