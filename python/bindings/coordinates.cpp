@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "geometry.h"
+#include "voxlace/pooling.h"
 #include "voxlace/tensor.h"
 
 namespace voxlace::python {
@@ -79,6 +80,9 @@ void bind(nb::module_& module) {
       .def("is_same", [](const Set& self, const Set& other) { return self == other; });
   module.def("merge_duplicates", merge, "coords"_a.none(), "stride"_a.none(),
              "active_rows"_a.none());
+  module.def("count_batch_items", [](const Place& place, const CoordinateSet& set) {
+    return place.run([&](const Context& ctx) { return count_batch_items(ctx, set); });
+  });
 }
 
 const Subject subject(bind);

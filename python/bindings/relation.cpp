@@ -2,6 +2,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "geometry.h"
+#include "voxlace/pooling.h"
 
 namespace voxlace::python {
 namespace {
@@ -64,6 +65,10 @@ void bind(nb::module_& module) {
       .def("check", [](const Relation& self, const Place& place) {
         place.run([&](const Context& ctx) { self.check(ctx); });
       });
+  module.def(
+      "tent_size",
+      [](nb::handle stride) { return to_tuple(tent_kernel(to_axes(stride, "stride")).size); },
+      "stride"_a.none());
 }
 
 const Subject subject(bind);
