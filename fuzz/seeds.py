@@ -68,7 +68,10 @@ def model_files() -> Seeds:
             "features": ["occupancy"],
         },
         {"name": "s", "op": "subm_conv", "inputs": ["v"], "kernel_size": [1, 1, 3], "weight": "w"},
-        {"name": "l", "op": "argmax", "inputs": ["s", "p"]},
+        {"name": "t", "op": "pool", "inputs": ["s", "v"], "mode": "avg", "tent": False},
+        {"name": "g", "op": "global_pool", "inputs": ["t"], "batch_size": 1},
+        {"name": "b", "op": "broadcast_mul", "inputs": ["t", "g"]},
+        {"name": "l", "op": "argmax", "inputs": ["b", "p"]},
     ]
     inputs = [{"name": "p", "kind": "points", "dims": 3}]
     graph = json.dumps({"inputs": inputs, "nodes": nodes, "outputs": [{"name": "l", "value": "l"}]})

@@ -26,13 +26,19 @@ const T& native(nb::handle topology, const Primitive& primitive) {
   return *found;
 }
 
-/// A relation or a set comes in its Python class, whose method `in_use` readies it for the stream.
-primitives::Topology to_topology(nb::handle value, const Primitive& primitive, nb::handle in_use) {
+/// A `KernelRelation` or a `PlacedSet` is readied for the stream as its `in_use` would do it, but
+/// without the cost of a call into Python.
+primitives::Topology to_topology(nb::handle value, const Primitive& primitive) {
+  static const auto [input, place, relation, set] = std::array<nb::handle, 4>{
+      PyUnicode_InternFromString("_input"), PyUnicode_InternFromString("place"),
+      PyUnicode_InternFromString("_native"), PyUnicode_InternFromString("native")};
   switch (primitive.topology) {
     case TopologyKind::relation:
-      return native<KernelRelation>(value.attr(in_use)(), primitive);
+      native<Place>(value.attr(input).attr(place), primitive).enter();
+      return native<KernelRelation>(value.attr(relation), primitive);
     case TopologyKind::set:
-      return native<CoordinateSet>(value.attr(in_use)(), primitive);
+      native<Place>(value.attr(place), primitive).enter();
+      return native<CoordinateSet>(value.attr(set), primitive);
     case TopologyKind::row_map:
       return native<RowMap>(value, primitive);
     default:
@@ -67,11 +73,11 @@ nb::object to_results(const Place& place, const std::vector<Array>& results) {
   return nb::tuple(list);
 }
 
-nb::any call(const Primitive& primitive, nb::handle in_use, const nb::args& given) {
+nb::any call(const Primitive& primitive, const nb::args& given) {
   const std::size_t count = 1 + primitive.operands.size() + primitive.options.size();
   if (given.size() != count)
     fail<TypeError>(primitive.name, "takes ", count, " arguments, but got ", given.size());
-  primitives::Arguments arguments{to_topology(given[0], primitive, in_use), {}, {}};
+  primitives::Arguments arguments{to_topology(given[0], primitive), {}, {}};
   arguments.operands.reserve(primitive.operands.size());
 
   auto [place, first] = to_operand(given[1], primitive.operands.front().name);
@@ -122,11 +128,8 @@ void bind(nb::module_& module) {
       .def_ro("results", &Primitive::results)
       .def_prop_ro("is_node", [](const Primitive& self) { return self.node.has_value(); });
   for (const Primitive& primitive : primitives::table()) {
-    const nb::handle in_use =
-        PyUnicode_InternFromString(primitive.topology == TopologyKind::set ? "in_use" : "_in_use");
-    module.def(primitive.name.c_str(), [&primitive, in_use](const nb::args& given) {
-      return call(primitive, in_use, given);
-    });
+    module.def(primitive.name.c_str(),
+               [&primitive](const nb::args& given) { return call(primitive, given); });
   }
 }
 

@@ -111,10 +111,10 @@ using PassingOf = Passing<std::remove_cvref_t<T>>;
 /// `parameters` are those after the context. Write a lambda as `+[](...)`, and leave out `node` for
 /// a primitive that a model file has no use for.
 template <class Result, class... Types, std::size_t Count>
-Primitive entry(std::string name, Result (*function)(const Context&, Types...),
+Primitive entry(const char* name, Result (*function)(const Context&, Types...),
                 const Parameter (&parameters)[Count], std::optional<NodeForm> node = {}) {
   static_assert(Count == sizeof...(Types), "each parameter needs a name");
-  Primitive primitive{.name = std::move(name),
+  Primitive primitive{.name = name,
                       .results = std::tuple_size_v<decltype(listed(std::declval<Result>()))>,
                       .node = node};
   const Parameter* parameter = parameters;
