@@ -67,6 +67,13 @@ int Builder::constant(const Array& array) {
   return static_cast<int>(program.constants.size()) - 1;
 }
 
+Value Builder::target(const Cells& cells) {
+  const Slot zeros = emit(StepKind::layer, {cells.slot}, [=](const Frame& frame) {
+    return frame.ctx.zeros({frame.get<CoordinateSet>(cells.slot).rows(), 1}, frame.dtype);
+  });
+  return {PortKind::sparse, 1, cells, zeros};
+}
+
 void Builder::add_level(const Cells& fine, const Cells& coarse) {
   const auto finer = std::ranges::find(program.levels, fine.slot, &Level::cells);
   if (finer == program.levels.end()) return;
@@ -95,6 +102,17 @@ std::pair<Cells, Slot> Builder::joined(const std::vector<Cells>& operands, Join 
                       [=](const Frame& frame) { return frame.get<JoinedSets>(maps).set; });
   }
   return entry->second = {cells, maps};
+}
+
+std::optional<std::pair<Slot, std::size_t>> Builder::join_between(const Cells& operand,
+                                                                  const Cells& cells) const {
+  for (const auto& [key, made] : joined_) {
+    const auto place = std::ranges::find(key.first, operand.slot);
+    if (made.first.slot == cells.slot && place != key.first.end()) {
+      return std::pair(made.second, static_cast<std::size_t>(place - key.first.begin()));
+    }
+  }
+  return {};
 }
 
 Link Builder::emit_with_new_cells(BuildRelation build, const Cells& input, const KernelSpec& spec,
@@ -145,6 +163,12 @@ Link Builder::transposed(const Cells& coarse, const KernelSpec& spec) {
     entry->second = emit_with_new_cells(build_transposed_kernel_relation, coarse, spec, stride);
   }
   return entry->second;
+}
+
+Link Builder::back_onto(const Cells& coarse, const Cells& fine, const KernelSpec& spec) {
+  const auto known = transposed_.find({coarse.slot, spec});
+  if (known != transposed_.end() && known->second.output.slot == fine.slot) return known->second;
+  return {onto(fine, coarse, spec).relation, fine, /*transposed=*/true};
 }
 
 }  // namespace voxlace::model

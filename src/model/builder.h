@@ -80,6 +80,10 @@ class Builder {
   Program program;
   /// For (points, cells): the slot that holds each point's row in those cells.
   std::map<std::pair<Slot, Slot>, Slot> voxel_of_point;
+  /// For the sources, queries, k and radius of a neighbour search: the slots of its results.
+  std::map<std::tuple<Slot, Slot, std::optional<std::int64_t>, std::optional<double>>,
+           std::vector<Slot>>
+      searches;
 
   [[nodiscard]] Slot new_slot() { return program.slot_count++; }
 
@@ -99,11 +103,18 @@ class Builder {
   /// The index of `array` among the constants, or -1 if it is not defined.
   [[nodiscard]] int constant(const Array& array);
 
+  /// A tensor of which only the cells matter. It has one channel of zeros.
+  [[nodiscard]] Value target(const Cells& cells);
+
   /// Notes that `coarse` are the parents of `fine`.
   void add_level(const Cells& fine, const Cells& coarse);
 
   /// The cells of a join, and the slot of its JoinedSets.
   [[nodiscard]] std::pair<Cells, Slot> joined(const std::vector<Cells>& operands, Join join);
+
+  /// The slot of the JoinedSets that led from `operand` to `cells`, and the operand's place in it.
+  [[nodiscard]] std::optional<std::pair<Slot, std::size_t>> join_between(const Cells& operand,
+                                                                         const Cells& cells) const;
 
   // Specs are spelled out. A stride that cannot work is a ValueError.
 
@@ -113,6 +124,8 @@ class Builder {
   [[nodiscard]] Link onto(const Cells& fine, const Cells& coarse, const KernelSpec& spec);
   /// From `coarse` to every site that a tap reaches.
   [[nodiscard]] Link transposed(const Cells& coarse, const KernelSpec& spec);
+  /// From `coarse` to `fine`.
+  [[nodiscard]] Link back_onto(const Cells& coarse, const Cells& fine, const KernelSpec& spec);
 
  private:
   using BuildRelation = KernelRelation (*)(const Context&, const CoordinateSet&, const KernelSpec&,

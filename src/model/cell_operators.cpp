@@ -14,15 +14,21 @@ namespace {
 
 enum class Destination : std::uint8_t { parents, reached, children };
 
-/// Where new cells are clipped: to fixed bounds, or to ones that follow the source's extent.
+/// Where new cells are clipped: to fixed bounds, to ones that a run computes, or to ones that
+/// follow the source's extent.
 struct Clipping {
   std::optional<Bounds> bounds{};
+  /// The lower bounds, and then the upper ones.
+  Slot computed = kNoSlot;
   std::optional<Axes> margin{};
 
-  [[nodiscard]] std::optional<Bounds> for_source(const Context& ctx, const CoordinateSet& source,
+  [[nodiscard]] bool is_fixed() const { return computed == kNoSlot && !margin; }
+
+  [[nodiscard]] std::optional<Bounds> for_source(const Frame& frame, const CoordinateSet& source,
                                                  const Axes& stride) const {
+    if (computed != kNoSlot) return read_bounds(frame, source.dims());
     if (!margin) return bounds;
-    const DenseGrid box = enclosing_grid(ctx, source);
+    const DenseGrid box = enclosing_grid(frame.ctx, source);
     // Where some cell is negative, the bounds widen to hold every cell's parent.
     const bool widens = std::ranges::any_of(box.origin, [](int lowest) { return lowest < 0; });
     Axes lower;
@@ -39,15 +45,36 @@ struct Clipping {
     }
     return Bounds{lower, upper};
   }
+
+  [[nodiscard]] Bounds read_bounds(const Frame& frame, int dims) const {
+    const std::vector ends = to_vector<std::int32_t>(frame.ctx, frame.get<Array>(computed));
+    if (std::ssize(ends) != std::int64_t{2} * dims) {
+      fail<ValueError>("model", "cells need ", 2 * dims, " bounds, but got ", ends.size());
+    }
+    Axes lower;
+    Axes upper;
+    for (int axis = 0; axis < dims; ++axis) {
+      lower.push_back(ends[axis]);
+      upper.push_back(ends[dims + axis]);
+    }
+    return {lower, upper};
+  }
 };
 
-Clipping clipping_of(const Node& node, int dims, Destination to) {
+Clipping clipping_of(Builder& builder, Node& node, int dims, Destination to) {
   const auto read = [&](std::string_view key) {
     return read_axes(node.json, key, dims, -kMaxReach, 0);
   };
   const bool is_fixed = node.json.has("upper");
   if (node.json.has("lower") && !is_fixed) node.json.refuse("has a lower bound, but no upper one");
-  if (is_fixed && to == Destination::parents) node.json.refuse("cannot clip parents");
+  const bool is_computed = node.inputs.size() > 1;
+  if ((is_fixed || is_computed) && to == Destination::parents) {
+    node.json.refuse("cannot clip parents");
+  }
+  if (is_computed) {
+    if (is_fixed || node.json.has("margin")) node.json.refuse("has bounds beside its second input");
+    return {.computed = node.list(builder, 1)};
+  }
   if (!node.json.has("margin"))
     return is_fixed ? Clipping{Bounds{read("lower"), read("upper")}} : Clipping();
   if (is_fixed || to != Destination::reached) {
@@ -98,11 +125,21 @@ Value compile_cells(Builder& builder, Node& node) {
   const Cells source = node.cells(0);
   const KernelSpec spec = kernel_of(node);
   const auto to = node.choice<Destination>("to", {"parents", "reached", "children"});
-  const Clipping clipping = clipping_of(node, source.dims(), to);
+  const Clipping clipping = clipping_of(builder, node, source.dims(), to);
   const bool to_finer = to == Destination::children;
   // Children that would be finer than stride 1 have stride 1.
   const Axes stride =
       to_finer && !divides(spec.stride, source.stride) ? spec.stride : source.stride;
+  // A layer's own set is quickest to build together with its relation.
+  const bool has_taps = node.json.has("kernel_size") || node.json.has("offsets");
+  const bool is_plain = to != Destination::reached && clipping.is_fixed() && !clipping.bounds &&
+                        stride == source.stride && !node.json.has("within");
+  if (has_taps && is_plain && !spec.stride.all_equal(1)) {
+    const Link link = node.checked([&] {
+      return to_finer ? builder.transposed(source, spec) : builder.forward(source, spec);
+    });
+    return builder.target(link.output);
+  }
   const Cells cells{builder.new_slot(), node.checked([&] {
                       return stride_across(stride, spec.stride, to_finer, "cells");
                     })};
@@ -124,21 +161,19 @@ Value compile_cells(Builder& builder, Node& node) {
                           {stride, set.is_padded() ? set.active_rows(frame.ctx) : Array()});
     }
     const OutputOptions options{to == Destination::reached ? Support::reached : Support::parents,
-                                clipping.for_source(frame.ctx, set, spec.stride),
+                                clipping.for_source(frame, set, spec.stride),
                                 frame.capacity(cells.slot)};
     frame.slots[cells.slot] = (to_finer ? finer_set : coarser_set)(frame.ctx, set, spec, options);
   };
   if (to == Destination::parents) builder.add_level(source, cells);
-  builder.program.steps.push_back({StepKind::cells, {source.slot}, writes, derive});
-  builder.program.steps.back().is_replayable = !clipping.margin && stride == source.stride;
-  const Slot zeros = builder.emit(StepKind::layer, {cells.slot}, [=](const Frame& frame) {
-    return frame.ctx.zeros({frame.get<CoordinateSet>(cells.slot).rows(), 1}, frame.dtype);
-  });
-  return {PortKind::sparse, 1, cells, zeros};
+  builder.program.steps.push_back(
+      {StepKind::cells, {source.slot, clipping.computed}, writes, derive});
+  builder.program.steps.back().is_replayable = clipping.is_fixed() && stride == source.stride;
+  return builder.target(cells);
 }
 
 Footprint footprint_of_cells(const io::JsonValue& node) {
-  if (node.has("margin")) return Footprint::anywhere;
+  if (node.has("margin") || node.texts("inputs").size() > 1) return Footprint::anywhere;
   return node["to"].text() == "children" ? Footprint::coarser : Footprint::finer;
 }
 
@@ -146,7 +181,7 @@ Footprint footprint_of_cells(const io::JsonValue& node) {
 
 std::vector<Operator> cell_operators() {
   return {
-      {"cells", compile_cells, 1, 1, kernel_and({"to", "lower", "upper", "margin", "within"}),
+      {"cells", compile_cells, 1, 2, kernel_and({"to", "lower", "upper", "margin", "within"}),
        footprint_of_cells},
   };
 }

@@ -50,8 +50,7 @@ Link transposed_link(Builder& builder, Node& node, const KernelSpec& spec) {
   const Cells& coarse = node.cells(0);
   if (node.inputs.size() == 1)
     return node.checked([&] { return builder.transposed(coarse, spec); });
-  const Cells& fine = node.cells(1);
-  return {builder.onto(fine, coarse, spec).relation, fine, /*transposed=*/true};
+  return builder.back_onto(coarse, node.cells(1), spec);
 }
 
 }  // namespace voxlace::model

@@ -24,6 +24,7 @@ const std::vector<Operator>& operators() {
              point_operators,
              pooling_operators,
              row_operators,
+             search_operators,
              tensor_operators,
              primitive_operators,
          }) {

@@ -104,6 +104,7 @@ struct Operator {
 [[nodiscard]] std::vector<Operator> pooling_operators();
 [[nodiscard]] std::vector<Operator> primitive_operators();
 [[nodiscard]] std::vector<Operator> row_operators();
+[[nodiscard]] std::vector<Operator> search_operators();
 [[nodiscard]] std::vector<Operator> tensor_operators();
 
 [[nodiscard]] const Operator& operator_of(const io::JsonValue& node);

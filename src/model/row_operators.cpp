@@ -62,8 +62,12 @@ Value selection(Builder& builder, Node& node, Slot choice, const Select& select)
 }
 
 Value compile_reindex(Builder& builder, Node& node) {
-  move_to_join(builder, node.inputs[0], 0, join_inputs(builder, node, Join::right),
-               node.number("fill", 0));
+  const double fill = node.number("fill", 0);
+  if (const auto known = builder.join_between(node.cells(0), node.cells(1))) {
+    move_to_join(builder, node.inputs[0], known->second, {node.cells(1), known->first}, fill);
+  } else {
+    move_to_join(builder, node.inputs[0], 0, join_inputs(builder, node, Join::right), fill);
+  }
   return node.inputs[0];
 }
 
