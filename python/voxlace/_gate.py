@@ -25,6 +25,12 @@ class Recorder(Protocol):
     def bind(self, primitive: Any, arguments: tuple[Any, ...]) -> Any: ...
 
 
+class RecordedNumber:
+    """One that depends on the input of a network that is being recorded."""
+
+    example: Any
+
+
 class StandIn:
     """Has the methods of one of `_core`'s sets, relations or row maps, on a framework's arrays."""
 
@@ -70,6 +76,11 @@ def recorder() -> Recorder | None:
 
 def is_recording() -> bool:
     return bool(recorders) and get_ident() in recorders
+
+
+def example_of(size: Any) -> Any:
+    """What a recorded size is in this run, for a check that a model file need not repeat."""
+    return size.example if isinstance(size, RecordedNumber) else size
 
 
 @contextmanager

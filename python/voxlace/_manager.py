@@ -212,12 +212,13 @@ class CoordinateManager:
         """Adds a set to this manager if it is new, and returns the one `PlacedSet` for it."""
         if isinstance(native, StandIn):
             return PlacedSet(native, place)
-        key_id = self._native.insert(native)
+        key_id = call(_Native.insert, self._native, native)
         return self._cells.get(key_id) or self._cells.setdefault(key_id, PlacedSet(native, place))
 
     def _key_of(self, cells: PlacedSet) -> CoordinateMapKey:
         native = cells.native
-        key_id = -id(native) if isinstance(native, StandIn) else self._native.insert(native)
+        is_traced = isinstance(native, StandIn)
+        key_id = -id(native) if is_traced else call(_Native.insert, self._native, native)
         named = self._cells.setdefault(key_id, cells)
         return CoordinateMapKey(key_id, cells.stride, self._native.id, named)
 

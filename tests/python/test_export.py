@@ -1,7 +1,10 @@
 """A model file computes what the PyTorch module did."""
 
 import json
+import math
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -65,7 +68,7 @@ def _seeded():
 def trained(module):
     for part in module.modules():
         if isinstance(part, nn.BatchNorm1d):
-            for values in (part.running_mean, part.running_var, *part.parameters()):
+            for values in (*list(part.buffers())[:2], *part.parameters()):
                 values.data.uniform_(0.5, 1.5)
     return module.eval()
 
@@ -98,12 +101,14 @@ def test_a_unet_matches_its_module(device, path):
     assert y.coord_key == x.coord_key
 
 
-def test_norms_fold_and_the_file_is_plain_safetensors(path):
+def test_norms_fuse_and_the_file_is_plain_safetensors(command, path):
     vt.export(trained(UNet()), path, dtype=torch.float16)
     with safe_open(path, "pt") as file:
         graph = json.loads(file.metadata()["voxlace.graph"])
         assert file.get_tensor("up.weight").dtype == torch.float16
-    assert [node["name"] for node in graph["nodes"] if node["op"] == "scale_shift"] == ["stem.0"]
+    products = [node for node in graph["nodes"] if "weight" in node]
+    info = json.loads(subprocess.check_output([command, "info", path, "--json"]))
+    assert info["layers"] == len(products) + 2, "the first norm and the concatenation are steps too"
 
 
 @pytest.mark.parametrize(
@@ -178,6 +183,35 @@ def pruned(x, conv):
     return conv(vl.ops.prune(y, vl.ops.topk_rows(y, [20, 50], rho=0.5)))
 
 
+def hooked():
+    conv = vt.SubmConv3d(4, 4)
+    conv.register_forward_hook(lambda module, args, y: y + y)
+    return conv
+
+
+def patched():
+    conv = vt.SubmConv3d(4, 4)
+    plain = conv.forward
+    conv.forward = lambda x: plain(x) + x
+    return conv
+
+
+def by_type(x, conv):
+    return conv(conv(x)) if isinstance(x, vl.SparseTensor) else conv(x)
+
+
+def clipped(x, conv):
+    options = {"kernel_size": 3, "stride": 2, "support": "reached", "bounds": (-2, 2)}
+    y = vl.ops.conv3d(x, conv.weight, **options)
+    return cat([y, vl.ops.max_pool3d(x, **options)], join="outer")
+
+
+def with_a_statistic(x, conv):
+    y = conv(x)
+    conv.spectrum = torch.fft.rfft(y.feats).abs().mean()
+    return y
+
+
 NETWORKS = {
     "groups": lambda: nn.Sequential(
         vt.SubmConv3d(4, 4, groups=4), vt.BatchNorm(4), vt.ReLU(), vt.Conv3d(4, 6, 2, 2, groups=2)
@@ -246,6 +280,13 @@ NETWORKS = {
         vt.MaxPool3d(),
     ),
     "in place": lambda: Net(in_place, vt.SubmConv3d(4, 5), vt.ReLU(inplace=True)),
+    "hooked": hooked,
+    "patched": patched,
+    "by type": lambda: Net(by_type, vt.SubmConv3d(4, 4)),
+    "item norms": lambda: nn.Sequential(vt.Linear(4, 4), vt.InstanceNorm(4), vt.ELU(), vt.PReLU()),
+    "batch statistics": lambda: vt.BatchNorm(4, track_running_stats=False),
+    "clipped": lambda: Net(clipped, vt.SubmConv3d(4, 4)),
+    "unused steps": lambda: Net(with_a_statistic, vt.SubmConv3d(4, 4)),
     "on features": lambda: Net(
         on_features, vt.SubmConv3d(4, 5), nn.Linear(5, 5), nn.BatchNorm1d(5), nn.Dropout()
     ),
@@ -270,7 +311,7 @@ def test_several_inputs_and_outputs(device, path):
             return {"onto": self.up(coarse, fine), "grown": self.grow(coarse)}
 
     net, coarse, fine = Decoder().to(device), tensor(device, stride=2), tensor(device, 1)
-    with pytest.raises(ValueError, match=r"'fine' has; pass inputs="):
+    with pytest.raises(ValueError, match="pass inputs=: .* must divide"):
         vt.export(net, path)
     vt.export(net, path, inputs=[coarse, fine])
     model = vl.load(path)
@@ -345,21 +386,26 @@ def test_export_leaves_the_module_as_it_was(path):
     assert vt.cat is cat is vl.ops.cat
 
 
-def hooked():
-    conv = vt.SubmConv3d(4, 4)
-    conv.register_forward_hook(lambda module, args, y: y + y)
-    return conv
+def after_a_layer(step):
+    if isinstance(step, nn.Module):
+        return Net(lambda x, linear, step: step(linear(x).feats), vt.Linear(4, 4), step)
+    return Net(lambda x, linear: step(linear(x)), vt.Linear(4, 4))
 
 
-def patched():
-    conv = vt.SubmConv3d(4, 4)
-    plain = conv.forward
-    conv.forward = lambda x: plain(x) + x
-    return conv
+def on_rows(function):
+    return after_a_layer(lambda x: x.replace(function(x.feats)))
 
 
-def by_type(x, conv):
-    return conv(conv(x)) if isinstance(x, vl.SparseTensor) else conv(x)
+def elsewhere(feats):
+    """No recorder sees another thread, as none sees a user's own kernel."""
+    with ThreadPoolExecutor(1) as pool:
+        return feats + pool.submit(feats.mean, 0).result()
+
+
+def swallowing(feats):
+    with suppress(ValueError):
+        return torch.from_numpy(feats.numpy() * 2)
+    return feats
 
 
 def huge():
@@ -371,24 +417,24 @@ def huge():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: nn.Sequential(vt.Linear(4, 4), nn.ELU()), r"for ELU \(1\)"),
-        (lambda: nn.Sequential(vt.Linear(4, 4), vt.InstanceNorm(4)), r"for InstanceNorm \(1\)"),
-        (lambda: nn.Sequential(vt.Linear(4, 4), vt.ToDense()), r"for ToDense \(1\)"),
-        (lambda: Net(lambda x: vl.ops.max_pool3d(x, capacity=9)), "max_pool3d with capacity="),
-        (lambda: Net(lambda x: x.replace(x.feats.softmax(0))), "softmax but over the channels"),
-        (lambda: Net(lambda x: vl.ops.morton_order(x)), "for morton_order"),
-        (lambda: vt.BatchNorm(4, track_running_stats=False), "without running statistics"),
-        (lambda: Net(lambda x: x.replace(x.feats * 2)), "for mul"),
-        (lambda: Net(lambda x: x.replace(x.feats + 2)), "add with an operand"),
-        (lambda: Net(lambda x: x.coords), r"\.coords"),
-        (lambda: Net(lambda x: x if x.feats.sum() > 0 else None), "cannot follow Net.forward"),
-        (lambda: Net(lambda x: vl.ops.subm_conv3d(x, None)), "for subm_conv3d"),
-        (lambda: Net(lambda x, c: x.replace(c(x).feats), vt.Conv3d(4, 4, 2, 2)), "own cells"),
-        (lambda: Net(lambda x, c: c(x) + x, vt.Conv3d(4, 4, 2, 2)), "joins stride"),
-        (lambda: nn.Sequential(vt.Linear(4, 5), vt.Linear(4, 5)), r"of shape \(5, "),
-        (hooked, "with hooks"),
-        (patched, "a forward that was replaced"),
-        (lambda: Net(by_type, vt.SubmConv3d(4, 4)), "on a smaller scene, 'output' is not what"),
+        (lambda: after_a_layer(nn.Softshrink()), r"softshrink, in Softshrink \(parts.1\) at test_"),
+        (lambda: on_rows(lambda f: f.cumprod(1)), r"hold cumprod, in Net at test_export\.py:\d+$"),
+        (lambda: on_rows(lambda f: f + torch.rand(4)), "hold rand, in Net at"),
+        (lambda: on_rows(lambda f: torch.from_numpy(f.numpy())), "numpy, which takes values out"),
+        (lambda: on_rows(lambda f: f if f.sum() > 0 else -f), "a branch on the values of features"),
+        (lambda: on_rows(lambda f: f * math.sqrt(f.var().item())), "read into Python"),
+        (lambda: on_rows(lambda f: f if len(f) > 600 else -f), "smaller scene: .* another branch"),
+        (lambda: on_rows(lambda f: f * sum(range(len(f)))), r"fixed at \d+ on export, in Net at"),
+        (lambda: on_rows(elsewhere), "not what the model file gives.* in Net at test_export"),
+        (lambda: on_rows(swallowing), "numpy, which takes values out"),
+        (
+            lambda: after_a_layer(lambda x: vl.ops.max_pool3d(x, capacity=999)),
+            "hold pool, in Net",
+        ),
+        (lambda: after_a_layer(lambda x: vl.ops.occupancy_downsample(x.coords).coords), "hold occ"),
+        (lambda: after_a_layer(lambda x: x.coord_manager), "'output' is a CoordinateManager"),
+        (lambda: Net(lambda x, c: c(x) + x, vt.Conv3d(4, 4, 2, 2)), "does not run .* stride"),
+        (lambda: nn.Sequential(vt.Linear(4, 5), vt.Linear(4, 5)), "does not run"),
         (huge, "not finite as torch.float16"),
     ],
 )
@@ -397,3 +443,8 @@ def test_what_a_file_cannot_hold_is_refused_by_name(path, make, message):
     with pytest.raises(ValueError, match=message):
         vt.export(make(), path, dtype="float16")
     assert path.read_text() == "older"
+
+
+def test_channels_that_no_layer_shows_are_not_guessed(path):
+    with pytest.raises(ValueError, match="how many channels 'x' has; pass inputs="):
+        vt.export(nn.Sequential(vt.MaxPool3d(), vt.PReLU()), path)

@@ -50,6 +50,11 @@ def in_place_through_an_alias(x, conv):
     return y.replace_feature(torch.cat([functional.gelu(y.features), copy], dim=1))
 
 
+def shifted(x, conv):
+    x.indices[:, 1] *= 2
+    return conv(x)
+
+
 NETWORKS = {
     "u_net": lambda: u_net(sp),
     "clipped": lambda: sp.SparseSequential(
@@ -80,6 +85,11 @@ NETWORKS = {
         sp.SparseConv3d(3, 4, (1, 3, 1), 1, (0, 1, 0)),
     ),
     "heads": lambda: Net(heads, sp.SubMConv3d(3, 4, 1), nn.Linear(4, 3)),
+    "edited": lambda: Net(shifted, sp.SubMConv3d(3, 3, 3)),
+    "of coordinates": lambda: Net(
+        lambda x, conv: conv(x).features * x.indices[:, 1:] / len(x.indices), sp.SubMConv3d(3, 3, 3)
+    ),
+    "dense": lambda: sp.SparseSequential(sp.SparseConv3d(3, 4, 3, 2), sp.ToDense()),
     "alias": lambda: Net(in_place_through_an_alias, sp.SubMConv3d(3, 3, 3)),
 }
 
@@ -91,9 +101,9 @@ def assert_same(got, wanted):
             assert_same(got[name], wanted[name])
     elif isinstance(wanted, sp.SparseConvTensor):
         assert torch.equal(got.coords, wanted.indices)
-        assert_same(got, wanted.features)
+        assert_same(got.feats, wanted.features)
     else:
-        torch.testing.assert_close(getattr(got, "feats", got), wanted, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -125,13 +135,13 @@ def test_sets_that_are_equal_in_the_example_alone_stay_apart(path):
     assert_same(vl.load(path)(vl.SparseTensor(x.indices, x.features.detach())), net(x))
 
 
-def test_norms_are_folded_and_the_module_is_left_as_it_was(path):
+def test_sets_are_shared_and_the_module_is_left_as_it_was(path):
     net = u_net(sp).train()
     before = {name: value.clone() for name, value in net.state_dict().items() if "max" not in name}
     vt.export(net, path, inputs=[random_tensor(sp, SHAPE, 3, "cpu")])
     with safe_open(path, "pt") as file:
         ops = [node["op"] for node in json.loads(file.metadata()["voxlace.graph"])["nodes"]]
-    assert (ops.count("cells"), ops.count("scale_shift")) == (1, 1)
+    assert (ops.count("cells"), ops.count("check")) == (1, 0)
     assert all(part.training and not part._forward_hooks for part in net.modules())
     torch.testing.assert_close({name: net.state_dict()[name] for name in before}, before)
 
@@ -160,20 +170,18 @@ def sized_by_its_cells(margin):
     return Net(forward, down_and_up(3))
 
 
-def test_a_shape_that_follows_the_cells_holds_a_scene_of_any_size(path, device):
-    net = sized_by_its_cells(96).to(device)
+@pytest.mark.parametrize("margin", [1, 2, 7, 96])
+def test_a_shape_that_follows_the_cells_holds_a_scene_of_any_size(path, device, margin):
+    net = sized_by_its_cells(margin).to(device)
     vt.export(net, path, inputs=[random_tensor(sp, SHAPE, 3, device)])
-    x = random_tensor(sp, [300, 200, 5], 3, device, density=0.002)
+    x = random_tensor(sp, [300, 201, 11], 3, device, density=0.002)
     assert_same(vl.load(path)(vl.SparseTensor(x.indices, x.features.detach())), net(x))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("margin", [1, 2, 7])
-def test_a_shape_that_follows_the_cells_and_clips_them_is_refused(path, margin, dtype):
-    x = random_tensor(sp, SHAPE, 3, "cpu")
-    x = x.replace_feature(x.features.to(dtype))
-    with pytest.raises(ValueError, match="is not what the model file gives"):
-        vt.export(sized_by_its_cells(margin).to(dtype), path, inputs=[x])
+def test_a_network_in_a_half_type_is_checked_in_float32(path):
+    net, x = sized_by_its_cells(2).bfloat16(), random_tensor(sp, SHAPE, 3, "cpu")
+    vt.export(net, path, inputs=[x.replace_feature(x.features.bfloat16())])
+    assert_same(vl.load(path)(vl.SparseTensor(x.indices, x.features.detach())), net.float()(x))
 
 
 @pytest.mark.parametrize("replay", [False, True])
@@ -218,23 +226,18 @@ def test_a_strided_network_loses_no_point_of_a_raw_scan(path, device):
     assert_same(vl.load(path)(points), wanted)
 
 
-def shifted(x, conv):
-    x.indices[:, 1] *= 2
-    return conv(x)
+def in_one_cell(x, conv):
+    x.indices[:, 1:] = 0
+    return x
 
 
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (shifted, r"convolve \(in parts.0\) on coordinates that were edited"),
-        (lambda x, conv: conv(x).dense(), "setitem"),
-        (lambda x, conv: functional.elu(conv(x).features), "elu"),
-        (lambda x, conv: conv(x) if x.features.sum() > 0 else x, "sum"),
-        (lambda x, conv: conv(x).features / len(x.indices), "smaller scene, 'output' is not"),
+        (lambda x, conv: conv(x) if x.features.sum() > 0 else x, "the values of features"),
         (lambda x, conv: conv(x) if x.indices.max() < 100 else x, "on a shifted scene"),
         (lambda x, conv: conv(x) if x.batch_size <= 2 else x, "on a batched scene"),
-        (lambda x, conv: conv(x).features * x.indices[:, 1:], "not a tensor of the network"),
-        (lambda x, conv: conv(x).indices, "does not follow from the input"),
+        (in_one_cell, "several rows in one cell"),
     ],
 )
 def test_what_a_file_cannot_hold_is_refused(path, function, message):
@@ -243,7 +246,18 @@ def test_what_a_file_cannot_hold_is_refused(path, function, message):
             Net(function, sp.SubMConv3d(3, 3, 3)), path, inputs=[random_tensor(sp, SHAPE, 3, "cpu")]
         )
     assert not path.exists()
-    assert vl.CoordinateManager._relation.__name__ == "_relation"
+    assert "len" not in globals()
+
+
+def test_a_branch_that_no_trial_takes_is_refused_in_a_run(path):
+    def forward(x, conv):
+        return conv(x) if len(x.features) < 5000 else x
+
+    net = Net(forward, sp.SubMConv3d(3, 3, 3))
+    vt.export(net, path, inputs=[random_tensor(sp, SHAPE, 3, "cpu")])
+    x = random_tensor(sp, [30, 30, 30], 3, "cpu")
+    with pytest.raises(ValueError, match=r"another branch .* in Net at test_export_drop_ins\.py"):
+        vl.load(path)(vl.SparseTensor(x.indices, x.features.detach()))
 
 
 def test_a_layer_that_clips_needs_the_spatial_shape(path):

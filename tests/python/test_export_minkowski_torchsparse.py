@@ -58,6 +58,12 @@ def grown_and_pruned(x, down, grow, score, prune):
     return prune(children, (score(children).F > 0).squeeze()) + x
 
 
+def through_a_field(x, conv):
+    field = ME.TensorField(x.F, torch.cat([x.C[:, :1], x.C[:, 1:] / 2.5], 1))
+    y = conv(field.sparse())
+    return x._like(y.slice(field).F + y.interpolate(field).F)
+
+
 MINKOWSKI = {
     "u_net": lambda: UNet(minkowski_conv, lambda: BasicBlock(4, 4, dimension=3), ME.cat),
     "classifier": lambda: nn.Sequential(
@@ -71,6 +77,8 @@ MINKOWSKI = {
         ME.MinkowskiConvolution(4, 4, 1, dimension=3),
         ME.MinkowskiLinear(4, 2),
     ),
+    "instance norm": lambda: nn.Sequential(minkowski_conv(3, 4, 3, 1), ME.MinkowskiInstanceNorm(4)),
+    "field": lambda: Net(through_a_field, minkowski_conv(3, 4, 3, 1)),
     "generative": lambda: Net(
         grown_and_pruned,
         minkowski_conv(3, 4, 2, 2),
@@ -130,7 +138,10 @@ def test_negative_cells_keep_their_parents_in_the_file(path):
     torch.testing.assert_close(actual.feats, expected.feats.detach())
 
 
-def test_cells_that_depend_on_the_lowest_input_are_refused(path):
+def test_cells_may_depend_on_the_lowest_input(path, device):
     compat.install("1.4", only=[])
-    with pytest.raises(ValueError, match="lowest"):
-        vt.export(spnn.Conv3d(3, 4, 3, 2), path)
+
+    def as_input(feats, coords):
+        return torchsparse.SparseTensor(feats, coords.roll(-1, 1))
+
+    check_export(spnn.Conv3d(3, 4, 3, 2), path, device, as_input, lowest=-5)

@@ -1,4 +1,4 @@
-"""Fused, frozen and exported networks give what their layers do one by one, or export refuses."""
+"""Fused, frozen and exported networks give what their layers do one by one."""
 
 import random
 from functools import partial
@@ -215,16 +215,14 @@ def test_a_script_may_patch_a_layer_with_its_global_names(device):
     assert_close(run(frozen[0], x), expected)
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_an_exported_network_gives_the_same_or_is_refused(device, seed, tmp_path):
+@pytest.mark.parametrize("seed", range(36))
+@torch.no_grad()
+def test_eager_frozen_and_exported_networks_agree(device, seed, tmp_path):
     plain, path = generated(seed, nn.Sequential, device).eval(), tmp_path / "net.safetensors"
     network = generated(seed, (nn.Sequential, vt.Sequential)[seed % 2], device)
-    x = tensor(device)
-    try:
-        vt.export(
-            vt.freeze(network) if seed % 4 < 2 else network, path, dtype="float64", inputs=[x]
-        )
-    except ValueError as error:
-        assert seed % 3 and str(error).startswith("[export]"), "only odd layers may be refused"
-    else:
-        assert_close(run(vl.load(path, dtype="float64"), x), run(plain, x))
+    frozen = vt.freeze(network)
+    vt.export(frozen if seed % 4 < 2 else network, path, dtype="float64", inputs=[tensor(device)])
+    model = vl.load(path, dtype="float64")
+    for x in tensor(device, rows=40), tensor(device, rows=4000):
+        assert_close(run(frozen, x), expected := run(plain, x))
+        assert_close(run(model, x), expected)

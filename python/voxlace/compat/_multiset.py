@@ -7,12 +7,14 @@ tap reads the cell's lowest row, once.
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from voxlace import _core
+from voxlace._gate import call, is_recording, place_of
 from voxlace._kernel import ONE_TAP, KernelSpec, Request
 from voxlace._manager import CoordinateManager
 from voxlace._primitives import gather_rows, reduce_rows
@@ -47,7 +49,7 @@ class Multiset:
         self.manager = manager
         self.copies = copies
         """Each row's cell, if the cells are fewer than the rows."""
-        self.rows: int = cells.rows if copies is None else len(copies.index(cells.place))
+        self.rows: int = cells.rows if copies is None else copies.rows
         self._apart: Multiset | None = None
         self._box: Box | None = None
         self._enclosure: Box | None = None  # Known without a wait, and perhaps larger than `_box`.
@@ -60,12 +62,20 @@ class Multiset:
             return Multiset(manager._insert_coords(coords, stride, None), manager)
         except ValueError:
             pass  # If the fault is not a duplicate, merging raises it again.
-        merged, copies = _core.merge_duplicates(coords, stride, None)
-        return Multiset(manager._insert(merged, _core.Place.of(coords, "coords")), manager, copies)
+        return Multiset.merged(coords, stride)
+
+    @staticmethod
+    def merged(coords: Tensor, stride: Axes = 1) -> Multiset:
+        """`read`, for rows that are expected to repeat."""
+        manager = CoordinateManager()
+        cells, copies = call(_core.merge_duplicates, coords, stride, None)
+        return Multiset(manager._insert(cells, place_of(coords, "coords")), manager, copies)
 
     @staticmethod
     def read_with_box(coords: Tensor, stride: Axes = 1) -> Multiset:
         """`read`, whose wait serves `box` too."""
+        if is_recording():
+            return Multiset.read(coords, stride)
         measured = measure(coords)
         multiset = Multiset.read(coords, stride)
         multiset._box = multiset._enclosure = measured()
@@ -96,7 +106,7 @@ class Multiset:
 
     def with_stride(self, stride: Axes) -> Multiset:
         """The same rows, as cells of another size. Does not wait."""
-        again = _core.CoordinateSet.make(self.cells.coords(), stride, None, False)
+        again = call(_core.CoordinateSet.make, self.cells.coords(), stride, None, False)
         multiset = Multiset(self.manager._insert(*again), self.manager, self.copies)
         multiset._box, multiset._enclosure = self._box, self._enclosure
         return multiset
@@ -109,6 +119,10 @@ class Multiset:
 
     def lies_within(self, limits: Box) -> bool:
         """Does not wait if the bounds that these rows were made in settle it."""
+        if is_recording():  # One question, which is the same for every input that passes.
+            coords = self.cells.coords()[:, : len(limits.lowest)]
+            lowest, highest = (coords.new_tensor(ends[: coords.shape[1]]) for ends in limits)
+            return bool(((lowest <= coords) & (coords <= highest)).all())
         if not self.rows or (self._enclosure is not None and limits.holds(self._enclosure)):
             return True
         return limits.holds(self.box())
@@ -162,6 +176,10 @@ class Multiset:
             highest = (own.highest[0], *[end - 1 for end in upper])
             multiset._enclosure = Box((own.lowest[0], *lower), highest)
         return multiset
+
+
+def made_within(cells: _core.CoordinateSet, shape: Sequence[int]) -> None:
+    """Tells a recorder, through the gate, that a layer's input must lie within `shape`."""
 
 
 def one_cell_each(batch_indices: Tensor) -> Multiset:

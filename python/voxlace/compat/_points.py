@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from voxlace import _core
+from voxlace._gate import call, place_of
 from voxlace._types import Array
 from voxlace.compat._rows import first_rows
 
@@ -43,8 +44,8 @@ def distinct_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
         cells = torch.cat([groups[:, None], columns], dim=1)
         if columns.shape[1] == 1:
             cells = functional.pad(cells, (0, 1))
-        _, row_map = _core.merge_duplicates(cells, 1, None)
-        groups, count = row_map.index(_core.Place.of(cells, "coordinates")), row_map.source_rows
+        _, row_map = call(_core.merge_duplicates, cells, 1, None)
+        groups, count = row_map.index(place_of(cells, "coordinates")), row_map.source_rows
     return first_rows(groups.long(), count), groups.long()
 
 

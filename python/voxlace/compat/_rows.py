@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from voxlace import _core, _primitives, ops
+from voxlace._gate import call
 from voxlace._types import Axes, Reduction
 from voxlace.compat._multiset import Multiset
 
@@ -88,4 +89,4 @@ def _row_map(index: Tensor, rows: int, weights: Tensor | None) -> _core.RowMap:
     if index.dim() not in (1, 2) or index.is_floating_point():
         raise ValueError(f"[index] needs (M,) or (M, J) integers, not {index.dtype} {index.shape}")
     weights = None if weights is None else weights.detach()
-    return _core.RowMap.make(index.to(torch.int32), rows, weights)
+    return call(_core.RowMap.make, index.to(torch.int32), rows, weights)

@@ -12,6 +12,7 @@ from torch.utils import dlpack
 
 from voxlace import _core
 from voxlace._adapters import Adapter
+from voxlace._gate import call, is_recording
 from voxlace._primitives import gather_rows, without_padding
 from voxlace._rowwise import Activation, Norm, check_activation, check_norm
 from voxlace._sets import PlacedSet
@@ -117,6 +118,8 @@ class TorchAdapter(Adapter):
     def fill_missing(
         self, cells: PlacedSet, row_map: _core.RowMap, rows: Tensor, fill: float
     ) -> Array:
+        if is_recording():  # A model file has one node for a gather and its fill.
+            return call(_core.fill_missing, cells.native, row_map, rows, fill)
         found = gather_rows(row_map, rows.new_ones(row_map.source_rows, 1)) > 0
         return rows.where(found, without_padding(cells, rows.new_full(found.shape, fill)))
 

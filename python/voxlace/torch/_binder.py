@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor, is_grad_enabled
 
+from voxlace._gate import recorder, recorders
 from voxlace._primitives import Primitive
 from voxlace.torch._autograd.functions import record, transform
 from voxlace.torch._compile.operators import call_operator, has_operator
@@ -40,6 +41,8 @@ def bind(primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
 
 def _bind_watched(primitive: Primitive, arguments: tuple[Any, ...]) -> Any:
     refuse_jit_trace()
+    if recorders and (own := recorder()) is not None:
+        return own.bind(primitive, arguments)
     if not is_transformed() and has_operator(primitive):
         return call_operator(primitive, arguments)
     expanded = primitive.expand(*arguments)

@@ -13,6 +13,8 @@ from torch._C import (
 )
 from torch.autograd import forward_ad
 
+from voxlace._gate import is_recording, recorders
+
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 without_autocast = torch._C._DisableAutocast
 
@@ -23,12 +25,13 @@ def is_transformed() -> bool:
 
 
 def is_watched() -> bool:
-    """The same, or whether a tracer or a dispatch mode must see each operator."""
+    """The same, or whether a tracer, a recorder or a dispatch mode must see each operator."""
     return bool(
         forward_ad._current_level >= 0
         or _are_functorch_transforms_active()
         or _len_torch_dispatch_stack()
         or _is_tracing()
+        or (recorders and is_recording())
     )
 
 

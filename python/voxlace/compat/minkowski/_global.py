@@ -98,11 +98,11 @@ class MinkowskiBroadcastConcatenation(MinkowskiBroadcast):
 def _broadcast(input: Features, values: Tensor, mode: Combination) -> Features:
     origin = input._manager._registry.origin()
     if len(values) != len(origin.items):
+        listed = torch.as_tensor(origin.items).tolist()
         raise UsageError(
-            f"[input_glob] needs a row for each of the batch items {origin.items}, "
-            f"but has {len(values)}"
+            f"[input_glob] needs a row for each of the batch items {listed}, but has {len(values)}"
         )
     if origin.has_gaps:
-        items = torch.tensor(origin.items, device=values.device)
+        items = torch.as_tensor(origin.items, device=values.device)
         values = reduce(values, items, origin.batch_size)
     return input._like(ops.broadcast(input._by_item(), values, mode=mode).feats)

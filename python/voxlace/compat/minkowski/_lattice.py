@@ -20,16 +20,17 @@ from voxlace.compat._taps import Cell, Taps
 from voxlace.compat.minkowski._kernel import Kernel, over, times
 
 
-def read_cells(cells: Tensor, stride: Cell) -> Multiset:
-    return Multiset.read(_widened(cells), _lifted(stride, 1))
+def read_cells(cells: Tensor, stride: Cell, may_repeat: bool = False) -> Multiset:
+    """A recording must allow for repeats, though its example has none."""
+    return (Multiset.merged if may_repeat else Multiset.read)(_widened(cells), _lifted(stride, 1))
 
 
-def read_coordinates(coordinates: Tensor, stride: Cell) -> Multiset:
+def read_coordinates(coordinates: Tensor, stride: Cell, may_repeat: bool = False) -> Multiset:
     """Floats are floored first."""
     cells = floored(coordinates) if coordinates.is_floating_point() else coordinates
     if max(stride) > 1 and not lie_between(cells, stride):
-        return read_cells(cells // cells.new_tensor((1, *stride)), stride)
-    return read_cells(cells, (1,) * len(stride))
+        return read_cells(cells // cells.new_tensor((1, *stride)), stride, may_repeat)
+    return read_cells(cells, (1,) * len(stride), may_repeat)
 
 
 def lie_between(coordinates: Tensor, stride: Cell) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from voxlace._gate import is_recording
 from voxlace._types import Axes
 from voxlace.compat._errors import UsageError
 from voxlace.compat._multiset import Multiset
@@ -142,7 +143,7 @@ class CoordinateManager:
     ) -> tuple[Key, Multiset]:
         """The key of the distinct cells, and the rows as they were given."""
         stride = self._stride_for(coordinates, tensor_stride)
-        rows = _lattice.read_coordinates(coordinates, stride)
+        rows = _lattice.read_coordinates(coordinates, stride, may_repeat=is_recording())
         return self._registry.insert(rows, stride, string_id), rows
 
     def _stride_for(self, coordinates: Tensor, tensor_stride: Axes) -> Cell:
@@ -168,7 +169,7 @@ class CoordinateManager:
         origin = self._registry.origin()
         counts = torch.bincount(batch, minlength=origin.batch_size).tolist()
         rows = list(torch.split(batch.argsort(stable=True), counts))
-        return torch.tensor(origin.items, dtype=torch.int64, device=batch.device), rows
+        return torch.as_tensor(origin.items).to(batch.device, torch.int64), rows
 
     def _on_one_lattice(self, keys: Sequence[Key]) -> tuple[list[Multiset], Cell]:
         """The sets in the largest cells that measure them all, and the stride of their union."""

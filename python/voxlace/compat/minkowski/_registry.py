@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from voxlace.compat._errors import UsageError
 from voxlace.compat._multiset import Link, Multiset
@@ -28,7 +29,8 @@ class Origin(NamedTuple):
     """The set at stride 0, which has a row for each batch item."""
 
     key: Key
-    items: list[int]
+    items: Tensor | list[int]
+    """The batch indices in use, ascending, on the host."""
     batch_size: int
 
     @property
@@ -127,11 +129,11 @@ class Registry:
         """Waits for the device, once after each insertion."""
         if self._uncounted:
             rows = [x.coords() if isinstance(x, Multiset) else x.round() for x in self._uncounted]
-            found = torch.unique(torch.cat([x[:, 0].int() for x in rows])).tolist()
-            items = sorted({*self._origin.items, *found})
-            self._origin = Origin(self._origin.key, items, max(items, default=-1) + 1)
-            cells = torch.zeros(len(items), 1 + self.dims, dtype=torch.int32)
-            cells[:, 0] = torch.tensor(items)
+            found = torch.unique(torch.cat([x[:, 0].int() for x in rows])).cpu()
+            items = torch.unique(torch.cat([torch.as_tensor(self._origin.items).to(found), found]))
+            batch_size = int(functional.pad(items, (0, 1), value=-1).max()) + 1
+            self._origin = Origin(self._origin.key, items, batch_size)
+            cells = functional.pad(items[:, None], (0, self.dims))
             origin = _lattice.read_cells(cells.to(rows[0].device), (1,) * self.dims)
             self.sets[self._origin.key] = origin
             self._uncounted.clear()

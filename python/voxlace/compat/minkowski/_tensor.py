@@ -317,7 +317,7 @@ class TensorField(Features):
     def _name(self, cells: Tensor, stride: tuple[int, ...]) -> Key:
         if not self._points().isfinite().all():
             raise UsageError("[coordinates] of a field must be finite")
-        rows = read_cells(cells, stride)
+        rows = read_cells(cells, stride, may_repeat=True)
         return self._manager._registry.add(Multiset(rows.cells, rows.manager), stride)
 
 

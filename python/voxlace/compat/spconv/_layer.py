@@ -6,9 +6,10 @@ from collections.abc import Hashable
 import torch
 from torch import Tensor
 
+from voxlace._gate import call, is_recording
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._errors import UsageError
-from voxlace.compat._multiset import Link
+from voxlace.compat._multiset import Link, made_within
 from voxlace.compat.spconv._indice_data import IndiceData
 from voxlace.compat.spconv._window import PerAxis, Window, expand_nd
 from voxlace.compat.spconv.core import ConvAlgo
@@ -99,7 +100,10 @@ class WindowLayer(SparseModule):
 
         out._shape = window.output_shape(out._shape)
         link = window.link(multiset, out._shape)
-        window.check_reach(multiset, x._shape, out._shape)
+        if not is_recording():
+            window.check_reach(multiset, x._shape, out._shape)
+        elif not self.subm:
+            call(made_within, link.output.cells.native, x._shape)
         source = x._coordinates.kept()
         out._coordinates = source if self.subm else Coordinates.of(link.output, source.units)
         if key is not None:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
+from voxlace._gate import call, is_recording, recording
 from voxlace._kernel import Kind, make_request
 from voxlace._types import Axes, Bounds
 from voxlace.compat._box import NO_LIMIT, Box
-from voxlace.compat._multiset import Link, Multiset
+from voxlace.compat._multiset import Link, Multiset, made_within
 from voxlace.compat._rows import sorted_multiset
 from voxlace.compat._taps import Cell, Taps, box, mirrored
 
@@ -21,12 +22,6 @@ class BoundsFromExtent(tuple[Axes, Axes]):
     """Bounds that a model file works out from each input's extent and this margin."""
 
     margin: Cell
-
-
-class BoundsFromLowest(tuple[Axes, Axes]):
-    """Bounds that follow from a set's lowest cell, for which a model file has no rule."""
-
-    follows_lowest_cell = True
 
 
 class Rules(NamedTuple):
@@ -66,7 +61,7 @@ def forward_link(multiset: Multiset, rules: Rules) -> Link:
             multiset, "forward", window(size, (0, 0, 0) if starts_at_zero else None), stride
         )
     if is_on_the_fly:
-        return _reached(multiset, window(size, rules.padding), stride, _bounds(multiset, rules))
+        return _reached(multiset, window(size, rules.padding), rules, _bounds(multiset, rules))
 
     taps = window(size)
     tiles = all(s in (1, k) for k, s in zip(size, stride, strict=True))
@@ -74,8 +69,8 @@ def forward_link(multiset: Multiset, rules: Rules) -> Link:
         return _link(multiset, "forward", taps, stride)
     reach, bounds = _reach(multiset, rules)
     if set(reach) == set(taps):
-        return _reached(multiset, taps, stride, bounds)
-    return _link(multiset, "target", taps, stride, _reached(multiset, reach, stride, bounds).output)
+        return _reached(multiset, taps, rules, bounds)
+    return _link(multiset, "target", taps, stride, _reached(multiset, reach, rules, bounds).output)
 
 
 def generative_link(multiset: Multiset, rules: Rules, output_stride: Axes) -> Link:
@@ -101,11 +96,14 @@ def _reach(multiset: Multiset, rules: Rules) -> tuple[Taps, Bounds]:
     lower = tuple(
         -(-low // s) for low, s in zip(multiset.box().lowest[1:], rules.stride, strict=True)
     )
-    return mirrored(window(rules.size, before)), BoundsFromLowest((lower, (NO_LIMIT,) * 3))
+    return mirrored(window(rules.size, before)), (lower, (NO_LIMIT,) * 3)
 
 
 def _bounds(multiset: Multiset, rules: Rules) -> Bounds:
     """The original's, widened to hold every row's parent if some cell is negative."""
+    if is_recording() and not rules.allows_negatives:  # A model file has a rule for either case.
+        with recording(None):
+            return _bounds(Multiset(multiset.cells, multiset.manager), rules)
     extent, has_negatives = rules.output_range, not multiset.lies_within(_FROM_ZERO)
     if extent and not (has_negatives or rules.allows_negatives):
         return (0, 0, 0), extent[1:]
@@ -118,7 +116,7 @@ def _bounds(multiset: Multiset, rules: Rules) -> Bounds:
         lower.append(min(first, lowest[axis] // s) if has_negatives else first)
         upper.append(max(end, highest[axis] // s + 1) if has_negatives else end)
     if extent or rules.allows_negatives:
-        return BoundsFromLowest((tuple(lower), tuple(upper)))
+        return tuple(lower), tuple(upper)
     bounds = BoundsFromExtent((tuple(lower), tuple(upper)))
     bounds.margin = margin
     return bounds
@@ -130,5 +128,8 @@ def _link(
     return multiset.link(make_request(kind, 1, stride, 0, 1, taps), target)
 
 
-def _reached(multiset: Multiset, taps: Taps, stride: Cell, bounds: Bounds) -> Link:
-    return multiset.link(make_request("forward", 1, stride, 0, 1, taps, "reached", bounds))
+def _reached(multiset: Multiset, taps: Taps, rules: Rules, bounds: Bounds) -> Link:
+    link = multiset.link(make_request("forward", 1, rules.stride, 0, 1, taps, "reached", bounds))
+    if is_recording() and rules.spatial_range and not rules.allows_negatives:
+        call(made_within, link.output.cells.native, rules.spatial_range[1:])
+    return link

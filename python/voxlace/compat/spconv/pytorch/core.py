@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx import Proxy
 
+from voxlace._gate import example_of
 from voxlace._tensor import SparseTensor
 from voxlace.compat._box import Box
 from voxlace.compat._coordinates import Coordinates
@@ -180,11 +181,11 @@ class SparseConvTensor:
     @classmethod
     def _from_voxlace(cls, x: SparseTensor, like: SparseConvTensor | None) -> SparseConvTensor:
         """Without `like`, the tensor is fit only for layers that ignore its spatial shape."""
-        items = 1 + int(x.coords[:, 0].max())
+        items = x._cells.batch_size()
         if like is None:
             like = cls(x.feats, x.coords, [0] * len(x.stride), items)
         made = like.replace_feature(x.feats)
-        made.indice_dict, made.batch_size = {}, max(like.batch_size, items)
+        made.indice_dict, made.batch_size = {}, items
         made._coordinates = Coordinates.of(Multiset.of_tensor(x), like._coordinates.units)
         return made
 
@@ -208,7 +209,7 @@ def _check_parts(features: Tensor, indices: Tensor, shape: list[int], batch_size
         )
     if indices.dtype is not torch.int32:
         raise UsageError(f"[indices] must be int32, but is {indices.dtype}")
-    if batch_size < 1:
+    if example_of(batch_size) < 1:
         raise UsageError(f"[batch_size] must be positive, but is {batch_size}")
 
 

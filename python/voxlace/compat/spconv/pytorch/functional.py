@@ -36,7 +36,7 @@ sparse_add_hash_based = sparse_add
 
 def check_one_grid(where: str, tensors: Sequence[SparseConvTensor]) -> None:
     grids = [(int(x.batch_size), *x.spatial_shape) for x in tensors]
-    if len(set(grids)) != 1:
+    if any(grid != grids[0] for grid in grids):
         raise UsageError(f"[{where}] needs one batch_size and spatial_shape, but got {grids}")
 
 

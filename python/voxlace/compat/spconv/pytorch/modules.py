@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from voxlace._gate import example_of
 from voxlace.compat._missing import not_provided
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
 from voxlace.torch._modules.sync_norm import SyncBatchNorm
@@ -55,7 +56,7 @@ class SparseSequential(SparseModule):
         for module in self:
             if isinstance(module, _TAKE_TENSORS) or not isinstance(input, SparseConvTensor):
                 input = module(input)
-            elif input._features.shape[0] or _has_peers(module):
+            elif example_of(input._features.shape[0]) or _has_peers(module):
                 input = input.replace_feature(module(input._features))
         return input
 

@@ -50,7 +50,7 @@ class ConcatTable(SparseModule):
 
 def _aligned_features(where: str, tensors: Sequence[SparseConvTensor]) -> list[Tensor]:
     check_one_grid(where, tensors)
-    if len({x.features.shape[0] for x in tensors}) != 1:
+    if any(x.features.shape[0] != tensors[0].features.shape[0] for x in tensors):
         raise UsageError(f"[{where}] needs tensors on the same indices, but got {list(tensors)}")
     return [x.features for x in tensors]
 

@@ -1,0 +1,77 @@
+"""From general arrays to the kinds of value that layers and sets take."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from voxlace.torch._export import arrays
+from voxlace.torch._export.graph import Dim, Value, layer, node, refuse
+
+
+def fixed(dim: Dim, what: str = "a channel count") -> int:
+    if not isinstance(dim, int):
+        refuse(f"{what} that depends on the input")
+    return dim
+
+
+def weight(value: Value | None) -> Tensor | None:
+    """The values of a parameter, as float64."""
+    return None if value is None else required_weight(value)
+
+
+def required_weight(value: Value) -> Tensor:
+    if value.constant is None:
+        refuse("weights that depend on the input")
+    return value.constant.double()
+
+
+def as_features(x: Value) -> Value:
+    if x.is_features:
+        return x
+    features = node("features", [x], x.dtype, x.shape, "array", channels=fixed(x.shape[1]))
+    features.follows_features = True
+    return features
+
+
+def as_array(x: Value) -> Value:
+    """Features that are on no set."""
+    if x.cells is None:
+        return as_features(x)
+    return node("features", [x], x.dtype, x.shape, "array")
+
+
+def on_cells(x: Value, cells: Value) -> Value:
+    if x.cells is cells:
+        return x
+    if x.op == "features" and x.inputs[0].cells is cells:
+        return x.inputs[0]
+    placed = layer("replace", [cells, as_array(x)], cells, x.shape[1])
+    placed.dtype = x.dtype
+    return placed
+
+
+def on_rows(x: Value, step: Callable[[Value], Value]) -> Value:
+    """A layer's `step` along the last axis of an array of any rank."""
+    if x.rank == 2:
+        return step(as_features(x))
+    rows = step(as_features(arrays.reshape(x, [arrays.product(x.shape[:-1]), x.shape[-1]])))
+    return arrays.reshape(rows, [*x.shape[:-1], rows.shape[1]])
+
+
+def as_integers(x: Value) -> Value:
+    while x.op == "cast" and x.inputs[0].kind == "integers" and x.dtype is not torch.uint8:
+        x = x.inputs[0]
+    if x.kind == "integers":
+        return x
+    channels = fixed(x.shape[1]) if x.rank == 2 else None
+    return node("integers", [x], torch.int32, x.shape, "integers", channels=channels)
+
+
+def as_points(positions: Value, batch_indices: Value | None) -> Value:
+    batch = [] if batch_indices is None else [as_integers(batch_indices)]
+    dims = None if positions.is_features else fixed(positions.shape[1], "a count of axes")
+    positions = as_array(positions) if positions.is_features else positions
+    return node(
+        "points", [positions, *batch], positions.dtype, positions.shape, "points", dims=dims
+    )
