@@ -10,6 +10,7 @@ namespace voxlace::arrays {
 namespace {
 
 constexpr std::int64_t kMostOnHost = 256;
+constexpr std::int64_t kLeastCountedBytes = 1 << 16;
 constexpr std::int64_t kAlarmsInBlock = 64;
 
 }  // namespace
@@ -42,7 +43,7 @@ void Workspace::check_size(const Shape& shape, DType dtype) const {
     room /= std::max<std::int64_t>(extent, 1);
     bytes *= extent;
   }
-  if (bytes > kMaxArrayBytes && bytes / kMaxArrayGrowth > input_bytes_) {
+  if (is_beyond_limit(bytes)) {
     refuse("an array of ", dtype, " and shape ", shape, " is beyond kMaxArrayBytes, ",
            kMaxArrayBytes, ", and over ", kMaxArrayGrowth, " times the size of the inputs");
   }
@@ -51,6 +52,19 @@ void Workspace::check_size(const Shape& shape, DType dtype) const {
 Array Workspace::empty(const Context& ctx, const Shape& shape, DType dtype) const {
   check_size(shape, dtype);
   return ctx.empty(shape, dtype);
+}
+
+void Workspace::count_result(const Array& result) {
+  const auto bytes = static_cast<std::int64_t>(result.bytes());
+  if (bytes < kLeastCountedBytes || result.owner().use_count() != 1) return;
+  std::erase_if(held_, [](const Held& held) { return held.owner.expired(); });
+  held_.push_back({result.owner(), bytes});
+  std::int64_t total = 0;
+  for (const Held& held : held_) total += held.bytes;
+  if (is_beyond_limit(total / kMaxFullArrays)) {
+    refuse("the run's arrays take ", total, " bytes, beyond kMaxFullArrays, ", kMaxFullArrays,
+           ", times the limit on one");
+  }
 }
 
 void Workspace::watch(const Context& ctx, const std::function<void(Alarm)>& launch,

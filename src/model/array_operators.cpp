@@ -34,7 +34,9 @@ Value tensor_from(Builder& builder, Node& node, std::function<Array(Frame&, Oper
     std::vector<Array> operands;
     operands.reserve(reads.size());
     for (const Slot slot : reads) operands.push_back(operand_at(frame, slot));
-    return compute(frame, operands);
+    Array result = compute(frame, operands);
+    frame.arrays.count_result(result);
+    return result;
   };
   return {PortKind::tensor, 0, {}, builder.emit(StepKind::cells, reads, run)};
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "arrays/workspace.h"
 #include "instruction_sets.h"
 #include "support.h"
 #include "voxlace/model.h"
@@ -44,6 +45,23 @@ TEST_P(EveryBackend, AModelReadsTheChecksThatItPutOffAtTheEndOfItsRun) {
   EXPECT_THAT([&] { run({5, 6, 7}, {9, 0}); }, names_the_index);
   // The reshape fails too, but later.
   EXPECT_THAT([&] { run({5, 6, 7}, {9}); }, names_the_index);
+}
+
+TEST(ModelArrays, TheArraysThatAreAliveAtOnceHaveALimit) {
+  const Context ctx;
+  arrays::Workspace space(ctx);
+  // Only their sizes are read.
+  const auto gibibyte = [] {
+    return Array(nullptr, DType::uint8, {1 << 30}, {}, std::make_shared<int>());
+  };
+  std::vector<Array> alive;
+  for (int i = 0; i < 9; ++i) space.count_result(gibibyte());
+  for (int i = 0; i < 4; ++i) space.count_result(alive.emplace_back(gibibyte()));
+  space.count_result(alive[0].slice(0, 1, 1 << 30));
+  EXPECT_THAT([&] { space.count_result(gibibyte()); },
+              ThrowsMessage<ValueError>(HasSubstr("kMaxFullArrays")));
+  space.count_input(Array(nullptr, DType::uint8, {2 << 20}));
+  EXPECT_NO_THROW(space.count_result(gibibyte()));
 }
 
 TEST(ModelArrays, VectorKernelsMatchTheReferenceOnEveryInstructionSet) {
