@@ -98,11 +98,11 @@ Value compile_constant(Builder& builder, Node& node) {
   }
   const DType dtype = dtype_in(node.json);
   const JsonValue given = node.json["value"];
-  const Array value = is_float(dtype)         ? arrays::real_scalar(node.number("value", 0), dtype)
-                      : dtype == DType::uint8 ? arrays::scalar(given.integer(0, UINT8_MAX), dtype)
-                      : dtype == DType::int32
-                          ? arrays::scalar(given.integer(INT32_MIN, INT32_MAX), dtype)
-                          : arrays::scalar(given.integer(INT64_MIN, INT64_MAX), dtype);
+  Array value = is_float(dtype)         ? arrays::real_scalar(node.number("value", 0), dtype)
+                : dtype == DType::uint8 ? arrays::scalar(given.integer(0, UINT8_MAX), dtype)
+                : dtype == DType::int32
+                    ? arrays::scalar(given.integer(INT32_MIN, INT32_MAX), dtype)
+                    : arrays::scalar(given.integer(INT64_MIN, INT64_MAX), dtype);
   return tensor_from(builder, node, [=](Frame&, Operands) { return value; });
 }
 

@@ -72,7 +72,7 @@ std::string origin_of(const JsonValue& node, const ModelFile& file) {
   constexpr std::size_t kLongestSource = 400;
   const std::string name = node["name"].text();
   if (const auto found = file.origins.find(name); found != file.origins.end()) return found->second;
-  const std::string origin = "node " + in_quotes(name);
+  std::string origin = "node " + in_quotes(name);
   if (!node.has("source")) return origin;
   return origin + " (" + io::printable(node["source"].text().substr(0, kLongestSource)) + ')';
 }

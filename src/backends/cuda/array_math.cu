@@ -56,7 +56,48 @@ struct ArrayExecutor : Executor {
   }
 };
 
-const portable::ArrayMath<ArrayExecutor> kKernels;
+template <class T>
+struct ScatterAtomically {
+  using Signed = std::conditional_t<sizeof(T) == 8, long long, int>;
+  using Unsigned = std::make_unsigned_t<Signed>;
+
+  Combiner combiner;
+  const std::int32_t* rows;
+  const T* values;
+  T* out;
+  std::int64_t cols;
+
+  __device__ void operator()(std::int64_t entry, std::int64_t col, std::int64_t /*end*/) const {
+    if (rows[entry] < 0) return;
+    T* target = out + rows[entry] * cols + col;
+    const T value = values[entry * cols + col];
+    if (combiner == Combiner::sum) {
+      atomicAdd(reinterpret_cast<Unsigned*>(target), static_cast<Unsigned>(value));
+    } else if (combiner == Combiner::max) {
+      atomicMax(reinterpret_cast<Signed*>(target), static_cast<Signed>(value));
+    } else {
+      atomicMin(reinterpret_cast<Signed*>(target), static_cast<Signed>(value));
+    }
+  }
+};
+
+struct ArrayMath final : portable::ArrayMath<ArrayExecutor> {
+  /// Where the order cannot matter, no sort is needed, and a crowded row is not left to one thread.
+  void scatter(const Context& ctx, Combiner combiner, const Array& rows, const Array& values,
+               const Array& out) const override {
+    if ((out.dtype() != DType::int32 && out.dtype() != DType::int64) ||
+        combiner == Combiner::replace || combiner == Combiner::prod) {
+      return portable::ArrayMath<ArrayExecutor>::scatter(ctx, combiner, rows, values, out);
+    }
+    visit_among<std::int32_t, std::int64_t>(out.dtype(), [&]<class T>() {
+      Executor::for_each_span(ctx, values.rows(), values.cols(),
+                              ScatterAtomically<T>{combiner, rows.data<std::int32_t>(),
+                                                   values.data<T>(), out.data<T>(), out.cols()});
+    });
+  }
+};
+
+const ArrayMath kKernels;
 
 }  // namespace
 
