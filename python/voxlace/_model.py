@@ -46,7 +46,7 @@ class Model:
         its device. They carry no gradient. Points are in metres with z up; `run_file` converts.
         """
         if len(args) == 1 and isinstance(args[0], Mapping) and not named:
-            args, named = (), dict(args[0])
+            named, args = dict(args[0]), ()
         if batch_indices is not None and any(port.name == "batch_indices" for port in self.inputs):
             named["batch_indices"], batch_indices = batch_indices, None
         values = [
