@@ -311,7 +311,7 @@ def test_several_inputs_and_outputs(device, path):
             return {"onto": self.up(coarse, fine), "grown": self.grow(coarse)}
 
     net, coarse, fine = Decoder().to(device), tensor(device, stride=2), tensor(device, 1)
-    with pytest.raises(ValueError, match="pass inputs=: .* must divide"):
+    with pytest.raises(ValueError, match=r"pass inputs=: .* must divide"):
         vt.export(net, path)
     vt.export(net, path, inputs=[coarse, fine])
     model = vl.load(path)
