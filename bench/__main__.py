@@ -1,17 +1,14 @@
 """Exits with status 1 if voxlace fails in any cell. A peer's failure is only reported."""
 
 import argparse
-import platform
-import re
 import shlex
 import sys
 import time
-from pathlib import Path
 
 import torch
 
 import voxlace as vl
-from bench import libraries, options, tables
+from bench import libraries, options, tables, timing
 from bench.cells import cells_of
 from bench.libraries.base import Library
 from bench.results import Results, Row
@@ -33,14 +30,6 @@ def summary(row: Row) -> str:
         for e in row.entries
     )
     return f"{row.cell.suite}, {row.cell}: {'; '.join(parts)}"
-
-
-def hardware(device: str) -> str:
-    if device == "cuda":
-        return torch.cuda.get_device_name()
-    cpuinfo = Path("/proc/cpuinfo")
-    models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
-    return f"{models[0] if models else platform.machine()}, {vl.get_num_threads()} threads"
 
 
 def load_libraries(peers: list[str]) -> tuple[list[Library], dict[str, str]]:
@@ -65,7 +54,7 @@ def run(args: argparse.Namespace) -> Results:
     results = Results(
         shlex.join(["python", "-m", "bench", *sys.argv[1:]]),
         args.device,
-        hardware(args.device),
+        timing.hardware(args.device),
         args.dtype,
         {library.name: library.version for library in present},
         absent,

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -89,9 +88,9 @@ class Runner:
                     ):
                         entry.memory = timing.peak_memory(trial.run, self.device)
                     passed.append((entry, trial))
-        start, waited = time.monotonic(), timing.seconds_kept_waiting()
+        was_crowded = timing.crowding_gauge()
         self.time_eagerly(cell, passed)
-        row.crowded = timing.seconds_kept_waiting() - waited > (time.monotonic() - start) / 5
+        row.crowded = was_crowded()
         if self.device.type == "cuda" and cell.suite != "host":
             passed = [
                 (entry, trial) for entry, trial in passed if not (entry.failure or trial.on_host)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import math
+import platform
 import re
 import statistics
 import time
@@ -17,6 +18,14 @@ import voxlace as vl
 
 Run = Callable[[], Any]
 ROUNDS = 3
+
+
+def hardware(device: str) -> str:
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    cpuinfo = Path("/proc/cpuinfo")
+    models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
+    return f"{models[0] if models else platform.machine()}, {vl.get_num_threads()} threads"
 
 
 def wait(device: torch.device) -> None:
@@ -54,6 +63,12 @@ def seconds_kept_waiting() -> float:
         with contextlib.suppress(OSError):  # the thread has just ended
             nanoseconds += int(path.read_text().split()[1])
     return nanoseconds / 1e9
+
+
+def crowding_gauge() -> Callable[[], bool]:
+    """Tells whether, from now on, threads have waited for a core for over a fifth of the time."""
+    start, waited = time.monotonic(), seconds_kept_waiting()
+    return lambda: seconds_kept_waiting() - waited > (time.monotonic() - start) / 5
 
 
 class Replay:

@@ -56,7 +56,9 @@ class Workload:
 
 WORKLOADS = {
     "kitti": Workload(lambda: [kitti()], (91_767, 346_221)),
+    "kitti2": Workload(lambda: [kitti(index) for index in range(2)]),
     "kitti4": Workload(lambda: [kitti(index) for index in range(4)], (365_011, 1_405_747)),
+    "kitti8": Workload(lambda: [kitti(index % 4) for index in range(8)]),
     "nuscenes": Workload(lambda: [scan("nuscenes.pcd.bin", 5, 0.1)], (17_885, 50_537)),
     "room": Workload(lambda: [room()], (29_686, 253_948)),
     "shell": Workload(lambda: [shell(256)], (250_224, 3_184_464)),
@@ -71,7 +73,9 @@ WORKLOADS = {
     "shell128": Workload(lambda: [shell(128)]),
     "shell512": Workload(lambda: [shell(512)]),
     "small-shell": Workload(lambda: [shell(24)]),
+    "small-shells": Workload(lambda: [shell(18), shell(19)]),
     "tiny-shell": Workload(lambda: [shell(6)]),
+    "tiny-shells": Workload(lambda: [shell(6), shell(7)]),
 }
 
 
