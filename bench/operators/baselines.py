@@ -65,7 +65,7 @@ def reduced(feats: Tensor, index: Tensor, rows: int, mode: str) -> Tensor:
 
 def merged(coords: Tensor, feats: Tensor, mode: str) -> tuple[Tensor, Tensor, Tensor]:
     """The distinct cells, their features, and each row's place among them."""
-    keys, index = keys_of(coords).unique(return_inverse=True)  # type: ignore[no-untyped-call]
+    keys, index = keys_of(coords).unique(return_inverse=True)
     return cells_of(keys), reduced(feats, index, len(keys), mode), index
 
 

@@ -36,13 +36,13 @@ def arrays_of(result: Any) -> list[Tensor]:
         case jax_sparse.BCSR():
             return arrays_of(result.to_bcoo())
         case jax_sparse.BCOO():
-            return _entries(result.data, *result.indices.T, result.shape)
+            return _entries(result.data, result.indices.T, result.shape)
         case Tensor() if result.layout != torch.strided:
             coo = result.to_sparse_coo().cpu()
-            return _entries(coo._values(), *coo._indices(), coo.shape)
+            return _entries(coo._values(), coo._indices(), coo.shape)
         case scipy.sparse.sparray() | scipy.sparse.spmatrix():
             coo = result.tocoo()
-            return _entries(coo.data, coo.row, coo.col, coo.shape)
+            return _entries(coo.data, coo.coords, coo.shape)
         case dict():
             return arrays_of(list(result.values()))
         case tuple() | list():
@@ -52,9 +52,8 @@ def arrays_of(result: Any) -> list[Tensor]:
     return [as_tensor(result)]
 
 
-def _entries(values: Any, rows: Any, cols: Any, shape: Any) -> list[Tensor]:
-    values, rows, cols = map(np.asarray, (values, rows, cols))
-    csr = scipy.sparse.csr_array((values, (rows, cols)), tuple(shape))
+def _entries(values: Any, indices: Any, shape: Any) -> list[Tensor]:
+    csr = scipy.sparse.csr_array((np.asarray(values), np.asarray(indices)), tuple(shape))
     return arrays_of((csr.data, csr.indptr, csr.indices))
 
 

@@ -206,14 +206,14 @@ class Inputs:
         return baselines.submanifold(self.coords)
 
     @cached_property
-    def compressed(self) -> tuple[Any, ...]:
+    def compressed(self) -> Any:
         csr = self.scipy_csr
-        return *self._converted((csr.indptr, csr.indices, csr.data)), csr.shape
+        return self._converted((csr.indptr, csr.indices, csr.data, csr.shape))
 
     @cached_property
-    def triplets(self) -> tuple[Any, ...]:
+    def triplets(self) -> Any:
         coo = self.scipy_coo
-        return *self._converted((coo.row, coo.col, coo.data)), coo.shape
+        return self._converted((coo.row, coo.col, coo.data, coo.shape))
 
     @cached_property
     def A(self) -> vl.sparse.CSR:
@@ -226,7 +226,7 @@ class Inputs:
     @cached_property
     def A_definite(self) -> vl.sparse.CSR:
         csr = self.scipy_definite
-        return vl.sparse.CSR(*self._converted((csr.indptr, csr.indices, csr.data)), csr.shape)
+        return vl.sparse.CSR(*self._converted((csr.indptr, csr.indices, csr.data, csr.shape)))
 
     # The same matrices in the framework's own sparse types.
 

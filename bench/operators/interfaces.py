@@ -44,7 +44,8 @@ def inputs_of(scene: Scene, device: torch.device) -> dict[str, Inputs]:
 
     def torch_matrix(m: Any) -> torch.Tensor:
         if m.format == "csr":
-            return torch.sparse_csr_tensor(*map(to_torch, (m.indptr, m.indices, m.data)), m.shape)
+            indptr, indices, values = map(to_torch, (m.indptr, m.indices, m.data))
+            return torch.sparse_csr_tensor(indptr, indices, values, m.shape)
         return torch.sparse_coo_tensor(to_torch(np.stack(m.coords)), to_torch(m.data), m.shape)
 
     def jax_matrix(m: Any) -> Any:

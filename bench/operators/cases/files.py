@@ -6,10 +6,10 @@ from typing import Any
 import laspy
 import numpy as np
 import plyfile
-import pypcd4
 import scipy.io
 import scipy.sparse
 from numpy.lib import recfunctions
+from pypcd4 import pypcd4
 
 from bench.operators.case import Call, Case, Timed, Untimed
 from bench.operators.cases.matrices import on_host

@@ -30,7 +30,7 @@ def of_groups(weight3: Any) -> Any:
 
 def as_blocks(weight3: Tensor) -> Tensor:
     """One product with the zeros in it is quicker than a product for each group."""
-    return torch.stack([torch.block_diag(*tap.chunk(GROUPS, 1)) for tap in of_groups(weight3)])  # type: ignore[no-untyped-call]
+    return torch.stack([torch.block_diag(*tap.chunk(GROUPS, 1)) for tap in of_groups(weight3)])
 
 
 def depthwise(pairs: Relation, feats: Tensor, weight3: Tensor) -> Tensor:

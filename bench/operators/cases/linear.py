@@ -45,7 +45,7 @@ def is_small(error: Any) -> bool:
     return bool(error < 1e-3)
 
 
-def transpose_error(M: Any, x: Any, y: Any, transposed: Any) -> Untimed:
+def transpose_error(M: Any, transposed: Any, x: Any, y: Any) -> Untimed:
     product = M @ x
     return Untimed(is_small, abs(product @ y - x @ (transposed @ y)) / (product @ product) ** 0.5)
 
@@ -108,10 +108,10 @@ CASES = {
     "linear.check_transpose": eagerly(
         lambda A: Untimed(is_small, linear.check_transpose(linear.as_map(A))),
         lambda M, vector: transpose_error(
-            M, torch.randn_like(vector), torch.randn_like(vector), M.t()
+            M, M.t(), torch.randn_like(vector), torch.randn_like(vector)
         ),
         lambda M, rows: transpose_error(
-            M, *np.random.default_rng(0).standard_normal((2, rows), np.float32), transposed=M.T
+            M, M.T, *np.random.default_rng(0).standard_normal((2, rows), np.float32)
         ),
     ),
 }

@@ -46,7 +46,7 @@ def scipy_csr(indptr: Any, indices: Any, values: Any, shape: Any) -> Any:
     return matrix
 
 
-def scipy_coo(rows: Any, cols: Any, values: Any, shape: Any, copy: bool = False) -> Any:
+def scipy_coo(rows: Any, cols: Any, values: Any, shape: Any, *, copy: bool = False) -> Any:
     return scipy.sparse.coo_array((values, (rows, cols)), shape, copy=copy)
 
 

@@ -29,7 +29,7 @@ def cropped(coords: Tensor, feats: Tensor) -> tuple[Tensor, Tensor]:
 
 def top_halves(feats: Tensor, counts: tuple[int, ...]) -> Tensor:
     """Ties go to the later row, which takes a stable sort."""
-    orders = [scores.argsort(stable=True) for scores in feats[:, 0].split(counts)]  # type: ignore[no-untyped-call]
+    orders = [scores.argsort(stable=True) for scores in feats[:, 0].split(counts)]
     return torch.cat(
         [order[(len(order) + 1) // 2 :] + sum(counts[:item]) for item, order in enumerate(orders)]
     )

@@ -28,7 +28,7 @@ def intersection(coords: Tensor, shifted: Tensor) -> Tensor:
     return cells_of(torch.unique(keys[torch.isin(keys, keys_of(shifted))]))
 
 
-def morton_order(coords: Tensor) -> Tensor:
+def morton_order(coords: Tensor) -> Any:
     bits = coords[:, 1:].long()
     for shift, mask in (16, 0xFF0000FF), (8, 0xF00F00F00F), (4, 0xC30C30C30C3), (2, 0x249249249249):
         bits = (bits | bits << shift) & mask
