@@ -282,6 +282,7 @@ NETWORKS = {
     "in place": lambda: Net(in_place, vt.SubmConv3d(4, 5), vt.ReLU(inplace=True)),
     "hooked": hooked,
     "patched": patched,
+    "compiled": lambda: torch.compile(vt.SubmConv3d(4, 4), backend="eager"),
     "by type": lambda: Net(by_type, vt.SubmConv3d(4, 4)),
     "item norms": lambda: nn.Sequential(vt.Linear(4, 4), vt.InstanceNorm(4), vt.ELU(), vt.PReLU()),
     "batch statistics": lambda: vt.BatchNorm(4, track_running_stats=False),
@@ -408,6 +409,18 @@ def swallowing(feats):
     return feats
 
 
+class Tracker(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = vt.Linear(4, 4)
+        self.register_buffer("last", torch.zeros(4))
+
+    def forward(self, x):
+        feats = self.linear(x).feats + self.last
+        self.last.copy_(feats.mean(0))
+        return feats
+
+
 def huge():
     conv = vt.SubmConv3d(4, 4)
     conv.weight.data[0, 0, 0] = 1e6
@@ -426,6 +439,9 @@ def huge():
         (lambda: on_rows(lambda f: f if len(f) > 600 else -f), "smaller scene: .* another branch"),
         (lambda: on_rows(lambda f: f * sum(range(len(f)))), r"fixed at \d+ on export, in Net at"),
         (lambda: on_rows(elsewhere), "not what the model file gives.* in Net at test_export"),
+        (lambda: on_rows(torch.jit.trace(torch.neg, torch.ones(1))), "TorchScript.*, in Net at"),
+        (lambda: on_rows(lambda f: f / torch.Tensor([f.shape[0]])), "legacy constructor.* in Net"),
+        (Tracker, "depends on earlier calls of Tracker"),
         (lambda: on_rows(swallowing), "numpy, which takes values out"),
         (
             lambda: after_a_layer(lambda x: vl.ops.max_pool3d(x, capacity=999)),
@@ -443,6 +459,41 @@ def test_what_a_file_cannot_hold_is_refused_by_name(path, make, message):
     with pytest.raises(ValueError, match=message):
         vt.export(make(), path, dtype="float16")
     assert path.read_text() == "older"
+
+
+@pytest.mark.parametrize("container", [nn.Sequential, vt.Sequential])
+def test_the_input_of_a_container_is_x(path, container):
+    vt.export(vt.freeze(container(vt.Linear(4, 4))), path)
+    assert [port.name for port in vl.load(path).inputs] == ["x"]
+
+
+def test_a_refused_network_keeps_its_buffers_and_its_mode(path):
+    net = Tracker()
+    with pytest.raises(ValueError, match="earlier calls"):
+        vt.export(net, path)
+    assert net.training and not net.last.any()
+
+
+def test_features_are_divided_exactly_before_they_are_rounded(path):
+    net = Net(lambda x: ((x.feats / 0.1).floor(), (x.feats / 0.3).long()))
+    x = tensor()
+    x = x.replace(torch.arange(x.feats.numel()).view(-1, 4) / 10)
+    vt.export(net, path, inputs=[x])
+    assert all(map(torch.equal, vl.load(path)(x).values(), net(x)))
+
+
+def test_every_output_of_a_model_of_points_has_a_row_for_each(path):
+    def outputs(x, linear):
+        feats = linear(x).feats
+        return feats.argmax(1), feats[:, 0], torch.cat([feats, feats])[: len(feats)]
+
+    net, points = Net(outputs, vt.Linear(3, 2)), torch.randn(500, 3)
+    vt.export(net, path, voxel_size=0.5, features=["offset"])
+    x, rows = vl.ops.voxel_features(points, 0.5, ["offset"])
+    for got, expected in zip(vl.load(path)(points).values(), net(x), strict=True):
+        torch.testing.assert_close(got, expected[rows])
+    with pytest.raises(ValueError, match=r"made in Conv3d \(1\) has other rows"):
+        vt.export(nn.Sequential(vt.Linear(1, 2), vt.Conv3d(2, 2, 2, 2)), path, voxel_size=0.5)
 
 
 def test_channels_that_no_layer_shows_are_not_guessed(path):

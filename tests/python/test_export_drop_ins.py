@@ -235,7 +235,7 @@ def in_one_cell(x, conv):
     ("function", "message"),
     [
         (lambda x, conv: conv(x) if x.features.sum() > 0 else x, "the values of features"),
-        (lambda x, conv: conv(x) if x.indices.max() < 100 else x, "on a shifted scene"),
+        (lambda x, conv: conv(x) if x.indices.max() < 50 else x, "on a shifted scene"),
         (lambda x, conv: conv(x) if x.batch_size <= 2 else x, "on a batched scene"),
         (in_one_cell, "several rows in one cell"),
     ],

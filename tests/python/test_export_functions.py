@@ -12,6 +12,7 @@ import voxlace as vl
 import voxlace.torch as vt
 
 TABLE = torch.linspace(-1, 1, 24).view(6, 4)
+ENCODER = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval().requires_grad_(False)
 
 
 def written(x, i):
@@ -136,6 +137,30 @@ FUNCTIONS = {
     ),
     "softmax": lambda x, i: (x.softmax(0), F.log_softmax(x, 1), F.embedding(i, TABLE)),
     "attention": lambda x, i: F.scaled_dot_product_attention(x[None], x[None], x[None]),
+    "heads": lambda x, i: ENCODER(x[None]),
+    "pooling": lambda x, i: (
+        F.max_pool1d(x[:, None], 4),
+        F.adaptive_avg_pool1d(x.T[None], 1),
+        F.instance_norm(x.T[None]),
+    ),
+    "geometry": lambda x, i: (torch.cross(x[:, :3], x[:, 1:], dim=1), x.atan(), x.tanh().acos()),
+    "grids": lambda x, i: (
+        *torch.meshgrid(i[:5], torch.arange(len(i)), indexing="xy"),
+        torch.linspace(0, 1, len(x)),
+        torch.eye(len(x))[:5],
+    ),
+    "reshaped in place": lambda x, i: (x.clone().unsqueeze_(1).add_(1), x.clone().t_()),
+    "numbers": lambda x, i: (
+        *divmod(len(x), 7),
+        len(x).bit_length(),
+        max(x[0, 0], x[1, 0]).clamp(min=0),
+        F.pad(x, (0, 0, 0, 50 - len(x))),
+    ),
+    "by rows": lambda x, i: (
+        TABLE.index_reduce(0, i, x, "amax", include_self=False),
+        x.take_along_dim(i[:, None] % 4, 1),
+    ),
+    "far away": lambda x, i: F.linear(x.double() + 5e6, torch.tensor([[1.0, -1, 0, 0]]).double()),
     "conv1d": lambda x, i: F.conv1d(x[:, None], TABLE[:2, None, :3], TABLE[0, :2], 2, 1),
     **{f.__name__: f for f in (written, into_a_constant, masked, grid, mean_by_index, sizes)},
     "reduced_by_index": reduced_by_index,

@@ -93,7 +93,7 @@ def check_export(network, path, device, as_input, lowest):
     """On more batch items and a wider extent than the example that export makes for itself."""
     vt.export(trained(network).eval(), path)
     coords = torch.randint(lowest, lowest + 8, (300, 4))
-    coords[:, 0] %= 3
+    coords[:, 0] = coords[:, 0] % 3 * 2
     coords[:50, 1:] += 70
     coords = coords.unique(dim=0).to(device, torch.int32)
     feats = torch.randn(len(coords), 3, device=device)

@@ -202,7 +202,7 @@ def test_a_cast_from_floats_truncates_and_saturates(cases):
             name, x = cases.operand([7, 40], [source])
             expected = x.to(target)
             if source in FLOATS and target in INTEGERS:
-                info, numbers = torch.iinfo(target), x.double().nan_to_num().flatten().tolist()
+                info, numbers = torch.iinfo(target), x.double().nan_to_num(-1e30).flatten().tolist()
                 whole = [min(max(int(number), info.min), info.max) for number in numbers]
                 expected = torch.tensor(whole, dtype=target).reshape(x.shape)
             cases.expect(cases.cast(name, dtype=name_of(target)), expected)

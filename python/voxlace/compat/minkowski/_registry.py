@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from voxlace._gate import is_recording
 from voxlace.compat._errors import UsageError
 from voxlace.compat._multiset import Link, Multiset
 from voxlace.compat._taps import Cell, mirrored
@@ -35,7 +36,8 @@ class Origin(NamedTuple):
 
     @property
     def has_gaps(self) -> bool:
-        return len(self.items) != self.batch_size
+        """A recording must allow for them, though its example has none."""
+        return is_recording() or len(self.items) != self.batch_size
 
 
 class Registry:

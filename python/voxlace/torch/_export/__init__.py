@@ -12,9 +12,9 @@ from voxlace._arguments import as_names
 from voxlace._tensor import SparseTensor
 from voxlace._types import RealAxes, dtype_name
 from voxlace.ops._voxel_features import VoxelFeature, voxel_features
-from voxlace.torch._export import examples
+from voxlace.torch._export import arrays, examples
 from voxlace.torch._export.check import check_against
-from voxlace.torch._export.graph import Graph, Value, current, node
+from voxlace.torch._export.graph import Graph, Value, current, node, require
 from voxlace.torch._export.kinds import as_features, on_cells
 from voxlace.torch._export.location import Location
 from voxlace.torch._export.model_file import save
@@ -122,19 +122,40 @@ def _finish(graph: Graph, voxels: Value | None, scores: bool) -> None:
     if (graph.classes and len(outputs) != 1) or (scores and not graph.classes):
         raise ValueError("[export] classes need a module of one output, and scores need classes")
 
-    def for_points(x: Value) -> list[Value]:
-        if voxels is None or x.rank != 2 or not x.dtype.is_floating_point:
-            return []
-        if x.cells is None and x.shape[0] is not voxels.shape[0]:
-            return []
-        return [x if x.cells is not None else on_cells(x, voxels), voxels.inputs[0]]
-
     if graph.classes:
         (x,) = outputs.values()
         if x.rank != 2:
             raise ValueError(f"[export] classes need rows of scores, but they have {x.rank} axes")
-        graph.outputs["labels"] = node("argmax", for_points(x) or [as_features(x)], torch.int32, ())
+        inputs = [as_features(x)] if voxels is None else [_on_voxels(x, voxels), voxels.inputs[0]]
+        graph.outputs["labels"] = node("argmax", inputs, torch.int32, ())
         outputs = {"scores": x} if scores else {}
     for name, x in outputs.items():
-        rows = for_points(x)
-        graph.outputs[name] = node("devoxelize", rows, x.dtype, ()) if rows else x
+        graph.outputs[name] = x if voxels is None else _at_points(x, voxels)
+
+
+def _at_points(x: Value, voxels: Value) -> Value:
+    points = voxels.inputs[0]
+    if x.rank == 2 and x.dtype.is_floating_point:
+        return node("devoxelize", [_on_voxels(x, voxels), points], x.dtype, ())
+    _check_has_voxels_rows(x, voxels)
+    rows = node("point_rows", [voxels, points], torch.int32, [None], "integers")
+    nowhere = arrays.full([1, *x.shape[1:]], 0, x.dtype)  # The row -1.
+    return arrays.take(arrays.concat([x, nowhere], 0), rows)
+
+
+def _on_voxels(x: Value, voxels: Value) -> Value:
+    _check_has_voxels_rows(x, voxels)
+    return on_cells(x, voxels)
+
+
+def _check_has_voxels_rows(x: Value, voxels: Value) -> None:
+    rows, wanted = x.shape[0] if x.rank else 1, voxels.shape[0]
+    if rows is wanted:
+        return
+    is_on_others = x.cells is not None or isinstance(rows, int) or isinstance(wanted, int)
+    if is_on_others or rows.example != wanted.example:  # type: ignore[union-attr]
+        raise ValueError(
+            "[export] with a voxel_size, each output needs a row for each voxel that the points "
+            f"made, but the one that is made {x.where} has other rows"
+        )
+    require(arrays.apply("eq", rows, wanted), "an output lacks a row for each voxel")

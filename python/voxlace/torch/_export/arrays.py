@@ -67,16 +67,21 @@ def as_value(x: Operand) -> Value:
 
 
 def cast(x: Operand, dtype: torch.dtype) -> Value:
-    """Features keep the type in which the model runs."""
+    """Features keep the type in which the model runs, unless they are widened to float64."""
     if not isinstance(x, Value):
         return number(x, dtype)
-    if x.dtype is dtype or (x.is_features and dtype.is_floating_point):
+    if x.dtype is dtype or (x.is_features and dtype.is_floating_point and dtype.itemsize < 8):
         return x
     if dtype is torch.bool:
         return apply("ne", x, 0)
     if x.constant is not None:
         return constant(x.constant.to(dtype))
-    return node("cast", [x], dtype, x.shape, dtype=type_name(dtype))
+    return node("cast", [_exact(x)], dtype, x.shape, dtype=type_name(dtype))
+
+
+def _exact(x: Value) -> Value:
+    """A last bit decides on which side of a voxel's face a value falls."""
+    return x if x.quotient is None else apply("div", *x.quotient)
 
 
 def common_type(operands: Sequence[Operand]) -> torch.dtype:
@@ -109,7 +114,7 @@ def apply(function: str, *operands: Operand) -> Value:
         isinstance(x, Value) and x.rank and x.dtype.is_floating_point for x in operands
     )
     inputs = condition + [
-        as_value(x)
+        _exact(x)
         if is_settled and isinstance(x, Value) and x.dtype.is_floating_point
         else cast(x, torch.float64 if is_settled and not isinstance(x, Value) else dtype)
         for x in operands

@@ -17,7 +17,7 @@ from voxlace.torch._export.location import Location, Refusal
 from voxlace.torch._export.model_file import save
 from voxlace.torch._export.network import Network, Scene
 from voxlace.torch._export.recording import record
-from voxlace.torch._export.scenes import LARGER, SMALLER, scenes_from
+from voxlace.torch._export.scenes import LARGER, SMALLER, scenes_from, with_other_values
 from voxlace.torch._export.sizes import FIXED
 
 _TOLERANCE = 1e-4
@@ -36,7 +36,12 @@ def check_against(network: Network, graph: Graph) -> None:
     for kind, scene in scenes_from(network.example):
         try:
             wanted = _eager(network, scene, narrow)
-        except Exception:  # Whatever the network raises for a scene that it was not written for.
+        except Exception as error:  # Whatever it raises for a scene that it was not written for.
+            if scene is network.example:
+                raise Refusal(
+                    f"[export] the file cannot be checked, since the network fails in {narrow}: "
+                    f"{error}"
+                ) from error
             continue
         try:
             differing = _differing(model(narrow), scene, wanted, narrow)
@@ -48,7 +53,25 @@ def check_against(network: Network, graph: Graph) -> None:
             where = _first_difference(network, graph, scene) or graph.outputs[differing[0]].where
             raise Refusal(
                 f"[export] on {kind}, {differing[0]!r} is not what the model file gives. The "
-                f"network takes a step that cannot be recorded, at or before the one {where}"
+                "network takes a step that cannot be recorded, or sorts equal values without "
+                f"stable=True, at or before the step {where}"
+            )
+    _check_keeps_no_state(network, narrow)
+
+
+def _check_keeps_no_state(network: Network, dtype: torch.dtype) -> None:
+    try:
+        alone = _eager(network, network.example, dtype)
+        with network.evaluating(dtype):
+            network.run(_typed(with_other_values(network.example), dtype))
+            second = network.run(_typed(network.example, dtype))
+    except Exception:  # It takes no other values.
+        return
+    for name, x in alone.items():
+        if not _agree(second.get(name), x):
+            raise Refusal(
+                f"[export] {name!r} depends on earlier calls of {type(network.module).__name__}. "
+                "A model file keeps no state, so make that an input and an output"
             )
 
 
@@ -131,7 +154,7 @@ def _agree(got: Any, wanted: Any) -> bool:
         if not (isinstance(got, SparseTensor) and torch.equal(got.coords, wanted.coords)):
             return False
         got, wanted = got.feats, wanted.feats
-    expected = torch.as_tensor(wanted)
+    got, expected = torch.as_tensor(got), torch.as_tensor(wanted)
     if got.shape != expected.shape or not expected.numel():
         return bool(got.shape == expected.shape)
     if not expected.is_floating_point():

@@ -44,6 +44,8 @@ class Value:
     """For an extent, what it is in this run."""
     items_of: Value | None = None
     """For a count of batch items, their set."""
+    quotient: tuple[Any, Any] | None = None
+    """For features that a layer divides by way of the reciprocal, the two operands."""
     length_of: Value | None = None
     """For the column of each row's Euclidean length, those rows."""
     follows_features: bool = False

@@ -14,6 +14,7 @@ from voxlace._tensor import SparseTensor
 from voxlace.torch._export import trees
 from voxlace.torch._export.location import run_network
 from voxlace.torch._export.sizes import Number
+from voxlace.torch._modules.sequential import Sequential
 
 Scene: TypeAlias = dict[str, SparseTensor | Tensor]
 """A value for each input of the model file."""
@@ -48,14 +49,18 @@ class Network:
 
         `module.to(dtype)` would change the user's own parameters, and their gradients.
         """
-        parts = list(self.module.modules())
-        state: list[Any] = [table for part in parts for table in (part._parameters, part._buffers)]
-        before = [(table, dict(table)) for table in (*state, *map(vars, parts))]
+        parts = [x for x in self.module.modules() if not isinstance(x, torch.jit.ScriptModule)]
+        modes = [(part, part.training) for part in self.module.modules()]
+        tables: list[Any] = [t for x in parts for t in (x._parameters, x._buffers, vars(x))]
+        before = [(table, dict(table)) for table in tables]
         try:
-            for table in state if dtype else ():
-                for name, value in table.items():
-                    if value is not None and value.is_floating_point():
-                        table[name] = value.to(dtype)
+            for part in parts:
+                state: Any = (part._parameters, False), (part._buffers, True)
+                for table, may_be_written in state:
+                    for name, x in table.items():
+                        if x is not None and (dtype or may_be_written):
+                            kind = dtype if x.is_floating_point() else None
+                            table[name] = x.to(kind, copy=may_be_written)
             self.module.eval()
             with torch.no_grad():
                 yield
@@ -63,19 +68,22 @@ class Network:
             for table, own in before:
                 table.clear()
                 table.update(own)
+            for part, training in modes:
+                part.training = training
 
 
 def argument_names(module: nn.Module, count: int | None) -> Sequence[str]:
     """The first `count` of `forward`, or else those that it requires."""
-    parameters = inspect.signature(module.forward).parameters.values()
-    named = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    required = [each.name for each in named if each.default is each.empty]
-    names = [each.name for each in named]
-    is_own = not type(module).forward.__module__.startswith("torch.nn.modules.container")
-    if not is_own or ("forward" in vars(module) and not names) or (not names and count is None):
+    if type(module).forward in (nn.Sequential.forward, Sequential.forward):
         required = names = ["x"]
-    if any(each.kind is each.VAR_POSITIONAL for each in parameters):
-        names += ["x", *(f"x{place}" for place in range(1, count or 0))][len(names) :]
+    else:
+        parameters = inspect.signature(module.forward).parameters.values()
+        named = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        names = [each.name for each in named]
+        required = [each.name for each in named if each.default is each.empty]
+        if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+            names += ["x", *(f"x{place}" for place in range(1, count or 0))][len(names) :]
+            required = required or names[:1]
     if count is not None and not len(required) <= count <= len(names):
         raise ValueError(f"[inputs] needs a value for each of {required}, but has {count}")
     return required if count is None else names[:count]

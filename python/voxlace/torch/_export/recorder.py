@@ -4,11 +4,14 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.dlpack import from_dlpack
 
 from voxlace import _gate
@@ -39,6 +42,7 @@ _NAMESAKES = {
     torch.batch_norm: "torch.batch_norm",
     torch.embedding: "torch.embedding",
 }
+_RESHAPING = ("squeeze", "unsqueeze", "t", "transpose", "swapaxes", "swapdims")
 _OPERATORS = "add|sub|mul|(true|floor)?div|mod|pow|matmul|and|or|xor|[lr]shift"
 
 
@@ -64,7 +68,11 @@ class Recorder(TorchFunctionMode):
         kwargs, name = kwargs or {}, _name_of(func)
         is_seen = _RANDOM.fullmatch(name) or any(map(self._is_recorded, leaves((args, kwargs))))
         if not is_seen or _gate.recorder() is not self or _QUESTIONS.fullmatch(name):
-            return func(*mapped(example_of, args), **mapped(example_of, kwargs))
+            with _gate.recording(None):
+                return func(*mapped(example_of, args), **mapped(example_of, kwargs))
+        if func is functional.multi_head_attention_forward:
+            with self:
+                return _step_by_step(func)(*args, **kwargs)
         with self.step():
             if name not in READS:
                 return self._torch_step(func, name, args, kwargs)
@@ -97,12 +105,10 @@ class Recorder(TorchFunctionMode):
             return self._attach(result, value)
 
     def _torch_step(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not args and "input" in kwargs:
+            kwargs = dict(kwargs)
+            args = (kwargs.pop("input"),)
         options = {_SPELLINGS.get(key, key): value for key, value in kwargs.items()}
-        if not args and "input" in options:
-            args, kwargs = (
-                (options.pop("input"),),
-                {k: v for k, v in kwargs.items() if k != "input"},
-            )
         name, in_place, is_reversed = _parsed(name)
         out, in_place = options.pop("out", None), options.pop("inplace", False) or in_place
         target = args[0] if in_place else out
@@ -124,7 +130,9 @@ class Recorder(TorchFunctionMode):
 
         source = args[0] if args and self.memory.knows(args[0]) else None
         for place, (x, value) in enumerate(zip(tensors, values(), strict=True)):
-            if x is target:
+            if x is target and name in _RESHAPING:
+                self.memory.define_view(x, x, lambda whole: values(whole)[0])
+            elif x is target:
                 self.memory.write(x, arrays.cast(value, x.dtype))
             elif source is None or not torch._C._is_alias_of(x, source):  # type: ignore[attr-defined]
                 if not any(x is given for given in leaves(args)):
@@ -154,6 +162,26 @@ class Recorder(TorchFunctionMode):
         operands = mapped(self._value, arguments)
         _raise_refusals(operands)
         return operands
+
+
+class Backstop(TorchDispatchMode):
+    """Refuses the steps that reach PyTorch's kernels unseen, whose results would be constants."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _gate.is_recording() and any(map(self.recorder.memory.knows, leaves((args, kwargs)))):
+            with self.recorder.step():
+                refuse("a step of TorchScript, of an extension or of a legacy constructor")
+        return func(*args, **(kwargs or {}))
+
+
+def _step_by_step(func: Any) -> Any:
+    """A function of `torch.nn.functional` that does not hand itself to the recorder whole."""
+    scope = func.__globals__ | {"has_torch_function": lambda _: False}
+    return FunctionType(func.__code__, scope, func.__name__, func.__defaults__)
 
 
 def _name_of(func: Any) -> str:

@@ -14,7 +14,7 @@ from voxlace.torch._export.graph import Graph, Value, new_set, node
 from voxlace.torch._export.kinds import as_array, on_cells
 from voxlace.torch._export.location import Refusal
 from voxlace.torch._export.network import Network, Scene
-from voxlace.torch._export.recorder import Recorder
+from voxlace.torch._export.recorder import Backstop, Recorder
 from voxlace.torch._export.sizes import Number, recording_builtins
 
 
@@ -47,7 +47,7 @@ def _failure(recorder: Recorder, error: Exception) -> Exception:
 
 
 def _run(recorder: Recorder, network: Network, scene: Scene) -> None:
-    with _gate.recording(recorder), recorder:
+    with _gate.recording(recorder), recorder, Backstop(recorder):
         results = network.run({name: _input(recorder, name, x) for name, x in scene.items()})
         with recorder.step():
             native = not network.drop_ins

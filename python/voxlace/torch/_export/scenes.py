@@ -10,19 +10,35 @@ from voxlace.torch._export.network import Scene
 
 _MOST_ROWS = 2000
 _FEWEST_ROWS = 16
-_ALIGNED = 1024
+_ALIGNED = 64  # No more, since a dense grid may reach that far.
 
-SMALLER, LARGER, BATCHED = "a smaller scene", "a larger scene", "a batched scene"
+SMALLER, LARGER = "a smaller scene", "a larger scene"
 
 
 def scenes_from(example: Scene) -> Iterator[tuple[str, Scene]]:
     sparse = {name: x for name, x in example.items() if isinstance(x, SparseTensor)}
     plain = {name: x for name, x in example.items() if isinstance(x, Tensor)}
     yield "the example", example
+    yield "other values", with_other_values(example)
     for kind, change in _CHANGES.items():
         others = _resized(plain, kind) if kind in (SMALLER, LARGER) else {}
         if sparse or others:
             yield kind, example | others | {name: change(x) for name, x in sparse.items()}
+
+
+def with_other_values(example: Scene) -> Scene:
+    def changed(x: Tensor) -> Tensor:
+        return torch.where(_is_whole(x), x, x * 0.875) if x.is_floating_point() else x
+
+    return {
+        name: changed(x) if isinstance(x, Tensor) else x.replace(changed(x.feats))
+        for name, x in example.items()
+    }
+
+
+def _is_whole(x: Tensor) -> Tensor:
+    """For each column, whether it holds integers, as one of batch indices does."""
+    return (x == x.round()).all(0) if x.dim() == 2 and len(x) >= _FEWEST_ROWS else x != x
 
 
 def _resized(tensors: dict[str, Tensor], kind: str) -> dict[str, Tensor]:
@@ -45,8 +61,7 @@ def _other_rows(x: Tensor) -> Tensor:
         return x
     moved = x.clone()
     if x.is_floating_point():
-        is_whole = (x == x.round()).all(0)  # Such as a column of batch indices.
-        return torch.where(is_whole, x, torch.lerp(x, x.roll(1, 0), 0.25))
+        return torch.where(_is_whole(x), x, torch.lerp(x, x.roll(1, 0), 0.25))
     moved[:, -1] += x[:, -1].max() - x[:, -1].min() + 1
     return moved
 
@@ -91,7 +106,7 @@ def _moved(coords: Tensor, by: Tensor | int) -> Tensor:
 _CHANGES: dict[str, Callable[[SparseTensor], SparseTensor]] = {
     SMALLER: _part_of,
     LARGER: _twice,
-    BATCHED: _batched,
+    "a batched scene": _batched,
     "a shifted scene": lambda x: _part_of(x, _ALIGNED),
     "another shifted scene": lambda x: _part_of(x, _ALIGNED - 1),
     "a partly negative scene": lambda x: _part_of(x, 2),

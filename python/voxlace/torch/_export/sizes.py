@@ -11,6 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from numbers import Integral, Real
 from typing import Any
 
@@ -58,6 +59,10 @@ class Number(_gate.RecordedNumber):
     def __int__(self) -> int:
         return int(_plain(_to_int(self), "int"))
 
+    def __round__(self, digits: int | None = None) -> Any:
+        nearest = _method("round", round)
+        return nearest(self) if digits is None else nearest(self * 10**digits) / 10**digits
+
     def __float__(self) -> float:
         return float(_plain(self, "float"))
 
@@ -69,7 +74,16 @@ class Size(Number, torch.SymInt):
     @property
     def node(self) -> Any:
         """PyTorch asks for it in the few places that no recorder sees."""
-        return self.__index__()
+        if not _gate.is_recording():
+            raise AttributeError("node")
+        with _step():
+            refuse("a size that is given to a legacy constructor, such as torch.LongTensor")
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def bit_length(self) -> Any:
+        return (torch.tensor(self).abs() >= 2 ** torch.arange(63)).sum().item()
 
 
 class Fraction(Number, torch.SymFloat):
@@ -187,7 +201,6 @@ for _dunder, _implementation in {
     "floor": _method("floor", math.floor),
     "ceil": _method("ceil", math.ceil),
     "trunc": _method("trunc", math.trunc),
-    "round": _method("round", round),
     "sym_min": _method("minimum", min),
     "sym_max": _method("maximum", max),
 }.items():
@@ -224,6 +237,8 @@ def _extreme(plain: Callable[..., Any], name: str) -> Callable[..., Any]:
         items = given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given
         if options or len(items) < 2 or not any(map(_is_recorded, items)):
             return plain(*given, **options)
+        if all(isinstance(x, Tensor) for x in items):
+            return reduce(torch.minimum if plain is min else torch.maximum, items)
         best, *others = map(_as_number, items)
         for other in others:
             own, other = (best, other) if isinstance(best, Number) else (other, best)

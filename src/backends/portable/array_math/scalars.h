@@ -36,7 +36,8 @@ VOXLACE_HD bool is_negative(T a) {
   return false;
 }
 
-/// A float becomes an integer by truncation. It saturates, and NaN gives 0.
+/// A float becomes an integer by truncation. It saturates, and NaN gives the least integer, which
+/// no range of cells holds.
 template <class To, class From>
 VOXLACE_HD To convert(From value) {
   if constexpr (sizeof(From) == 2) {
@@ -45,7 +46,7 @@ VOXLACE_HD To convert(From value) {
     constexpr auto kLow = static_cast<From>(kLowest<To>);
     constexpr auto kHigh = static_cast<From>(kGreatest<To>);
     const auto within = static_cast<To>(value > kLow && value < kHigh ? value : From{0});
-    return value >= kHigh ? kGreatest<To> : value <= kLow ? kLowest<To> : within;
+    return value >= kHigh ? kGreatest<To> : value > kLow ? within : kLowest<To>;
   } else {
     return rounded<To>(value);
   }

@@ -67,12 +67,18 @@ def _affine(function: str, a: Operand, b: Operand) -> Value | None:
     }.get(function)
     if steps is None or not all(values.float().isfinite().all() for values in steps.values()):
         return None
-    return layer("scale_shift", [x], x, x.shape[1], **steps)
+    result = layer("scale_shift", [x], x, x.shape[1], **steps)
+    result.quotient = (a, b) if function == "div" else None
+    return result
 
 
 def _unary(function: str) -> Callable[..., Value]:
     def of_one(input: Value) -> Value:
-        if input.is_features and function in ("sigmoid", "tanh", "exp", "round"):
+        is_layer = function in ("sigmoid", "tanh", "exp") or (function, input.quotient) == (
+            "round",
+            None,
+        )
+        if input.is_features and is_layer:
             return activation(function, input)
         is_whole = function in ("floor", "ceil", "round", "trunc")
         return input if is_whole and not input.dtype.is_floating_point else apply(function, input)
@@ -115,6 +121,9 @@ RULES.update(
     log2=lambda input: div(apply("log", input), math.log(2)),
     log10=lambda input: div(apply("log", input), math.log(10)),
     tan=lambda input: div(apply("sin", input), apply("cos", input)),
+    atan=lambda input: apply("atan2", input, 1),
+    asin=lambda input: apply("atan2", input, apply("sqrt", sub(1, mul(input, input)))),
+    acos=lambda input: apply("atan2", apply("sqrt", sub(1, mul(input, input))), input),
     frac=lambda input: apply("sub", input, apply("trunc", input)),
     isinf=lambda input: apply("eq", apply("abs", input), math.inf),
     lerp=lambda input, end, weight: add(input, mul(sub(end, input), weight)),

@@ -240,6 +240,21 @@ def _scatter_reduce(
 
 
 @rule()
+def _index_reduce(
+    input: Value, dim: int, index: Value, source: Value, *given: Any, **named: Any
+) -> Value:
+    places = arrays.reshape(index, [-1, *[1] * (input.rank - 1 - axis_of(input, dim))])
+    return _scatter_reduce(input, dim, arrays.expand(places, source.shape), source, *given, **named)
+
+
+@rule()
+def _take_along_dim(input: Value, indices: Value, dim: int) -> Value:
+    shape = [a if b == 1 else b for a, b in zip(input.shape, indices.shape, strict=True)]
+    shape[dim] = indices.shape[dim]
+    return gather(input, dim, arrays.expand(indices, shape))
+
+
+@rule()
 def _nonzero(input: Value, *, as_tuple: bool = False) -> Value | list[Value]:
     columns = nonzero_columns(input)
     return columns if as_tuple else arrays.concat([unsqueeze(x, 1) for x in columns], 1)

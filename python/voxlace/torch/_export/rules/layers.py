@@ -1,6 +1,7 @@
 """Products, norms and the other functions of `torch.nn` that mix a row's channels."""
 
 from collections.abc import Sequence
+from functools import partial
 from functools import reduce as fold
 from typing import Any
 
@@ -12,7 +13,8 @@ from voxlace.torch._export.graph import Dim, Value, layer, refuse
 from voxlace.torch._export.kinds import fixed, on_rows, required_weight
 from voxlace.torch._export.kinds import weight as values_of
 from voxlace.torch._export.rules.elementwise import add, div, mul, to_unit_length, where
-from voxlace.torch._export.rules.reductions import logsumexp, mean, norm, total, var
+from voxlace.torch._export.rules.indexing import index_select
+from voxlace.torch._export.rules.reductions import logsumexp, mean, norm, reduced, total, var
 from voxlace.torch._export.rules.shapes import pad, unsqueeze
 from voxlace.torch._export.rules.table import RULES, axis_of, rule
 
@@ -43,13 +45,14 @@ def _broadcast(a: Sequence[Dim], b: Sequence[Dim]) -> Sequence[Dim]:
 
 @rule()
 def _linear(input: Value, weight: Value, bias: Value | None = None) -> Value:
-    if weight.constant is not None and (bias is None or bias.constant is not None):
+    is_constant = weight.constant is not None and (bias is None or bias.constant is not None)
+    if is_constant and (input.follows_features or input.dtype is not torch.float64):
         return linear(input, required_weight(weight).T, values_of(bias))
     product = matmul(input, arrays.permute(weight, [1, 0]))
     return product if bias is None else add(product, bias)
 
 
-@rule()
+@rule("addmm", "baddbmm")
 def _addmm(input: Value, mat1: Value, mat2: Value) -> Value:
     return add(matmul(mat1, mat2), input)
 
@@ -175,6 +178,56 @@ def _group_norm(
 
 
 @rule()
+def _instance_norm(
+    input: Value,
+    running_mean: Any = None,
+    running_var: Any = None,
+    weight: Any = None,
+    bias: Any = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Value:
+    if not use_input_stats:
+        return _batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
+    return _group_norm(input, fixed(input.shape[1]), weight, bias, eps)
+
+
+def _pooled_whole(
+    function: Any, input: Value, size: Any, return_indices: bool = False, **_: Any
+) -> Value:
+    """Point networks pool a whole axis with these."""
+    (size,) = size if isinstance(size, Sequence) else [size]
+    if return_indices or size != 1:
+        refuse("pooling along a line that leaves more than one value, or returns indices")
+    return function(input, -1, True)  # type: ignore[no-any-return]
+
+
+def _windows(
+    function: Any,
+    input: Value,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    *_: Any,
+    **given: Any,
+) -> Value:
+    (size,) = kernel_size if isinstance(kernel_size, Sequence) else [kernel_size]
+    is_whole = size == input.shape[-1] and padding in (0, (0,))
+    return _pooled_whole(function, input, 1 if is_whole else 0, **given)
+
+
+@rule("cross", "linalg_cross")
+def _cross(input: Value, other: Value, dim: int = -1) -> Value:
+    def turned(x: Value, by: int) -> Value:
+        return index_select(x, dim, arrays.vector([(axis + by) % 3 for axis in range(3)]))
+
+    return apply(
+        "sub", mul(turned(input, 1), turned(other, 2)), mul(turned(input, 2), turned(other, 1))
+    )
+
+
+@rule()
 def _normalize(input: Value, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Value:
     if input.is_features and p == 2 and axis_of(input, dim) == 1:
         return to_unit_length(input, eps)
@@ -214,4 +267,10 @@ def _scaled_dot_product_attention(
     return matmul(softmax(scores, -1), value)
 
 
-RULES["outer"] = lambda input, vec2: mul(unsqueeze(input, 1), vec2)
+RULES.update(
+    outer=lambda input, vec2: mul(unsqueeze(input, 1), vec2),
+    adaptive_avg_pool1d=partial(_pooled_whole, mean),
+    adaptive_max_pool1d=partial(_pooled_whole, partial(reduced, "max")),
+    avg_pool1d=partial(_windows, mean),
+    max_pool1d=partial(_windows, partial(reduced, "max")),
+)

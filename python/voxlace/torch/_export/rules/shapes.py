@@ -8,7 +8,7 @@ import torch
 
 from voxlace.torch._export import arrays
 from voxlace.torch._export.arrays import Operand, apply, on_dims
-from voxlace.torch._export.graph import Dim, Value, layer, refuse
+from voxlace.torch._export.graph import Dim, Value, layer, refuse, require
 from voxlace.torch._export.kinds import fixed
 from voxlace.torch._export.rules.table import RULES, as_dim, as_dims, axis_of, rule
 from voxlace.torch._export.sizes import pin
@@ -16,7 +16,7 @@ from voxlace.torch._export.sizes import pin
 
 # The recorder gives each result the type that it really has, so these need not read theirs.
 @rule("to", "type", "type_as", "float", "double", "half", "bfloat16", "int", "long", "bool", "byte")
-@rule("clone", "contiguous", "detach", "data", "cpu", "cuda", "requires_grad", "pos")
+@rule("clone", "contiguous", "detach", "data", "cpu", "cuda", "requires_grad", "pos", "deepcopy")
 def _same(input: Value, *_: Any, **__: Any) -> Value:
     return input
 
@@ -47,6 +47,8 @@ for _name, _fill in ("zeros", 0), ("ones", 1), ("empty", 0):
     RULES[f"new_{_name}"] = lambda x, *sizes, fill=_fill, **given: _filled(fill, *sizes, **given)
     RULES[f"{_name}_like"] = lambda input, fill=_fill, **_: _full(input.shape, fill)
 RULES.update(
+    new=lambda x, *sizes: _tensor(sizes[0]) if isinstance(sizes[0], list) else _filled(0, *sizes),
+    eye=lambda n, **_: apply("eq", arrays.arange(n, 1), arrays.arange(n)),
     new_full=lambda x, *given, **named: _full(*given, **named),
     new_tensor=lambda x, data, **_: _tensor(data),
     full_like=lambda input, fill_value, **_: _full(input.shape, fill_value),
@@ -70,6 +72,22 @@ def _arange(*ends: Operand, step: Operand = 1, **named: Any) -> Value:
     count = apply("ceil", apply("div", arrays.cast(apply("sub", end, start), torch.float64), step))
     numbers = arrays.arange(as_dim(apply("maximum", arrays.cast(count, torch.int64), 0)))
     return apply("add", apply("mul", numbers, step), start)
+
+
+@rule()
+def _linspace(start: Operand, end: Operand, steps: Any, **_: Any) -> Value:
+    numbers, last = arrays.arange(as_dim(steps)), on_dims("sub", as_dim(steps), 1)
+    shares = apply("div", arrays.cast(numbers, torch.float64), on_dims("maximum", last, 1))
+    return apply("add", apply("mul", shares, apply("sub", end, start)), start)
+
+
+@rule()
+def _meshgrid(*given: Any, indexing: str | None = None) -> list[Value]:
+    lines = list(given[0] if isinstance(given[0], Sequence) else given)
+    shape = [x.shape[0] for x in lines]
+    columns = (arrays.reshape(x, [-1, *[1] * (len(lines) - 1 - i)]) for i, x in enumerate(lines))
+    grids = [arrays.expand(column, shape) for column in columns]
+    return [_transpose(x, 0, 1) for x in grids] if indexing == "xy" and len(lines) > 1 else grids
 
 
 @rule("view", "reshape")
@@ -219,6 +237,7 @@ def _chunk(input: Value, chunks: int, dim: int = 0) -> list[Value]:
     if isinstance(step, int):
         return _split(input, step, dim)
     ends = [on_dims("mul", step, number) if number else 0 for number in range(chunks + 1)]
+    require(apply("lt", ends[-2], input.shape[axis]), f"too few rows for {chunks} chunks")
     return [arrays.cut(input, axis, ends[i], ends[i + 1]) for i in range(chunks)]
 
 
@@ -229,12 +248,19 @@ def pad(input: Value, pad: Sequence[Any], mode: str = "constant", value: Any = N
     for place, amount in enumerate(as_dims([pad])):
         axis, is_after = input.rank - 1 - place // 2, place % 2
         if isinstance(amount, int) and amount <= 0:
-            ends = (None, amount or None) if is_after else (-amount, None)
+            ends: Any = (None, amount or None) if is_after else (-amount, None)
             input = arrays.cut(input, axis, *ends)
-        elif input.is_features and axis == 1 and is_after and not value:
+        elif input.is_features and axis == 1 and is_after and not value and isinstance(amount, int):
             channels = fixed(on_dims("add", input.shape[1], amount))
             input = layer("pad_channels", [input], input, channels, channels=channels)
         else:
+            if isinstance(amount, Value):  # A negative amount cuts.
+                lost, amount = (
+                    apply("maximum", apply("neg", amount), 0),
+                    apply("maximum", amount, 0),
+                )
+                ends = (None, on_dims("sub", input.shape[axis], lost)) if is_after else (lost, None)
+                input = arrays.cut(input, axis, *ends)
             shape = [*input.shape[:axis], amount, *input.shape[axis + 1 :]]
             border = arrays.full(shape, value or 0, input.dtype)
             input = arrays.concat([input, border] if is_after else [border, input], axis)
