@@ -5,6 +5,7 @@
 #include "voxlace/convolution.h"
 #include "voxlace/dense.h"
 #include "voxlace/folding.h"
+#include "voxlace/group_norm.h"
 #include "voxlace/interrupt.h"
 #include "voxlace/io.h"
 #include "voxlace/join.h"

@@ -5,6 +5,7 @@
 #include "arguments.h"
 #include "arrays.h"
 #include "voxlace/folding.h"
+#include "voxlace/group_norm.h"
 
 namespace voxlace::python {
 namespace {
@@ -48,6 +49,16 @@ nb::any normalize(const CoordinateSet* set, nb::handle feats, const nb::tuple& g
     if (kind > 0) return (kind == 1 ? layer_norm : rms_norm)(ctx, rows.array, norm);
     return batch_norm(ctx, rows.array, norm, is_padded ? set->active_rows(ctx) : Array());
   });
+}
+
+nb::any normalize_groups(const CoordinateSet& set, nb::handle feats, nb::handle groups,
+                         nb::handle batch_size, const nb::tuple& given) {
+  const Operand rows = to_operand(feats, "feats");
+  const std::int64_t runs = to_int64(groups, "groups");
+  const std::int64_t items = to_int64(batch_size, "batch_size");
+  const Norm norm = to_norm(given, to_array);
+  return rows.place.run(
+      [&](const Context& ctx) { return group_norm(ctx, set, rows.array, runs, items, norm); });
 }
 
 /// A convolution of one group, a batch norm with given statistics and perhaps a ReLU, as one layer.
@@ -102,6 +113,8 @@ void bind(nb::module_& module) {
   module.def("fold_norm", fold, "weight"_a, "bias"_a.none(), "norm"_a);
   module.def("activate", activate);
   module.def("normalize", normalize, "set"_a.none(), "feats"_a, "norm"_a);
+  module.def("group_norm", normalize_groups, "set"_a, "feats"_a, "groups"_a, "batch_size"_a,
+             "norm"_a);
 }
 
 const Subject subject(bind);

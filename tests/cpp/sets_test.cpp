@@ -115,6 +115,26 @@ TEST_P(EveryBackend, MortonOrderFollowsTheInterleavedBitsOfAnyInt32) {
   }
 }
 
+TEST_P(EveryBackend, MortonOrderHoldsInSmallBoxesAnywhere) {
+  std::mt19937 random(5);
+  for (const std::int64_t extent : {1, 2, 20, 5000}) {
+    for (const std::int64_t corner : {0, -7, 4090, -(1 << 30) - 3}) {
+      Rows cells(1500);
+      Rows codes;
+      for (Row& cell : cells) {
+        cell = {static_cast<std::int64_t>(random() % 3), 0, 0, 0};
+        for (int axis = 1; axis < 4; ++axis)
+          cell[axis] = corner / axis + static_cast<std::int64_t>(random() % extent);
+        codes.push_back(morton_bits(cell));
+      }
+      std::vector<std::int32_t> expected(cells.size());
+      std::iota(expected.begin(), expected.end(), 0);
+      std::ranges::stable_sort(expected, [&](int a, int b) { return codes.at(a) < codes.at(b); });
+      EXPECT_EQ(ints(morton_order(ctx(), coords(cells))), expected) << extent << " " << corner;
+    }
+  }
+}
+
 TEST_P(EveryBackend, OccupancyGoesDownAndBackUp) {
   std::mt19937 random(3);
   for (int dims = kMinDims; dims <= kMaxDims; ++dims) {

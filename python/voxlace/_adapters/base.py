@@ -146,6 +146,10 @@ class Adapter(ABC):
     def activate(self, feats: Array, activation: Activation) -> Array:
         return _core.activate(feats, activation)
 
+    def is_host_inference(self, feats: Array, *parameters: Array | None) -> bool:
+        """Whether all are on the CPU and only their values matter, so `_core` may take them."""
+        return False
+
     def normalize(self, cells: PlacedSet, feats: Array, norm: Norm) -> Array:
         return _core.normalize(cells.native, feats, norm)
 

@@ -1,10 +1,11 @@
 """Norms over the cells of each batch item."""
 
-from voxlace import _primitives
+from voxlace import _core, _primitives
 from voxlace._adapters import adapter_of
 from voxlace._arguments import as_integer
 from voxlace._primitives.arithmetic import wide_type
 from voxlace._rowwise import Norm, check_norm
+from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor, cells_of, tensor_on
 from voxlace._types import Array
 
@@ -23,11 +24,15 @@ def group_norm(
     Without `batch_size` this waits for the device to find the last item.
     """
     cells, adapter, channels = cells_of(x), adapter_of(x._feats), x.channels
-    check_norm(x._feats, Norm("group_norm", weight, bias, None, None, eps))
+    norm = Norm("group_norm", weight, bias, None, None, eps)
+    check_norm(x._feats, norm)
     groups = as_integer(groups, "groups")
     if groups < 1 or channels % groups:
         raise ValueError(f"[groups] must be positive and divide {channels} channels, not {groups}")
     items = cells.batch_size() if batch_size is None else batch_size
+    if adapter.is_host_inference(x._feats, weight, bias) and type(cells) is PlacedSet:
+        out = _core.group_norm(cells.native, x._feats, groups, items, norm)
+        return tensor_on(cells, out, x._manager)
     wide, width = wide_type(x._feats.dtype), channels // groups
 
     def for_each_item(values: Array, name: str) -> Array:

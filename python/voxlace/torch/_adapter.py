@@ -20,6 +20,7 @@ from voxlace._types import Array, BinaryOp
 from voxlace.torch import _binder, _cuda, _modes, _rowwise
 from voxlace.torch._host_inference import is_host_inference
 from voxlace.torch._operands import as_dtype, as_tensor
+from voxlace.torch._packing import PLAIN_KINDS
 
 
 class TorchAdapter(Adapter):
@@ -132,7 +133,14 @@ class TorchAdapter(Adapter):
         check_activation(activation)
         return _rowwise.activate(feats, activation)
 
-    def normalize(self, cells: PlacedSet, feats: Tensor, norm: Norm) -> Tensor:
+    def is_host_inference(self, feats: Tensor, *parameters: Any) -> bool:
+        return is_host_inference(feats) and all(
+            x is None or (type(x) in PLAIN_KINDS and x.is_cpu) for x in parameters
+        )
+
+    def normalize(self, cells: PlacedSet, feats: Tensor, norm: Norm) -> Array:
+        if self.is_host_inference(feats, norm.weight, norm.bias, norm.mean, norm.var):
+            return super().normalize(cells, feats, norm)
         check_norm(feats, norm)
         weight, bias, mean, var = (
             None if array is None else as_tensor(array, norm.kind) for array in tuple(norm)[1:5]

@@ -1,10 +1,12 @@
 #include <hwy/contrib/sort/vqsort.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <vector>
 
 #include "backends/cpu/array_microkernels.h"
+#include "backends/cpu/elementwise_microkernels.h"
 #include "backends/host/executor.h"
 #include "backends/portable/array_math/kernels.h"
 
@@ -42,7 +44,7 @@ void sort_row(const hwy::Sorter& sorter, std::span<std::uint64_t> keys, std::int
 }
 
 struct Executor : host::Executor<false> {
-  static constexpr int kTile = 512;
+  static constexpr int kTile = kTileValues;
   /// The steps that are worth a task.
   static constexpr std::int64_t kTaskSteps = 1 << 16;
 
@@ -61,7 +63,7 @@ struct Executor : host::Executor<false> {
   }
 
   static VectorFunction vector_function(Function function) {
-    return array_microkernels().vector_function(function);
+    return cpu::vector_function(function);
   }
 
   static void sort_rows(const Context& /*ctx*/, const Array& keys, int /*bits*/, const Array& out) {
@@ -76,7 +78,114 @@ struct Executor : host::Executor<false> {
   }
 };
 
+/// A map in float32 that converts packed half types with the processor's instructions.
+class MapHalves {
+ public:
+  MapHalves(Function function, std::span<const Array> operands, const Array& out)
+      : function_(function), shortcut_(vector_function(function)), operands_(operands), out_(out) {
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      readers_[i].open(operands[i], out);
+      is_packed_[i] = operands[i].is_packed();
+    }
+  }
+
+  [[nodiscard]] bool transposes() const {
+    return readers_[0].transposition().rows >= portable::kWideSpan;
+  }
+
+  void operator()(std::int64_t first, std::int64_t last) const {
+    using enum Function;
+    const bool is_arithmetic =
+        function_ == add || function_ == sub || function_ == mul || function_ == div;
+    for (std::int64_t at = first; at < last; at += kTileValues) {
+      const auto count = static_cast<int>(std::min<std::int64_t>(kTileValues, last - at));
+      if (is_arithmetic && out_.dtype() == DType::float16) {
+        calculate<Float16>(at, count);
+      } else if (is_arithmetic && out_.dtype() == DType::bfloat16) {
+        calculate<BFloat16>(at, count);
+      } else {
+        apply(at, count);
+      }
+    }
+  }
+
+ private:
+  template <class Half>
+  void calculate(std::int64_t at, int count) const {
+    alignas(64) float buffers[2][kTileValues];
+    const auto operand = [&](int i) -> HalfOperand<Half> {
+      if (is_packed_[i] && operands_[i].dtype() == out_.dtype())
+        return {operands_[i].data<Half>() + at, nullptr};
+      return {nullptr, read(i, at, count, buffers[i])};
+    };
+    apply_arithmetic(function_, operand(0), operand(1), count, out_.data<Half>() + at);
+  }
+
+  void apply(std::int64_t at, int count) const {
+    alignas(64) float buffers[4][kTileValues];
+    const float* a = read(0, at, count, buffers[0]);
+    const float* b = operands_.size() > 1 ? read(1, at, count, buffers[1]) : a;
+    const float* c = operands_.size() > 2 ? read(2, at, count, buffers[2]) : a;
+    float* results = out_.dtype() == DType::float32 ? out_.data<float>() + at : buffers[3];
+    if (shortcut_ != nullptr) {
+      shortcut_(a, count, results);
+    } else {
+      auto* flags = static_cast<std::uint8_t*>(out_.address()) + at;
+      portable::Operands<float>{a, b, c, count, results, flags}.apply(function_);
+    }
+    if (out_.dtype() == DType::float16) convert(results, count, out_.data<Float16>() + at);
+    if (out_.dtype() == DType::bfloat16) convert(results, count, out_.data<BFloat16>() + at);
+  }
+
+  const float* read(int i, std::int64_t at, int count, float* buffer) const {
+    const Array& operand = operands_[i];
+    if (!is_half(operand.dtype()) || !is_packed_[i])
+      return readers_[i].read(static_cast<std::uint32_t>(at), count, buffer);
+    return operand.dtype() == DType::float16
+               ? as_floats(operand.data<Float16>() + at, count, buffer)
+               : as_floats(operand.data<BFloat16>() + at, count, buffer);
+  }
+
+  Function function_;
+  VectorFunction shortcut_;
+  std::span<const Array> operands_;
+  const Array& out_;
+  portable::Reader<float, kTileValues> readers_[3];
+  bool is_packed_[3] = {};
+};
+
+/// A half operand that is broadcast, as float32: each of its values is then converted only once.
+Array widened_if_repeated(const Context& ctx, const Array& operand) {
+  Shape distinct = operand.shape();
+  for (int axis = 0; axis < operand.rank(); ++axis) {
+    if (operand.strides()[axis] == 0) distinct[axis] = 1;
+  }
+  const Array values(operand.address(), operand.dtype(), distinct, operand.device(),
+                     operand.owner(), operand.strides());
+  if (!is_half(operand.dtype()) || 4 * values.size() > operand.size()) return operand;
+  const Array wide = packed(ctx, values, DType::float32);
+  Shape strides = wide.strides();
+  for (int axis = 0; axis < operand.rank(); ++axis) {
+    if (operand.strides()[axis] == 0) strides[axis] = 0;
+  }
+  return {wide.address(), wide.dtype(), operand.shape(), wide.device(), wide.owner(), strides};
+}
+
 struct ArrayMath final : portable::ArrayMath<Executor> {
+  void map(const Context& ctx, Function function, DType dtype, std::span<const Array> operands,
+           const Array& out) const override {
+    const auto holds_halves = [](const Array& x) { return is_half(x.dtype()); };
+    if (dtype == DType::float32 &&
+        (holds_halves(out) || std::ranges::any_of(operands, holds_halves))) {
+      std::array<Array, 3> ready;
+      std::ranges::transform(operands, ready.begin(),
+                             [&](const Array& x) { return widened_if_repeated(ctx, x); });
+      const MapHalves kernel(function, {ready.data(), operands.size()}, out);
+      if (!kernel.transposes()) return Executor::for_each_range(ctx, out.size(), 1, kernel);
+    }
+    portable::ArrayMath<Executor>::map(ctx, function, dtype, operands, out);
+  }
+
   void matmul(const Context& ctx, const Array& lhs, const Array& rhs,
               const Array& out) const override {
     const std::int64_t rows = out.cols();
@@ -87,14 +196,13 @@ struct ArrayMath final : portable::ArrayMath<Executor> {
     }
     constexpr std::int64_t kBandRows = 96;
     const std::int64_t bands = ceil_div(rows, kBandRows);
-    const auto multiply = array_microkernels().multiply;
     const auto multiply_bands = [&](std::int64_t first, std::int64_t last) {
       for (std::int64_t band = first; band < last; ++band) {
         const std::int64_t item = band / bands;
         const std::int64_t top = band % bands * kBandRows;
-        multiply(lhs.data<float>() + (item * rows + top) * depth,
-                 rhs.data<float>() + item * depth * cols, std::min(kBandRows, rows - top), depth,
-                 cols, out.data<float>() + (item * rows + top) * cols);
+        multiply_matrices(lhs.data<float>() + (item * rows + top) * depth,
+                          rhs.data<float>() + item * depth * cols, std::min(kBandRows, rows - top),
+                          depth, cols, out.data<float>() + (item * rows + top) * cols);
       }
     };
     Executor::for_each_range(ctx, out.rows() * bands, depth * cols, multiply_bands);

@@ -1,16 +1,12 @@
 #include "backends/cpu/array_microkernels.h"
 
 #include <algorithm>
-#include <cfloat>
-#include <cmath>
 
 #include "backends/cpu/instruction_sets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/array_microkernels.cpp"
 #include <hwy/foreach_target.h>  // Includes this file again for each instruction set.
 #include <hwy/highway.h>
-// After Highway has chosen its instruction sets.
-#include <hwy/contrib/math/math-inl.h>
 
 #include "backends/cpu/vector_sizes.h"
 
@@ -22,90 +18,6 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Tag = hn::ScalableTag<float>;
 using Vector = hn::Vec<Tag>;
 constexpr std::int64_t kWidth = kLanes<float>;
-
-// Highway's functions hold from kLeast to kGreatest. Other values go to the C library's.
-
-struct Exp {
-  static constexpr float kLeast = -80, kGreatest = 80;
-  static Vector of(Vector x) { return hn::Exp(Tag(), x); }
-  static float of(float x) { return std::exp(x); }
-};
-
-struct Log {
-  static constexpr float kLeast = FLT_MIN, kGreatest = FLT_MAX;
-  static Vector of(Vector x) { return hn::Log(Tag(), x); }
-  static float of(float x) { return std::log(x); }
-};
-
-struct Sin {
-  static constexpr float kLeast = -1000, kGreatest = 1000;
-  static Vector of(Vector x) { return hn::Sin(Tag(), x); }
-  static float of(float x) { return std::sin(x); }
-};
-
-struct Cos {
-  static constexpr float kLeast = -1000, kGreatest = 1000;
-  static Vector of(Vector x) { return hn::Cos(Tag(), x); }
-  static float of(float x) { return std::cos(x); }
-};
-
-struct Tanh {
-  static constexpr float kLeast = -40, kGreatest = 40;
-  static Vector of(Vector x) { return hn::Tanh(Tag(), x); }
-  static float of(float x) { return std::tanh(x); }
-};
-
-struct Sigmoid {
-  static constexpr float kLeast = -80, kGreatest = 80;
-  static Vector of(Vector x) {
-    const Vector one = hn::Set(Tag(), 1);
-    return hn::Div(one, hn::Add(one, Exp::of(hn::Neg(x))));
-  }
-  static float of(float x) { return 1 / (1 + std::exp(-x)); }
-};
-
-template <class F>
-HWY_INLINE void apply_to_vector(const float* values, float* out) {
-  const Vector x = hn::LoadU(Tag(), values);
-  const auto holds =
-      hn::And(hn::Ge(x, hn::Set(Tag(), F::kLeast)), hn::Le(x, hn::Set(Tag(), F::kGreatest)));
-  hn::StoreU(F::of(hn::IfThenElse(holds, x, hn::Set(Tag(), 1))), Tag(), out);
-  if (hn::AllTrue(Tag(), holds)) return;
-  for (std::int64_t i = 0; i < kWidth; ++i) {
-    if (!(values[i] >= F::kLeast && values[i] <= F::kGreatest)) out[i] = F::of(values[i]);
-  }
-}
-
-/// The last values take a vector too, so that a result does not depend on its position.
-template <class F>
-void apply(const float* values, std::int64_t count, float* out) {
-  const std::int64_t whole = count - count % kWidth;
-  for (std::int64_t i = 0; i < whole; i += kWidth) apply_to_vector<F>(values + i, out + i);
-  if (whole == count) return;
-  float rest[2][kWidth] = {};
-  std::copy(values + whole, values + count, rest[0]);
-  apply_to_vector<F>(rest[0], rest[1]);
-  std::copy_n(rest[1], count - whole, out + whole);
-}
-
-VectorFunction vector_function(Function function) {
-  switch (function) {
-    case Function::exp:
-      return apply<Exp>;
-    case Function::log:
-      return apply<Log>;
-    case Function::sin:
-      return apply<Sin>;
-    case Function::cos:
-      return apply<Cos>;
-    case Function::tanh:
-      return apply<Tanh>;
-    case Function::sigmoid:
-      return apply<Sigmoid>;
-    default:
-      return nullptr;
-  }
-}
 
 constexpr std::int64_t kPanelCols = 2 * kWidth;
 constexpr std::int64_t kPanelDepth = 128;
@@ -169,21 +81,17 @@ void multiply(const float* lhs, const float* rhs, std::int64_t rows, std::int64_
 }
 
 }  // namespace
-
-void list_array_microkernels(ArrayMicrokernels* all) { *all = {vector_function, multiply}; }
-
 }  // namespace voxlace::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace voxlace::cpu {
 
-HWY_EXPORT(list_array_microkernels);
+HWY_EXPORT(multiply);
 
-ArrayMicrokernels array_microkernels() {
-  ArrayMicrokernels all{};
-  HWY_DYNAMIC_DISPATCH(list_array_microkernels)(&all);
-  return all;
+void multiply_matrices(const float* lhs, const float* rhs, std::int64_t rows, std::int64_t depth,
+                       std::int64_t cols, float* out) {
+  HWY_DYNAMIC_DISPATCH(multiply)(lhs, rhs, rows, depth, cols, out);
 }
 
 }  // namespace voxlace::cpu

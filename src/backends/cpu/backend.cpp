@@ -1,27 +1,21 @@
 #include "backends/cpu/kernels.h"
 #include "backends/host/executor.h"
 #include "backends/host/sweeps.h"
-#include "backends/portable/arrays.h"
 #include "backends/portable/cells.h"
 #include "backends/portable/faults.h"
 #include "backends/portable/normalization.h"
-#include "backends/portable/pooling.h"
-#include "backends/portable/selection.h"
 #include "backends/portable/vectors.h"
 
 namespace voxlace::cpu {
 
 const Backend& backend() {
-  static const portable::Arrays<host::Executor<false>> arrays;
   static const portable::Cells<host::Executor<false>> cells;
   static const portable::FaultHandling<host::Executor<false>> faults;
   static const portable::Vectors<host::Executor<false>> vectors;
-  static const portable::Pooling<host::Executor<false>> pooling;
   static const portable::Normalization<host::Executor<false>> normalization;
-  static const portable::Selections<host::Executor<false>> selection;
   static const portable::NormTrainer<host::Sweeps<false>> norm_training;
   static const Backend all{device_kernels(),
-                           arrays,
+                           array_kernels(),
                            cells,
                            faults,
                            set_kernels(),
@@ -31,9 +25,9 @@ const Backend& backend() {
                            tridiagonal_kernels(),
                            vectors,
                            tap_kernels(),
-                           pooling,
+                           pooling_kernels(),
                            normalization,
-                           selection,
+                           selection_kernels(),
                            rowwise_kernels(),
                            norm_training,
                            sparse_kernels()};

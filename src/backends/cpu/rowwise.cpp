@@ -1,32 +1,88 @@
 #include "backends/portable/rowwise.h"
 
+#include <algorithm>
+
+#include "backends/cpu/elementwise_microkernels.h"
+#include "backends/cpu/item_norms.h"
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/norm_microkernels.h"
 #include "backends/host/executor.h"
 
 namespace voxlace::cpu {
 namespace {
 
-using Executor = host::Executor<false>;
-
 /// A loop compiles to vectors only if its operator is a constant.
-template <BinaryOp Op, BinaryOp... Others>
-void combine_as_constant(const Context& ctx, BinaryOp op, const Array& lhs, const Array& rhs,
-                         const Array& out) {
+template <class Real, BinaryOp Op, BinaryOp... Others>
+void combine_as_constant(const portable::Combine<Real> k, std::int64_t count) {
   if constexpr (sizeof...(Others) > 0) {
-    if (op != Op) return combine_as_constant<Others...>(ctx, op, lhs, rhs, out);
+    if (k.op != Op) return combine_as_constant<Real, Others...>(k, count);
   }
-  visit_float(out.dtype(), [&]<class T>() {
-    Executor::for_each(ctx, out.size(),
-                       [left = lhs.data<T>(), right = rhs.data<T>(), result = out.data<T>()](
-                           std::int64_t at) { portable::Combine<T>{Op, left, right, result}(at); });
-  });
+  for (std::int64_t at = 0; at < count; ++at) portable::Combine<Real>{Op, k.lhs, k.rhs, k.out}(at);
 }
 
+template <class T>
+void combine_tile(const portable::Combine<T>& k, std::int64_t at, std::int64_t count) {
+  using enum BinaryOp;
+  using Real = Accumulator<T>;
+  constexpr auto combine = combine_as_constant<Real, add, sub, mul, maximum, minimum>;
+  if constexpr (std::is_same_v<T, Real>) {
+    combine({k.op, k.lhs + at, k.rhs + at, k.out + at}, count);
+  } else {
+    alignas(64) float buffers[2][kTileValues];
+    store_floats(k.out + at, count, [&](float* results) {
+      combine({k.op, as_floats(k.lhs + at, count, buffers[0]),
+               as_floats(k.rhs + at, count, buffers[1]), results},
+              count);
+    });
+  }
+}
+
+/// Runs SIMD loops in place of the portable kernels that have one.
+struct Executor : host::Executor<false> {
+  using Plain = host::Executor<false>;
+  using Plain::for_each;
+  using Plain::for_each_span;
+
+  template <class T>
+  static void for_each(const Context& /*ctx*/, std::int64_t count, const portable::Combine<T>& k) {
+    parallel_for(count, kTaskValues, [&](std::int64_t first, std::int64_t last) {
+      for (std::int64_t at = first; at < last; at += kTileValues)
+        combine_tile(k, at, std::min<std::int64_t>(kTileValues, last - at));
+    });
+  }
+
+  template <NarrowFloat T>
+  static void for_each_span(const Context& ctx, std::int64_t rows, std::int64_t cols,
+                            const portable::ApplyNorm<T, float>& k) {
+    if (cols < kFewestChannels || k.by_row) return Plain::for_each_span(ctx, rows, cols, k);
+    for_each_run(rows, cols, k, norm_microkernels<T>().normalize_channels);
+  }
+};
+
 struct Rowwise final : portable::Rowwise<Executor> {
-  void combine(const Context& ctx, BinaryOp op, const Array& lhs, const Array& rhs,
-               const Array& out) const override {
-    using enum BinaryOp;
-    combine_as_constant<add, sub, mul, maximum, minimum>(ctx, op, lhs, rhs, out);
+  void normalize(const Context& ctx, NormKind kind, const Array& feats, const Norm& norm,
+                 const Array& active_rows, const Array& out) const override {
+    if (out.size() == 0) return;
+    if (kind == NormKind::batch && !norm.mean.defined() && !norm.var.defined()) {
+      const portable::ActiveRows active{active_rows.data<std::int32_t>(), feats.rows()};
+      return cpu::batch_norm(ctx, feats, active.count({}), norm, out);
+    }
+    if (kind == NormKind::batch || feats.dtype() == DType::float64 ||
+        feats.cols() < kFewestChannels) {
+      return portable::Rowwise<Executor>::normalize(ctx, kind, feats, norm, active_rows, out);
+    }
+    const Array weight = packed(ctx, norm.weight, DType::float32);
+    const Array bias = packed(ctx, norm.bias, DType::float32);
+    visit_among<float, Float16, BFloat16>(feats.dtype(), [&]<class T>() {
+      const RowNorm<T> kernel{feats.data<T>(),
+                              feats.cols(),
+                              kind == NormKind::layer,
+                              static_cast<float>(norm.eps),
+                              weight.data<float>(),
+                              bias.data<float>(),
+                              out.data<T>()};
+      for_each_run(feats.rows(), feats.cols(), kernel, norm_microkernels<T>().normalize_rows);
+    });
   }
 };
 

@@ -1,11 +1,13 @@
 #include <hwy/contrib/sort/vqsort.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/keys.h"
+#include "backends/cpu/orders.h"
 #include "backends/host/sorted_sets.h"
 
 namespace voxlace::cpu {
@@ -45,11 +47,14 @@ struct WholeSite {
   [[nodiscard]] static Item split(const Item& item) { return item; }
 };
 
-template <class Item>
-void sort_items(Item* items, std::int64_t count) {
+template <class Format>
+void sort_items(const Context& ctx, const Format& format, typename Format::Item* items,
+                std::int64_t count) {
   if (std::is_sorted(items, items + count)) return;
-  if constexpr (std::is_same_v<Item, WholeSite::Item>) {
+  if constexpr (std::is_same_v<Format, WholeSite>) {
     std::sort(items, items + count);
+  } else if constexpr (std::is_same_v<Format, OneWord>) {
+    sort_keyed(ctx, {items, items + count}, format.keys.bits(), format.row_bits);
   } else {
     hwy::Sorter()(items, static_cast<std::size_t>(count), hwy::SortAscending());
   }
@@ -71,7 +76,7 @@ void sort_rows(const Context& ctx, const Format format, const CoordinateSet::Dat
   // An item's place is known beforehand only if no row is absent.
   parallel_for(set.coords.rows(), set.present == set.coords.rows() ? 16384 : set.coords.rows(),
                fill);
-  sort_items(items, set.present);
+  sort_items(ctx, format, items, set.present);
   parallel_for(set.present, 32768, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
       const auto [key, row] = format.split(items[i]);
@@ -79,6 +84,21 @@ void sort_rows(const Context& ctx, const Format format, const CoordinateSet::Dat
       repeats[i] = i > 0 && key == format.split(items[i - 1]).first ? 1 : 0;
     }
   });
+}
+
+/// Searches that take their steps together, without branches, so that their loads overlap.
+constexpr std::int64_t kSearches = 16;
+
+/// `known` has a key after its `count`, which is above all others.
+template <class Key>
+std::array<std::int64_t, kSearches> lower_bounds(const Key* known, std::int64_t count,
+                                                 const std::array<Key, kSearches>& wanted) {
+  std::array<std::int64_t, kSearches> places{};
+  for (std::int64_t left = count; left > 0; left /= 2) {
+    for (std::int64_t i = 0; i < kSearches; ++i)
+      places[i] += (left - left / 2) * std::int64_t{known[places[i] + left / 2] < wanted[i]};
+  }
+  return places;
 }
 
 struct Sets final : host::SortedSetKernels {
@@ -99,18 +119,23 @@ struct Sets final : host::SortedSetKernels {
   void lookup(const Context& ctx, const CoordinateSet::Data& set, const Array& cells,
               const Array& rows) const override {
     const Box box = Box::of(set);
-    visit_keys(box, [&](const auto& keys) {
+    visit_keys(box, [&]<class Keys>(const Keys& keys) {
       const auto scratch = sorted_keys(ctx, keys, set);
       const auto* known = scratch.data();
-      const auto row_of = [&](const Site& site) {
-        if (!box.contains(site)) return -1;
-        const auto key = keys.key(site);
-        const auto* match = std::lower_bound(known, known + set.present, key);
-        return *match == key ? set.index.data<std::int32_t>()[match - known] : -1;
-      };
       parallel_for(cells.rows(), 2048, [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t i = begin; i < end; ++i)
-          rows.data<std::int32_t>()[i] = row_of(Site::of(CellRows(cells)[i]));
+        for (; begin < end; begin += kSearches) {
+          const std::int64_t count = std::min(kSearches, end - begin);
+          const auto site_of = [&](std::int64_t i) { return Site::of(CellRows(cells)[begin + i]); };
+          std::array<typename Keys::Key, kSearches> wanted{};
+          for (std::int64_t i = 0; i < count; ++i) wanted[i] = keys.key(site_of(i));
+          const auto places = lower_bounds(known, set.present, wanted);
+          for (std::int64_t i = 0; i < count; ++i) {
+            const bool is_found = known[places[i]] == wanted[i] && box.contains(site_of(i));
+            rows.data<std::int32_t>()[begin + i] = is_found && places[i] < set.present
+                                                       ? set.index.data<std::int32_t>()[places[i]]
+                                                       : -1;
+          }
+        }
       });
     });
   }

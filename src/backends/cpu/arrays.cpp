@@ -1,0 +1,109 @@
+#include "backends/portable/arrays.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "backends/cpu/elementwise_microkernels.h"
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/norm_microkernels.h"
+#include "backends/cpu/row_microkernels.h"
+#include "backends/host/executor.h"
+
+namespace voxlace::cpu {
+namespace {
+
+/// A value for each channel, repeated so that a tile that starts in any column can read on.
+class RepeatedRow {
+ public:
+  RepeatedRow(const float* row, std::int64_t channels) : channels_(channels) {
+    while (row != nullptr && std::ssize(values_) < channels + kTileValues)
+      values_.insert(values_.end(), row, row + channels);
+  }
+
+  [[nodiscard]] const float* from(std::int64_t at) const {
+    return values_.empty() ? nullptr : values_.data() + at % channels_;
+  }
+
+ private:
+  std::int64_t channels_;
+  std::vector<float> values_;
+};
+
+template <class T>
+void apply_to_tile(const portable::ApplyElementwise<T, float>& k, std::int64_t at,
+                   std::int64_t count, const float* scale, const float* shift) {
+  alignas(64) float buffers[3][kTileValues];
+  const Affine terms{
+      as_floats(k.feats + at, count, buffers[0]), scale, shift,
+      k.residual != nullptr ? as_floats(k.residual + at, count, buffers[1]) : nullptr};
+  store_floats(k.out + at, count, [&](float* results) {
+    if (k.activation.kind == ActivationKind::none) return apply_affine(terms, count, results);
+    const bool is_bare = scale == nullptr && shift == nullptr && k.residual == nullptr;
+    if (!is_bare) apply_affine(terms, count, buffers[2]);
+    apply_activation(k.activation, is_bare ? terms.values : buffers[2], count, results);
+  });
+}
+
+/// Runs SIMD loops in place of the portable kernels that have one.
+struct Executor : host::Executor<false> {
+  using Plain = host::Executor<false>;
+  using Plain::for_each;
+  using Plain::for_each_span;
+
+  template <NarrowFloat From, NarrowFloat To>
+    requires(sizeof(From) != sizeof(To))
+  static void for_each_span(const Context& ctx, std::int64_t rows, std::int64_t cols,
+                            const portable::Copy<From, To>& k) {
+    const auto& axes = k.shape.axes;
+    if (k.shape.rank > 2 || axes[0].source_step != 1 || axes[0].target_step != 1)
+      return Plain::for_each_span(ctx, rows, cols, k);
+    Plain::for_each_span(ctx, rows, cols, [&](auto row, auto first, auto last) {
+      convert(k.source + row * axes[1].source_step + first, last - first,
+              k.target + row * axes[1].target_step + first);
+    });
+  }
+
+  template <NarrowFloat T>
+  static void for_each_span(const Context& /*ctx*/, std::int64_t rows, std::int64_t cols,
+                            const portable::ApplyElementwise<T, float>& k) {
+    if (cols == 0) return;
+    const RepeatedRow scale(k.scale, cols);
+    const RepeatedRow shift(k.shift, cols);
+    parallel_for(rows * cols, kTaskValues, [&](std::int64_t first, std::int64_t last) {
+      for (std::int64_t at = first; at < last; at += kTileValues) {
+        apply_to_tile(k, at, std::min<std::int64_t>(kTileValues, last - at), scale.from(at),
+                      shift.from(at));
+      }
+    });
+  }
+
+  template <NarrowFloat T>
+  static void for_each(const Context& ctx, std::int64_t rows,
+                       const portable::Softmax<T, float>& k) {
+    if (k.channels < kFewestChannels) return Plain::for_each(ctx, rows, k);
+    for_each_run(rows, k.channels, k, norm_microkernels<T>().softmax);
+  }
+
+  template <NarrowFloat T>
+  static void for_each_span(const Context& ctx, std::int64_t rows, std::int64_t cols,
+                            const portable::GatherRows<T, float>& k) {
+    if (cols < kFewestChannels || k.reads == 0) return Plain::for_each_span(ctx, rows, cols, k);
+    for_each_run(rows, k.reads * cols, k, row_microkernels<T>().gather);
+  }
+
+  template <NarrowFloat T>
+  static void for_each_span(const Context& ctx, std::int64_t rows, std::int64_t cols,
+                            const portable::ReduceRows<T, float>& k) {
+    if (cols < kFewestChannels || rows == 0) return Plain::for_each_span(ctx, rows, cols, k);
+    for_each_run(rows, (1 + k.starts[rows] / rows) * cols, k, row_microkernels<T>().reduce);
+  }
+};
+
+}  // namespace
+
+const ArrayKernels& array_kernels() {
+  static const portable::Arrays<Executor> kernels;
+  return kernels;
+}
+
+}  // namespace voxlace::cpu

@@ -1,0 +1,72 @@
+#include "backends/portable/selection.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/orders.h"
+#include "backends/host/executor.h"
+
+// The portable kernels, but for the orders: a CPU sorts whole keys sooner than digit by digit.
+
+namespace voxlace {
+namespace {
+
+/// Reads the word as unsigned, which for a batch index puts absent cells last.
+void append_word(std::vector<cpu::KeyBit>& bits, int word) {
+  for (int place = 0; place < 32; ++place) bits.push_back({word, place});
+}
+
+}  // namespace
+
+template <>
+Array portable::Selections<host::Executor<false>>::morton_order(const Context& ctx,
+                                                                const Array& cells) const {
+  std::vector<cpu::KeyBit> bits;
+  for (int place = 0; place < 32; ++place) {
+    for (int axis = 1; axis < cells.cols(); ++axis) bits.push_back({axis, place, place == 31});
+  }
+  append_word(bits, 0);
+  return cpu::order_by_bits(ctx, cells, bits);
+}
+
+template <>
+Array portable::Selections<host::Executor<false>>::score_order(const Context& ctx,
+                                                               const Array& cells,
+                                                               const Array& scores,
+                                                               std::int64_t items,
+                                                               Array& starts) const {
+  const std::int64_t rows = cells.rows();
+  const int width = 1 + static_cast<int>(size_of(scores.dtype()) / 4);
+  const Array words = ctx.empty({rows, width}, DType::int32);
+  const ItemKey item_of{CellRows(cells)};
+  visit_among<float, double>(scores.dtype(), [&]<class Real>() {
+    const ScoreKey<Real> digit_of{scores.data<Real>()};
+    auto* first = static_cast<std::uint32_t*>(words.address());
+    host::Executor<false>::for_each(ctx, rows, [=](std::int64_t row) {
+      std::uint32_t* word = first + row * width;
+      for (int place = 0; place < ScoreKey<Real>::kPlaces; place += 2)
+        *word++ = digit_of(row, place) | digit_of(row, place + 1) << kOrderDigitBits;
+      *word = item_of(row, 0);
+    });
+  });
+  std::vector<cpu::KeyBit> bits;
+  for (int word = 0; word < width; ++word) append_word(bits, word);
+  Array order = cpu::order_by_bits(ctx, words, bits);
+
+  starts = ctx.empty({items + 1}, DType::int32);
+  const auto sorted = order.span<std::int32_t>();
+  for (std::int64_t item = 0; item <= items; ++item) {
+    const auto is_earlier = [&](std::int32_t row) { return item_of(row, 0) < item; };
+    starts.data<std::int32_t>()[item] = static_cast<std::int32_t>(
+        std::ranges::partition_point(sorted, is_earlier) - sorted.begin());
+  }
+  return order;
+}
+
+const SelectionKernels& cpu::selection_kernels() {
+  static const portable::Selections<host::Executor<false>> kernels;
+  return kernels;
+}
+
+}  // namespace voxlace
