@@ -32,6 +32,8 @@ class Model:
         self.classes: tuple[str, ...] = tuple(info.classes)
         self.voxel_size: tuple[float, ...] | None = tuple(info.voxel_size) or None
         self.parameters: int = info.parameters
+        self._kinds = {port.name: port.kind for port in self.inputs}
+        self._no_gradient = f"[model] has no gradient for {_names(self.inputs)}; detach it"
 
     def __call__(
         self,
@@ -45,34 +47,30 @@ class Model:
         One output comes back bare and several as a dict, in the first input's kind of array and on
         its device. They carry no gradient. Points are in metres with z up; `run_file` converts.
         """
-        if len(args) == 1 and isinstance(args[0], Mapping) and not named:
+        if len(args) == 1 and not named and isinstance(args[0], Mapping):
             named, args = dict(args[0]), ()
-        if batch_indices is not None and any(port.name == "batch_indices" for port in self.inputs):
+        if batch_indices is not None and "batch_indices" in self._kinds:
             named["batch_indices"], batch_indices = batch_indices, None
-        values = [
-            _as_array(port, value) if port.kind == "tensor" else value
-            for port, value in zip(self.inputs, self._in_order(args, named), strict=True)
-        ]
-        if batch_indices is not None and all(port.kind != "points" for port in self.inputs):
+        if named or len(args) != len(self.inputs):
+            args = self._in_order(args, named)
+        if batch_indices is not None and "points" not in self._kinds.values():
             raise TypeError("[model] batch_indices go with points, but this model takes none")
-        given = [
-            (value.feats, value._cells.native) if isinstance(value, SparseTensor) else (value, None)
-            for value in values
-        ]
-        arrays = {port.name: array for port, (array, _) in zip(self.inputs, given, strict=True)}
-        barred = NoGradient(
-            f"[model] has no gradient for {_names(self.inputs)}; detach it", **arrays
-        )
-
-        # A single value may be on the host though the rest are on a GPU.
-        name, leader = min(
-            arrays.items(),
-            key=lambda item: getattr(item[1], "ndim", 1) == 0,
-            default=("", np.empty(0)),
-        )
-        place = _core.Place.of(leader, name)
+        arrays: dict[str, Array] = {}
+        given: list[tuple[Array, _core.CoordinateSet | None]] = []
+        for port, value in zip(self.inputs, args, strict=True):
+            name = port.name
+            if isinstance(value, SparseTensor):
+                array, cells = value._feats, value._cells.native
+            else:
+                array, cells = (
+                    _as_array(port, value) if self._kinds[name] == "tensor" else value,
+                    None,
+                )
+            arrays[name] = array
+            given.append((array, cells))
+        barred, place = NoGradient(self._no_gradient, **arrays), _place_of(arrays)
         results = [
-            barred(array) if cells is None else _tensor(cells, place, barred(array), values)
+            barred(array) if cells is None else _tensor(cells, place, barred(array), args)
             for array, cells in self._native.run(place, given, batch_indices)
         ]
         if len(results) == 1:
@@ -102,14 +100,14 @@ class Model:
             f"Model({_names(self.inputs)} -> {_names(self.outputs)}, {self.parameters} parameters)"
         )
 
-    def _in_order(self, args: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+    def _in_order(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         rest = [port.name for port in self.inputs[len(args) :]]
         if len(args) > len(self.inputs) or set(named) != set(rest):
             raise TypeError(
                 f"[model] takes {_names(self.inputs)}, "
                 f"but got {len(args)} in order and {sorted(named)} by name"
             )
-        return [*args, *(named[name] for name in rest)]
+        return *args, *(named[name] for name in rest)
 
 
 def load(
@@ -148,8 +146,17 @@ def _as_array(port: _core.Port, value: Any) -> Any:
     return value
 
 
+def _place_of(arrays: dict[str, Array]) -> _core.Place:
+    """A single value may be on the host though the rest are on a GPU."""
+    for name, array in arrays.items():
+        if getattr(array, "ndim", 1) != 0:
+            return _core.Place.of(array, name)
+    name, array = next(iter(arrays.items()), ("", np.empty(0)))
+    return _core.Place.of(array, name)
+
+
 def _tensor(
-    cells: _core.CoordinateSet, place: _core.Place, feats: Array, inputs: list[Any]
+    cells: _core.CoordinateSet, place: _core.Place, feats: Array, inputs: tuple[Any, ...]
 ) -> SparseTensor:
     """A result on an input's cells shares that input's manager."""
     for value in inputs:

@@ -1,7 +1,10 @@
 """Names for the kinds of argument that recur."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
+
+import numpy as np
 
 Array: TypeAlias = Any
 """A NumPy array, a framework's array, or anything else with DLPack."""
@@ -26,8 +29,14 @@ Join: TypeAlias = Literal["inner", "left", "right", "outer"]
 BinaryOp: TypeAlias = Literal["add", "sub", "mul", "maximum", "minimum"]
 
 
+# NumPy spells a type in Python, which takes microseconds.
+_numpy_name = lru_cache(maxsize=64)(str)
+
+
 def dtype_name(dtype: object) -> str | None:
     """The name of any framework's element type, such as "float16"."""
     if dtype is None:
         return None
+    if isinstance(dtype, np.dtype):
+        return _numpy_name(dtype)
     return str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]

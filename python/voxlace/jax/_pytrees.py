@@ -1,7 +1,7 @@
 """Makes tensors, relations and sets pytrees, with one structure however they were built."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from jax.tree_util import register_pytree_node
 
@@ -20,13 +20,24 @@ def _recorded(arrays: Any) -> Any:
     return arrays if arrays is None or arrays.faults is not None else replace(arrays, faults=CLEAN)
 
 
-def _arrays(cells: PlacedSet) -> SetArrays:
+class _SetLeaves(NamedTuple):
+    """Quicker to make and to flatten than `SetArrays`, which every jitted call would pay for."""
+
+    cells: Any
+    count_on_device: Any
+    faults: Any
+
+
+def _flatten_set(cells: PlacedSet, *others: Any) -> tuple[tuple[Any, ...], tuple[int, ...]]:
     arrays = set_of(cells)
     faults = arrays.faults_to_raise()
-    recorded: SetArrays = _recorded(
-        arrays if faults is arrays.faults else replace(arrays, faults=faults)
-    )
-    return recorded
+    leaves = _SetLeaves(arrays.cells, arrays.count_on_device, CLEAN if faults is None else faults)
+    return (*others, leaves), arrays.stride
+
+
+def _unflatten_set(stride: tuple[int, ...], leaves: Any) -> PlacedSet:
+    cells, count, faults = leaves
+    return UnflattenedSet(SetArrays(cells, count, faults, stride))
 
 
 @dataclass(frozen=True)
@@ -53,15 +64,17 @@ def _unflatten_relation(origin: _Origin, children: Any) -> KernelRelation:
 def _register_set(kind: type[CoordinateSet], *others: str) -> None:
     register_pytree_node(
         kind,
-        lambda x: ([_arrays(x._cells), *(getattr(x, name) for name in others)], None),
-        lambda _, children: kind(UnflattenedSet(children[0]), *children[1:]),
+        lambda x: _flatten_set(x._cells, *(getattr(x, name) for name in others)),
+        lambda stride, children: kind(_unflatten_set(stride, children[-1]), *children[:-1]),
     )
 
 
 register_pytree_node(
     SparseTensor,
-    lambda x: ([x._feats, _arrays(x._cells)], None),
-    lambda _, children: tensor_on(UnflattenedSet(children[1]), children[0], CoordinateManager()),
+    lambda x: _flatten_set(x._cells, x._feats),
+    lambda stride, children: tensor_on(
+        _unflatten_set(stride, children[1]), children[0], CoordinateManager()
+    ),
 )
 register_pytree_node(KernelRelation, _flatten_relation, _unflatten_relation)
 register_pytree_node(

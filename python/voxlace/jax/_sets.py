@@ -96,7 +96,7 @@ class SetArrays(StandIn):
             self.note(faults)
 
     def faults_to_raise(self) -> Array | None:
-        return _faults.first(self.faults, *self._noted.values())
+        return _faults.first(self.faults, *self._noted.values()) if self._noted else self.faults
 
     @staticmethod
     def of(native: Any) -> SetArrays:

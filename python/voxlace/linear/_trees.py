@@ -15,16 +15,16 @@ from voxlace._types import Array, dtype_name
 Tree: TypeAlias = Any
 
 _NUMBER = (int, float, complex)
+_NODE = (tuple, list, dict)
 
 
 def _children(tree: Tree) -> list[Tree] | None:
     """None for a leaf."""
-    if tree is None:
-        return []
+    if type(tree) is Spec or not isinstance(tree, _NODE):
+        return [] if tree is None else None
     if isinstance(tree, dict):
         return [tree[key] for key in sorted(tree)]
-    is_node = isinstance(tree, tuple | list) and not _is_typed(tree)
-    return list(tree) if is_node else None
+    return None if _is_typed(tree) else list(tree)
 
 
 def _is_typed(value: object) -> bool:
@@ -61,6 +61,8 @@ def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
 
 def with_leaves(tree: Tree, leaves: Iterable[Any]) -> Tree:
     remaining = iter(leaves)
+    if type(tree) is Spec:
+        return next(remaining)
     return map_leaves(lambda _: next(remaining), tree)
 
 
@@ -152,18 +154,22 @@ class Types:
         and the number 0 is as good as None.
         """
         leaves: list[Any] = []
+        return leaves if _fits(self.tree, tree, leaves, nones, prefix) else None
 
-        def fits(types: Tree, given: Tree) -> bool:
-            if prefix and isinstance(given, (*_NUMBER, np.number)) and given == 0:
-                given = None
-            expected, found = _children(types), _children(given)
-            is_value = _is_typed(given) or isinstance(given, _NUMBER)
-            if (given is None and nones) or (is_value and (prefix or expected is None)):
-                specs = leaves_of(types)
-                leaves.extend([given] * len(specs))
-                return given is None or all(spec == spec_of(given) for spec in specs)
-            if found is None or expected is None:
-                return False
-            return _is_same_node(types, given) and all(map(fits, expected, found))
 
-        return leaves if fits(self.tree, tree) else None
+def _fits(types: Tree, given: Tree, leaves: list[Any], nones: bool, prefix: bool) -> bool:
+    """`Types.flatten` of a subtree, whose leaves it adds to `leaves`."""
+    if prefix and isinstance(given, (*_NUMBER, np.number)) and given == 0:
+        given = None
+    if type(types) is Spec and _is_typed(given):
+        leaves.append(given)
+        return types == (tuple(given.shape), dtype_name(given.dtype))
+    expected, found = _children(types), _children(given)
+    is_value = found is None and (_is_typed(given) or isinstance(given, _NUMBER))
+    if (given is None and nones) or (is_value and (prefix or expected is None)):
+        specs = leaves_of(types)
+        leaves.extend([given] * len(specs))
+        return given is None or all(spec == spec_of(given) for spec in specs)
+    if found is None or expected is None or not _is_same_node(types, given):
+        return False
+    return all(_fits(a, b, leaves, nones, prefix) for a, b in zip(expected, found, strict=True))
