@@ -1,7 +1,9 @@
 #include "io/points/cloud.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <limits>
 #include <set>
 
 #include "io/points/colours.h"
@@ -21,6 +23,28 @@ void add_field(PointCloud& cloud, const std::string& name, Array values) {
     older->name = unused;
   }
   cloud.fields.push_back({name, std::move(values)});
+}
+
+template <class T>
+void add_finite_points(std::span<const T> values, PointSummary& summary) {
+  constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  std::array<T, 3> least{kInfinity, kInfinity, kInfinity};
+  std::array<T, 3> most{-kInfinity, -kInfinity, -kInfinity};
+  std::int64_t count = 0;
+  for (std::size_t i = 0; i < values.size(); i += 3) {
+    const T x = values[i];
+    const T y = values[i + 1];
+    const T z = values[i + 2];
+    if (!(std::isfinite(x) && std::isfinite(y) && std::isfinite(z))) continue;
+    least = {std::min(least[0], x), std::min(least[1], y), std::min(least[2], z)};
+    most = {std::max(most[0], x), std::max(most[1], y), std::max(most[2], z)};
+    ++count;
+  }
+  for (std::size_t axis = 0; count > 0 && axis < 3; ++axis) {
+    if (summary.points == 0 || least[axis] < summary.min[axis]) summary.min[axis] = least[axis];
+    if (summary.points == 0 || most[axis] > summary.max[axis]) summary.max[axis] = most[axis];
+  }
+  summary.points += count;
 }
 
 }  // namespace
@@ -72,17 +96,8 @@ PointSummary summarize(const PointCloud& cloud, PointSummary before) {
   check_cloud(cloud, "summarize");
   const Array positions = packed(Context(), cloud.positions);
   PointSummary summary = before;
-  visit_among<float, double>(positions.dtype(), [&]<class T>() {
-    for (std::int64_t row = 0; row < positions.rows(); ++row) {
-      const T* const point = positions.data<T>() + 3 * row;
-      if (!std::all_of(point, point + 3, [](T value) { return std::isfinite(value); })) continue;
-      const bool first = summary.points++ == 0;
-      for (std::size_t axis = 0; axis < 3; ++axis) {
-        if (first || point[axis] < summary.min[axis]) summary.min[axis] = point[axis];
-        if (first || point[axis] > summary.max[axis]) summary.max[axis] = point[axis];
-      }
-    }
-  });
+  visit_among<float, double>(
+      positions.dtype(), [&]<class T>() { add_finite_points<T>(positions.span<T>(), summary); });
   summary.skipped += positions.rows() - (summary.points - before.points);
   summary.brightest = brightest_of(cloud, before.brightest);
   return summary;

@@ -30,7 +30,7 @@ class Magnitudes {
     for (std::size_t i = first; i < bytes.size() / sizeof(float); i += step) {
       std::size_t& number = numbers[value_at<std::uint32_t>(bytes, i * sizeof(float)) >> 23];
       if (number == 0) number = ++kinds_;
-      values_.push_back(number - 1);
+      values_.push_back(static_cast<std::uint16_t>(number - 1));
     }
   }
 
@@ -38,22 +38,24 @@ class Magnitudes {
   /// value: their mutual information, less twice what chance alone gives.
   [[nodiscard]] double evidence_for(int width) const {
     const auto columns = static_cast<std::size_t>(width);
-    std::vector<double> joint(columns * kinds_);
-    std::vector<double> overall(kinds_);
-    for (std::size_t i = 0; i < values_.size(); ++i) {
-      ++joint[i % columns * kinds_ + values_[i]];
-      ++overall[values_[i]];
+    std::vector<int> joint(columns * kinds_);
+    for (std::size_t first = 0; first < values_.size(); first += columns) {
+      for (std::size_t i = 0; i < std::min(columns, values_.size() - first); ++i) {
+        ++joint[i * kinds_ + values_[first + i]];
+      }
     }
+    std::vector<int> overall(kinds_);
+    for (std::size_t cell = 0; cell < joint.size(); ++cell) overall[cell % kinds_] += joint[cell];
     double information = 0;
     for (std::size_t cell = 0; cell < joint.size(); ++cell) {
-      if (joint[cell] == 0) continue;
-      information += joint[cell] * std::log(joint[cell] * width / overall[cell % kinds_]);
+      const double count = joint[cell];
+      if (count > 0) information += count * std::log(count * width / overall[cell % kinds_]);
     }
     return (information - static_cast<double>(joint.size())) / static_cast<double>(values_.size());
   }
 
  private:
-  std::vector<std::size_t> values_;
+  std::vector<std::uint16_t> values_;
   std::size_t kinds_ = 0;
 };
 

@@ -33,6 +33,19 @@ void read_column(Strided stored, const Column& column, Strided target, std::span
   }
 }
 
+/// Whether the targets are one array whose rows are the records, byte for byte.
+bool is_verbatim(const RecordLayout& layout, std::span<const Strided> targets) {
+  std::size_t offset = 0;
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    const Column& column = layout.columns[i];
+    if (column.bits > 0 || column.scaling || column.no_data || column.big_endian) return false;
+    if (column.offset != offset || std::cmp_not_equal(targets[i].step, layout.size)) return false;
+    if (targets[i].data != targets[0].data + offset) return false;
+    offset += size_of(column.stored);
+  }
+  return !targets.empty() && offset == layout.size;
+}
+
 }  // namespace
 
 Column& RecordLayout::add(std::string name, DType stored, bool big_endian) {
@@ -47,10 +60,15 @@ std::int64_t RecordLayout::block_rows() const {
 
 void read_records(Input& input, const RecordLayout& layout, std::span<const Strided> targets,
                   std::int64_t rows) {
+  const bool copies = is_verbatim(layout, targets.first(layout.columns.size()));
   std::vector<double> scratch;
   for (std::int64_t first = 0; first < rows; first += std::ssize(scratch)) {
     scratch.resize(std::min(layout.block_rows(), rows - first));
     char* const records = const_cast<char*>(input.take(scratch.size() * layout.size).data());
+    if (copies) {
+      std::memcpy(targets[0].from(first).data, records, scratch.size() * layout.size);
+      continue;
+    }
     for (std::size_t i = 0; i < layout.columns.size(); ++i) {
       const Column& column = layout.columns[i];
       read_column(
