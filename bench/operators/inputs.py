@@ -59,6 +59,11 @@ class Scene:
         return self.feats[::-1].copy()
 
     @cached_property
+    def wide_weight(self) -> NDArray[np.float32]:
+        """A linear layer's, with about as many values as `feats`."""
+        return self.feats[: self.rows // 32 * 32].reshape(-1, 32 * CHANNELS)
+
+    @cached_property
     def item_coords(self) -> tuple[NDArray[np.int32], ...]:
         return tuple(np.split(self.coords[:, 1:].copy(), np.cumsum(self.counts)[:-1]))
 

@@ -51,14 +51,15 @@ def jax_group_norm(feats: Any, counts: Any, scale: Any, bias: Any, groups: int) 
     return normal.reshape(feats.shape) * scale + bias
 
 
-def quantized(feats: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    least = feats.amin(1, keepdim=True)
-    step = (feats.amax(1, keepdim=True) - least) / 255
-    return (feats - least).div_(step).round_().byte(), step, least
+def quantized(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    groups = weight.unflatten(1, (-1, 64))
+    least = groups.amin(2, keepdim=True)
+    step = (groups.amax(2, keepdim=True) - least) / 255
+    return (groups - least).div_(step).round_().byte(), step, least
 
 
 def dequantized(codes: Tensor, step: Tensor, least: Tensor) -> Tensor:
-    return codes.float().mul_(step).add_(least)
+    return codes.float().mul_(step).add_(least).flatten(1)
 
 
 CASES = {
@@ -128,16 +129,18 @@ CASES = {
         lambda feats, batch, per_item: per_item.index_select(0, batch).mul_(feats),
         jax=lambda feats, batch, per_item: per_item[batch] * feats,
     ),
-    # The features stand for a linear layer's weight. The two sides round in their own ways.
+    # The two sides round in their own ways.
     "ops.quantize_weight": Case(
-        lambda feats: Untimed(ops.dequantize_weight, ops.quantize_weight(feats, bits=8)),
-        lambda feats: Untimed(dequantized, *quantized(feats)),
+        lambda wide_weight: Untimed(
+            ops.dequantize_weight, ops.quantize_weight(wide_weight, bits=8)
+        ),
+        lambda wide_weight: Untimed(dequantized, *quantized(wide_weight)),
         without=MODEL + JIT,
         tolerance=2 / 128,
     ),
     "ops.dequantize_weight": Case(
-        lambda feats: Timed(ops.dequantize_weight, ops.quantize_weight(feats, bits=8)),
-        lambda feats: Timed(dequantized, *quantized(feats)),
+        lambda wide_weight: Timed(ops.dequantize_weight, ops.quantize_weight(wide_weight, bits=8)),
+        lambda wide_weight: Timed(dequantized, *quantized(wide_weight)),
         without=MODEL + JIT,
         tolerance=2 / 128,
     ),

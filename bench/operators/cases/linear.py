@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bench.operators import baselines
 from bench.operators.case import Timed, Untimed
+from bench.operators.cases import matrices
 from bench.operators.cases.layers import summed_over
 from bench.operators.cases.matrices import alike, case, eagerly, jax_solve, lapack_solve, thomas
 from bench.operators.inputs import CHANNELS
@@ -107,8 +108,9 @@ CASES = {
     ),
     "linear.check_transpose": eagerly(
         lambda A: Untimed(is_small, linear.check_transpose(linear.as_map(A))),
-        lambda M, vector: transpose_error(
-            M, M.t(), torch.randn_like(vector), torch.randn_like(vector)
+        lambda M, vector: Timed(
+            lambda T: transpose_error(M, T, torch.randn_like(vector), torch.randn_like(vector)),
+            matrices.transposed(M),
         ),
         lambda M, rows: transpose_error(
             M, M.T, *np.random.default_rng(0).standard_normal((2, rows), np.float32)

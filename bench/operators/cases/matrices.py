@@ -62,6 +62,17 @@ def jax_with(M: Any, values: Any) -> Any:
     return jax_sparse.BCSR((values, M.indices, M.indptr), shape=M.shape)
 
 
+def torch_transposed_again(M: Tensor) -> Timed:
+    """On a known pattern, only the values move."""
+    known = transposed(torch_with(M, torch.arange(M._nnz(), device=M.device)))
+    return Timed(lambda order: torch_with(known, M.values().index_select(0, order)), known.values())
+
+
+def scipy_transposed_again(M: Any) -> Timed:
+    known = scipy_with(M, np.arange(M.nnz)).T.tocsr()
+    return Timed(lambda: scipy_with(known, M.data.take(known.data)))
+
+
 def on_values(ours: Call, change: Call) -> Case:
     return case(
         lambda A: ours(A),
@@ -151,7 +162,7 @@ CASES = {
         lambda compressed: transposed(torch_csr(*compressed)),
         lambda compressed: scipy_csr(*compressed).T.tocsr(),
     ),
-    "SparseMatrix.T": eagerly(lambda A: A.T, transposed, lambda M: M.T.tocsr()),
+    "SparseMatrix.T": eagerly(lambda A: A.T, torch_transposed_again, scipy_transposed_again),
     "SparseMatrix.fromdense": case(
         lambda square, capacity: CSR.fromdense(square, capacity),
         lambda square: square.to_sparse_csr(),
@@ -208,8 +219,11 @@ CASES = {
     "SparseMatrix.__matmul__, matrix": alike(
         lambda A, feats: A @ feats, lambda M, feats: M @ feats
     ),
-    "SparseMatrix.__matmul__, COO": alike(
-        lambda A_coo, vector: A_coo @ vector, lambda M_coo, vector: M_coo @ vector
+    "SparseMatrix.__matmul__, COO": case(
+        lambda A_coo, vector: A_coo @ vector,
+        lambda M_coo, vector: Timed(torch.matmul, M_coo.to_sparse_csr(), vector),
+        lambda M_coo, vector: M_coo @ vector,
+        lambda M_sorted, vector: M_sorted @ vector,
     ),
     "SparseMatrix.__rmatmul__": case(
         lambda A, vector: vector @ A,
