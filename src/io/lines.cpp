@@ -87,6 +87,17 @@ bool LineReader::next_in_header() {
   return next();
 }
 
+std::string_view LineReader::peek_lines(std::size_t bytes) {
+  if (ends_in_bare_cr_) return {};
+  const std::string_view text = input_.peek(bytes).substr(0, bytes);
+  return text.substr(0, text.rfind('\n') + 1);
+}
+
+void LineReader::skip_lines(std::int64_t count, std::size_t bytes) {
+  number_ += count;
+  input_.take(bytes);
+}
+
 const std::vector<std::string_view>& LineReader::words() {
   if (!words_.empty()) return words_;
   for (const char *cursor = line_.data(), *end = cursor + line_.size(); cursor != end;) {

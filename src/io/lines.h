@@ -19,6 +19,11 @@ class LineReader {
   /// As `next`, but refuses a header that has grown beyond its limit.
   bool next_in_header();
 
+  /// The whole lines among the next `bytes`, up to an LF, for a caller that splits them.
+  [[nodiscard]] std::string_view peek_lines(std::size_t bytes);
+  /// Moves past the first `count` of those, which take `bytes`.
+  void skip_lines(std::int64_t count, std::size_t bytes);
+
   [[nodiscard]] std::string_view line() const { return line_; }
   /// The line split at blanks.
   [[nodiscard]] const std::vector<std::string_view>& words();

@@ -1,6 +1,6 @@
 #include "io/matrices/entries.h"
 
-#include <numeric>
+#include <functional>
 #include <utility>
 
 #include "io/compression.h"
@@ -14,16 +14,6 @@ namespace {
 using Entry = Entries::Entry;
 
 constexpr auto place_of = [](const Entry& entry) { return std::pair(entry.row, entry.col); };
-
-/// Files mostly list columns in turn, so that one pass by rows leaves nothing to sort.
-void group_by_row(std::vector<Entry>& list, std::int64_t rows) {
-  std::vector<std::size_t> starts(rows + 1);
-  for (const Entry& entry : list) ++starts[entry.row + 1];
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  std::vector<Entry> grouped(list.size());
-  for (const Entry& entry : list) grouped[starts[entry.row]++] = entry;
-  list = std::move(grouped);
-}
 
 /// Views the real or the imaginary parts of a packed array.
 Strided part_of(const Array& array, int part) {
@@ -45,33 +35,27 @@ std::int64_t checked_entries(const Origin& origin, std::int64_t count, std::int6
   return count * times;
 }
 
-void Entries::reserve(const File& file, std::uint64_t count) {
+void check_capacity(const File& file, std::int64_t count) {
   constexpr std::uint64_t kUsualBytes = 16;
-  checked_entries(file, count);
-  check_expansion(file, count * kUsualBytes);
-  list.reserve(count);
+  check_expansion(file, checked_entries(file, count) * kUsualBytes);
+}
+
+void Entries::append(const COO& matrix) {
+  const std::vector<std::int64_t> row_of = integer_values(matrix.rows());
+  const std::vector<std::int64_t> col_of = integer_values(matrix.cols());
+  const Numbers numbers(matrix.values());
+  const std::int64_t count =
+      matrix.active_nnz().defined() ? integer_values(matrix.active_nnz())[0] : matrix.nnz();
+  list.reserve(list.size() + count);
+  for (std::int64_t i = 0; i < count; ++i) list.push_back({row_of[i], col_of[i], numbers[i]});
 }
 
 void Entries::merge() {
-  if (!std::ranges::is_sorted(list, {}, place_of)) {
-    const bool is_grouped = rows <= 4 * std::ssize(list);
-    if (is_grouped) group_by_row(list, rows);
-    for (auto begin = list.begin(), end = begin; begin != list.end(); begin = end) {
-      end = std::find_if(begin, list.end(),
-                         [&](const Entry& e) { return is_grouped && e.row != begin->row; });
-      if (!std::ranges::is_sorted(begin, end, {}, place_of))
-        std::ranges::stable_sort(begin, end, {}, place_of);
-    }
-  }
-  std::size_t kept = 0;
-  for (const Entry& entry : list) {
-    if (kept > 0 && place_of(list[kept - 1]) == place_of(entry)) {
-      list[kept - 1].value += entry.value;
-    } else {
-      list[kept++] = entry;
-    }
-  }
-  list.resize(kept);
+  if (std::ranges::adjacent_find(list, std::greater_equal(), place_of) == list.end()) return;
+  Triplets triplets({rows, cols}, in_double(dtype), std::ssize(list));
+  for (const Entry& entry : list) triplets.add(entry);
+  list.clear();
+  append(triplets.merged());
 }
 
 void Entries::transpose() {
@@ -111,16 +95,14 @@ Array Entries::as_indices(const std::vector<std::int64_t>& numbers) const {
   return array;
 }
 
-std::vector<std::complex<double>> complex_values(const Array& array) {
-  const Array flat = packed(Context(), array);
-  std::vector<std::complex<double>> values(flat.size());
-  std::vector<double> parts(flat.size());
-  for (int part = 0; !values.empty() && part <= int{is_complex(flat.dtype())}; ++part) {
-    load_values(part_of(flat, part), parts);
-    for (std::size_t i = 0; i < parts.size(); ++i)
-      part == 0 ? values[i].real(parts[i]) : values[i].imag(parts[i]);
+Numbers::Numbers(const Array& array) {
+  if (!is_integer(array.dtype())) {
+    wide_ = packed(Context(), array, in_double(array.dtype()));
+    return;
   }
-  return values;
+  const Array flat = packed(Context(), array);
+  wide_ = Context().empty(array.shape(), DType::float64);
+  load_values(part_of(flat, 0), wide_.span<double>());
 }
 
 std::vector<std::int64_t> integer_values(const Array& array) {

@@ -4,16 +4,13 @@
 #include <vector>
 
 #include "io/input.h"
+#include "io/matrices/triplets.h"
 
 namespace voxlace::io {
 
-/// A matrix between a file and its arrays.
+/// A matrix on its way into a file.
 struct Entries {
-  struct Entry {
-    std::int64_t row;
-    std::int64_t col;
-    std::complex<double> value;
-  };
+  using Entry = Triplet;
 
   std::int64_t rows = 0;
   std::int64_t cols = 0;
@@ -21,8 +18,8 @@ struct Entries {
   DType dtype = DType::float64;
   std::vector<Entry> list{};
 
-  /// Throws if `file` cannot rightly hold that many.
-  void reserve(const File& file, std::uint64_t count);
+  /// Adds the entries of a COO on the host, but for its padding.
+  void append(const COO& matrix);
   /// Puts the entries in row-major order, and adds up duplicates in the order that they had.
   void merge();
   void transpose();
@@ -39,8 +36,23 @@ struct Entries {
 /// `count` times `times`, unless that many entries are beyond the limit.
 std::int64_t checked_entries(const Origin& origin, std::int64_t count, std::int64_t times = 1);
 
+/// Throws if `file` cannot rightly hold that many entries.
+void check_capacity(const File& file, std::int64_t count);
+
 /// The elements of a host array of any type, in row-major order.
-[[nodiscard]] std::vector<std::complex<double>> complex_values(const Array& array);
+class Numbers {
+ public:
+  explicit Numbers(const Array& array);
+
+  [[nodiscard]] std::complex<double> operator[](std::int64_t i) const {
+    return wide_.dtype() == DType::float64 ? wide_.data<double>()[i]
+                                           : wide_.data<std::complex<double>>()[i];
+  }
+
+ private:
+  Array wide_;
+};
+
 [[nodiscard]] std::vector<std::int64_t> integer_values(const Array& array);
 
 }  // namespace voxlace::io

@@ -8,13 +8,13 @@
 
 namespace voxlace::io {
 
-[[nodiscard]] Entries read_market(const File& file, const ReadOptions& options);
+[[nodiscard]] Triplets read_market(const File& file, const ReadOptions& options);
 void write_market(Output& output, Entries entries, const MatrixOptions& options);
 
 /// `word` in lower case, if SciPy saves a format of that name.
 [[nodiscard]] std::string_view scipy_format(const Origin& origin, std::string_view word);
 [[nodiscard]] bool is_scipy_archive(const File& file);
-[[nodiscard]] Entries read_scipy(const File& file);
+[[nodiscard]] Triplets read_scipy(const File& file);
 void write_scipy(Output& output, Entries entries, std::string_view format);
 
 /// The position of `word`, in any case, among `choices`. `what` says what it is a word for.

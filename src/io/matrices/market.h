@@ -23,10 +23,9 @@ struct MarketKind {
 
   [[nodiscard]] bool is_general() const { return symmetry == Symmetry::general; }
 
-  void check_shape(const Origin& origin, const Entries& entries) const {
-    if (is_general() || entries.rows == entries.cols) return;
-    origin.refuse("a matrix with a symmetry is square, but this is ", entries.rows, " by ",
-                  entries.cols);
+  void check_shape(const Origin& origin, std::int64_t rows, std::int64_t cols) const {
+    if (is_general() || rows == cols) return;
+    origin.refuse("a matrix with a symmetry is square, but this is ", rows, " by ", cols);
   }
 
   /// The value across the diagonal.

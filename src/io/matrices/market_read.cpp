@@ -1,9 +1,10 @@
 #include <cmath>
 
+#include "core/parallel.h"
 #include "io/cells.h"
 #include "io/compression.h"
 #include "io/lines.h"
-#include "io/matrices/market.h"
+#include "io/matrices/market_lines.h"
 
 namespace voxlace::io {
 namespace {
@@ -40,32 +41,54 @@ class MarketReader {
       : file_(file),
         lines_(gunzipped(file)),
         kind_(read_banner(lines_)),
-        style_{options.decimal.value_or('.')} {}
+        style_{options.decimal.value_or('.')},
+        entries_(read_sizes()) {}
 
-  Entries read() && {
-    const std::int64_t count = read_sizes();
-    std::int64_t col = 0;
-    std::int64_t row = kind_.first_row(col);
-    for (std::int64_t done = 0; done < count; ++done) {
-      if (!next_line()) file_.refuse("the file is cut off after ", done, " of ", count, " entries");
-      require_words(words_per_entry());
-      if (kind_.is_array) {
-        if (row == entries_.rows) row = kind_.first_row(++col);
-        add(row++, col, value_from(0));
-      } else {
-        const std::int64_t at = index(0, "row", entries_.rows);
-        const std::int64_t across = index(1, "column", entries_.cols);
-        add(at, across, value_from(2));
-      }
+  Triplets read() && {
+    while (done_ < count_) {
+      const std::uint64_t seen = lines_.rest().position() + kWindowBytes;
+      if (read_plain_lines()) continue;
+      while (done_ < count_ && lines_.rest().position() < seen) read_line();
     }
-    if (next_line()) lines_.refuse(" is beyond the ", count, " entries that the header declares");
+    if (next_line()) lines_.refuse(" is beyond the ", count_, " entries that the header declares");
     // Every cell of an array counts, and a skew one leaves out its diagonal.
-    for (std::int64_t i = 0; kind_.is_array && kind_.first_row(0) == 1 && i < entries_.rows; ++i)
-      add(i, i, 0);
+    for (std::int64_t i = 0; kind_.is_array && kind_.first_row(0) == 1 && i < shape_[0]; ++i)
+      entries_.add({i, i, 0});
     return std::move(entries_);
   }
 
  private:
+  /// What all threads parse at a time, and what one does.
+  static constexpr std::size_t kWindowBytes = 1 << 20;
+  static constexpr std::size_t kPieceBytes = 1 << 15;
+
+  /// Takes the next window's lines in parallel, as far as they are plain. False unless all are.
+  bool read_plain_lines() {
+    if (style_.decimal_mark != '.') return false;
+    std::size_t count = 0;
+    for (std::string_view text = lines_.peek_lines(kWindowBytes); !text.empty(); ++count) {
+      if (count == pieces_.size()) pieces_.emplace_back();
+      const std::size_t end = text.find('\n', std::min(kPieceBytes, text.size() - 1)) + 1;
+      pieces_[count].text = text.substr(0, end);
+      text.remove_prefix(end);
+    }
+    parallel_tasks(static_cast<std::int64_t>(count), get_num_threads(),
+                   [&](std::int64_t i, int /*thread*/) { pieces_[i].parse(kind_, shape_); });
+    for (const MarketLines& piece : std::span(pieces_).first(count)) {
+      if (!piece.is_plain || std::ssize(piece.entries) > count_ - done_) return false;
+      for (const Triplet& entry : piece.entries) add(entry);
+      lines_.skip_lines(std::ssize(piece.entries), piece.text.size());
+    }
+    return count > 0;
+  }
+
+  void read_line() {
+    if (!next_line()) file_.refuse("the file is cut off after ", done_, " of ", count_, " entries");
+    require_words(words_per_entry());
+    if (kind_.is_array) return add({0, 0, value_from(0)});
+    add({index(0, "row", shape_[0]), index(1, "column", shape_[1]), value_from(2)});
+  }
+
   /// Skips comments, those that end a line too.
   bool next_line(bool in_header = false) {
     while (in_header ? lines_.next_in_header() : lines_.next()) {
@@ -89,8 +112,8 @@ class MarketReader {
                   words_.size() < count ? lines_.if_cut_off() : "");
   }
 
-  /// Returns the number of lines to come.
-  std::int64_t read_sizes() {
+  /// Returns room for the entries to come.
+  Triplets read_sizes() {
     if (!next_line(true)) file_.refuse("the file is cut off before its sizes");
     require_words(kind_.is_array ? 2 : 3);
     std::array<std::int64_t, 3> sizes{};
@@ -98,18 +121,17 @@ class MarketReader {
       sizes[i] = integer(i).value_or(-1);
       if (sizes[i] < 0) lines_.refuse(": ", in_quotes(words_[i]), " is not a size");
     }
-    entries_ = {sizes[0], sizes[1],
-                kind_.field == Field::complex ? DType::complex128 : DType::float64};
-    kind_.check_shape(file_, entries_);
+    shape_ = {sizes[0], sizes[1]};
+    kind_.check_shape(file_, sizes[0], sizes[1]);
 
-    std::int64_t count = kind_.is_array ? checked_entries(file_, sizes[0], sizes[1])
-                                        : checked_entries(file_, sizes[2]);
-    const std::int64_t most = kind_.is_array || kind_.is_general() ? count : 2 * count;
+    count_ = kind_.is_array ? checked_entries(file_, sizes[0], sizes[1])
+                            : checked_entries(file_, sizes[2]);
+    const std::int64_t most = kind_.is_array || kind_.is_general() ? count_ : 2 * count_;
     if (kind_.is_array && !kind_.is_general())
-      count = (count + (kind_.first_row(0) == 1 ? -1 : 1) * sizes[0]) / 2;
-    lines_.rest().check_lines_fit(count, "entries", words_per_entry());
-    entries_.reserve(file_, most);
-    return count;
+      count_ = (count_ + (kind_.first_row(0) == 1 ? -1 : 1) * sizes[0]) / 2;
+    lines_.rest().check_lines_fit(count_, "entries", words_per_entry());
+    check_capacity(file_, most);
+    return {shape_, kind_.field == Field::complex ? DType::complex128 : DType::float64, most};
   }
 
   /// Some programs write every number as a real.
@@ -143,10 +165,16 @@ class MarketReader {
     return {real(word), kind_.field == Field::complex ? real(word + 1) : 0};
   }
 
-  void add(std::int64_t row, std::int64_t col, std::complex<double> value) {
-    entries_.list.push_back({row, col, value});
-    if (!kind_.is_general() && row != col)
-      entries_.list.push_back({col, row, kind_.mirrored(value)});
+  /// An array's entry gets the next cell.
+  void add(Triplet entry) {
+    if (kind_.is_array) {
+      if (next_row_ == shape_[0]) next_row_ = kind_.first_row(++next_col_);
+      entry = {next_row_++, next_col_, entry.value};
+    }
+    entries_.add(entry);
+    if (!kind_.is_general() && entry.row != entry.col)
+      entries_.add({entry.col, entry.row, kind_.mirrored(entry.value)});
+    ++done_;
   }
 
   const File& file_;
@@ -154,12 +182,19 @@ class MarketReader {
   MarketKind kind_;
   NumberStyle style_;
   std::span<const std::string_view> words_;
-  Entries entries_;
+  std::vector<MarketLines> pieces_;
+  Shape shape_;
+  /// Lines of entries: in all, and so far.
+  std::int64_t count_ = 0;
+  std::int64_t done_ = 0;
+  std::int64_t next_row_ = kind_.first_row(0);
+  std::int64_t next_col_ = 0;
+  Triplets entries_;
 };
 
 }  // namespace
 
-Entries read_market(const File& file, const ReadOptions& options) {
+Triplets read_market(const File& file, const ReadOptions& options) {
   return MarketReader(file, options).read();
 }
 

@@ -69,7 +69,7 @@ void write_market(Output& output, Entries entries, const MatrixOptions& options)
                                                         : "real";
   const std::string symmetry = options.symmetry.empty() ? "general" : lowered(options.symmetry);
   const MarketKind kind(output, format, field, symmetry);
-  kind.check_shape(output, entries);
+  kind.check_shape(output, entries.rows, entries.cols);
   for (Entry& entry : entries.list) entry.value = kind.field == Field::pattern ? 1 : entry.value;
   for (const Entry& entry : entries.list) check_entry(output, kind, entries, entry);
   std::erase_if(entries.list,

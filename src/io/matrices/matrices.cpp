@@ -23,14 +23,8 @@ Entries entries_of(const SparseMatrix& matrix) {
     fail<ValueError>("write_matrix", "it takes one matrix on the host, but the values are ",
                      matrix.values().shape(), " on ", matrix.device());
   }
-  const COO coo = matrix.tocoo(Context());
-  const std::vector<std::int64_t> rows = integer_values(coo.rows());
-  const std::vector<std::int64_t> cols = integer_values(coo.cols());
-  const std::vector<std::complex<double>> values = complex_values(coo.values());
-  Entries entries{coo.shape()[0], coo.shape()[1], accumulator_of(coo.dtype())};
-  entries.list.resize(coo.active_nnz().defined() ? integer_values(coo.active_nnz())[0] : coo.nnz());
-  for (std::size_t i = 0; i < entries.list.size(); ++i)
-    entries.list[i] = {rows[i], cols[i], values[i]};
+  Entries entries{matrix.shape()[0], matrix.shape()[1], accumulator_of(matrix.dtype())};
+  entries.append(matrix.tocoo(Context()));
   entries.merge();
   return entries;
 }
@@ -55,13 +49,7 @@ COO read_matrix(const fs::path& path, const ReadOptions& options) {
 
 COO read_matrix(const File& file, const ReadOptions& options) {
   check_name(file);
-  Entries entries = is_archive(file.name) ? read_scipy(file) : read_market(file, options);
-  entries.merge();
-  return {Context(),
-          entries.indices(&Entries::Entry::row),
-          entries.indices(&Entries::Entry::col),
-          entries.values(),
-          {entries.rows, entries.cols}};
+  return (is_archive(file.name) ? read_scipy(file) : read_market(file, options)).merged();
 }
 
 void write_matrix(const fs::path& path, const SparseMatrix& matrix, const MatrixOptions& options) {

@@ -13,22 +13,25 @@ class ScipyReader {
  public:
   explicit ScipyReader(const File& file) : file_(file), zip_(file) {}
 
-  Entries read() && {
+  Triplets read() && {
     const std::string_view format = scipy_format(file_, format_name());
     const std::vector<std::int64_t> shape = integers("shape");
     if (shape.size() != 2 || shape[0] < 0 || shape[1] < 0)
       file_.refuse("its shape is not that of a matrix");
     const Array data = array("data", format == "bsr" ? 3 : format == "dia" ? 2 : 1);
-    entries_ = {shape[0], shape[1],
-                is_integer(data.dtype()) ? DType::float64 : accumulator_of(data.dtype())};
-    entries_.reserve(file_, data.size());
-    values_ = complex_values(data);
+    shape_ = {shape[0], shape[1]};
+    check_capacity(file_, data.size());
+    Triplets entries(shape_,
+                     is_integer(data.dtype()) ? DType::float64 : accumulator_of(data.dtype()),
+                     data.size());
+    const Numbers values(data);
 
-    if (format == "coo") read_coordinates();
-    if (format == "csr" || format == "csc") read_blocks({data.rows(), 1, 1}, format == "csc");
-    if (format == "bsr") read_blocks(data.shape(), false);
-    if (format == "dia") read_diagonals(data.shape());
-    return std::move(entries_);
+    if (format == "coo") read_coordinates(data.size(), values, entries);
+    if (format == "csr" || format == "csc")
+      read_blocks({data.rows(), 1, 1}, format == "csc", values, entries);
+    if (format == "bsr") read_blocks(data.shape(), false, values, entries);
+    if (format == "dia") read_diagonals(data.shape(), values, entries);
+    return entries;
   }
 
  private:
@@ -77,8 +80,7 @@ class ScipyReader {
       file_.refuse(name, '[', at, "] is ", index, ", but must be from 0 to below ", size);
   }
 
-  void read_coordinates() {
-    const std::size_t count = values_.size();
+  void read_coordinates(std::size_t count, const Numbers& values, Triplets& entries) {
     std::vector<std::int64_t> indices;
     if (zip_.find("coords.npy") != nullptr) {
       indices = integers("coords", 2);
@@ -89,21 +91,21 @@ class ScipyReader {
     }
     check_length("row and col", indices.size(), 2 * count);
     for (std::size_t i = 0; i < count; ++i) {
-      check_index("row", i, indices[i], entries_.rows);
-      check_index("col", i, indices[count + i], entries_.cols);
-      entries_.list.push_back({indices[i], indices[count + i], values_[i]});
+      check_index("row", i, indices[i], shape_[0]);
+      check_index("col", i, indices[count + i], shape_[1]);
+      entries.add({indices[i], indices[count + i], values[i]});
     }
   }
 
   /// `data` is the number of blocks and their height and width, which are 1 in CSR and CSC.
-  void read_blocks(const Shape& data, bool by_columns) {
+  void read_blocks(const Shape& data, bool by_columns, const Numbers& values, Triplets& entries) {
     const std::int64_t height = data[1];
     const std::int64_t width = data[2];
-    if (height == 0 || width == 0 || entries_.rows % height != 0 || entries_.cols % width != 0) {
+    if (height == 0 || width == 0 || shape_[0] % height != 0 || shape_[1] % width != 0) {
       file_.refuse("blocks of ", height, " by ", width, " do not tile the matrix");
     }
-    const std::int64_t lines = by_columns ? entries_.cols : entries_.rows / height;
-    const std::int64_t across = by_columns ? entries_.rows : entries_.cols / width;
+    const std::int64_t lines = by_columns ? shape_[1] : shape_[0] / height;
+    const std::int64_t across = by_columns ? shape_[0] : shape_[1] / width;
     const std::vector<std::int64_t> indptr = integers("indptr");
     const std::vector<std::int64_t> indices = integers("indices");
     check_length("indptr", indptr.size(), lines + std::uint64_t{1});
@@ -111,7 +113,7 @@ class ScipyReader {
     if (indptr[0] != 0 || !std::ranges::is_sorted(indptr) || indptr.back() > data[0]) {
       file_.refuse("indptr must rise from 0 to at most ", data[0]);
     }
-    auto value = values_.begin();
+    std::int64_t next = 0;
     for (std::int64_t line = 0; line < lines; ++line) {
       for (std::int64_t i = indptr[line]; i < indptr[line + 1]; ++i) {
         check_index("indices", i, indices[i], across);
@@ -119,30 +121,29 @@ class ScipyReader {
         const std::int64_t left = by_columns ? line : indices[i] * width;
         for (std::int64_t row = top; row < top + height; ++row) {
           for (std::int64_t col = left; col < left + width; ++col)
-            entries_.list.push_back({row, col, *value++});
+            entries.add({row, col, values[next++]});
         }
       }
     }
   }
 
   /// Zeros only fill the diagonals out, so they are dropped, as SciPy drops them.
-  void read_diagonals(const Shape& data) {
+  void read_diagonals(const Shape& data, const Numbers& values, Triplets& entries) {
     const std::vector<std::int64_t> offsets = integers("offsets");
     check_length("offsets", offsets.size(), data[0]);
     for (std::size_t diagonal = 0; diagonal < offsets.size(); ++diagonal) {
       const std::int64_t offset = offsets[diagonal];
-      for (std::int64_t col = 0; col < std::min(data[1], entries_.cols); ++col) {
-        const std::complex<double> value = values_[diagonal * data[1] + col];
-        const bool is_inside = offset <= col && offset > col - entries_.rows;
-        if (is_inside && value != 0.0) entries_.list.push_back({col - offset, col, value});
+      for (std::int64_t col = 0; col < std::min(data[1], shape_[1]); ++col) {
+        const std::complex<double> value = values[diagonal * data[1] + col];
+        const bool is_inside = offset <= col && offset > col - shape_[0];
+        if (is_inside && value != 0.0) entries.add({col - offset, col, value});
       }
     }
   }
 
   const File& file_;
   ZipReader zip_;
-  Entries entries_;
-  std::vector<std::complex<double>> values_;
+  Shape shape_;
 };
 
 }  // namespace
@@ -157,6 +158,6 @@ bool is_scipy_archive(const File& file) {
   return zip.find("format.npy") != nullptr && zip.find("data.npy") != nullptr;
 }
 
-Entries read_scipy(const File& file) { return ScipyReader(file).read(); }
+Triplets read_scipy(const File& file) { return ScipyReader(file).read(); }
 
 }  // namespace voxlace::io
