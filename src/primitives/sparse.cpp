@@ -2,6 +2,7 @@
 // the tuples `Indices` and `Compressed` in Python.
 
 #include "primitives/entry.h"
+#include "sparse/entry_products.h"
 #include "voxlace/sparse_arrays.h"
 #include "voxlace/tridiagonal.h"
 
@@ -153,6 +154,9 @@ std::vector<Primitive> sparse_primitives() {
             {"values", "x", "back", "pattern", "compute_dtype"}),
       entry("sparse_sample", product<sparse::sample>,
             {"x", "y", "back", "pattern", "compute_dtype"}),
+      entry("sparse_multiply_entries", sparse::multiply_entries,
+            {"values", "x", "indices", "transposed"}),
+      entry("sparse_sample_entries", sparse::sample_entries, {"x", "y", "indices", "transposed"}),
       entry("sparse_row_softmax", on_values<sparse::row_softmax>, {"values", "pattern"}),
       entry("sparse_row_totals", on_values<sparse::row_totals>, {"values", "pattern"}),
       entry("sparse_densify", on_values<sparse::densify>, {"values", "pattern"}),

@@ -1,3 +1,5 @@
+#include "backends/cpu/sparse/entry_products.h"
+#include "sparse/entry_products.h"
 #include "sparse/operation.h"
 
 namespace voxlace::sparse {
@@ -32,6 +34,28 @@ struct ProductTypes {
 Array as_column(const Array& vector) {
   return {vector.address(), vector.dtype(), {vector.rows(), 1},
           vector.device(),  vector.owner(), {vector.strides()[0], 1}};
+}
+
+/// Whether the CPU's products of entries take these operands, given the right shapes.
+bool suits_entries(const Context& ctx, const Indices& indices, const Array& a, const Array& b) {
+  const auto suits = [&](const Array& array) {
+    return array.size() > 0 && array.device() == ctx.device() && !is_integer(array.dtype());
+  };
+  return !ctx.device().is_cuda() && !ctx.is_reference() && suits(a) && suits(b) &&
+         cpu::EntryReader::can_read(indices);
+}
+
+/// The result of `kernel(a, b, sums)`, which gets all three in the accumulator's type.
+template <class Kernel>
+Array over_entries(const Context& ctx, const Indices& indices, const Array& a, const Array& b,
+                   const Shape& shape, const Kernel& kernel) {
+  Array out = ctx.result(shape, promoted(a.dtype(), b.dtype()));
+  const DType wide = accumulator_of(out.dtype());
+  const Array sums = wide == out.dtype() ? out : ctx.empty(shape, wide);
+  kernel(packed(ctx, a, wide), packed(ctx, b, wide), sums);
+  if (wide != out.dtype()) copy_into(ctx, sums, out);
+  spoil(ctx, indices.faults, out);
+  return out;
 }
 
 }  // namespace
@@ -82,6 +106,39 @@ Array sample(const Context& ctx, const Compressed& pattern, const Array& x, cons
     kernels_of(ctx).products.sample(ctx, call.planned_rows(), call.operand(x, 2, types.operands),
                                     call.operand(y, 2, types.operands), out);
   });
+}
+
+Array multiply_entries(const Context& ctx, const Array& values, const Array& x,
+                       const Indices& indices, bool transposed) {
+  const Indices given = checked(ctx, Checks(ctx, "matmul"), indices);
+  const std::int64_t height = given.shape[transposed ? 1 : 0];
+  const std::int64_t width = given.shape[transposed ? 0 : 1];
+  const bool is_compressed = given.format == Format::csr && !transposed;
+  if (is_compressed || !suits_entries(ctx, given, values, x) ||
+      values.shape() != Shape{given.nnz()} || (x.rank() != 1 && x.rank() != 2) ||
+      x.rows() != width || height == 0) {
+    return multiply(ctx, compress(ctx, given, transposed), values, x);
+  }
+  const std::int64_t depth = x.size() / width;
+  return over_entries(ctx, given, values, x, x.rank() == 1 ? Shape{height} : Shape{height, depth},
+                      [&](const Array& left, const Array& right, const Array& out) {
+                        cpu::multiply_entries(ctx, cpu::EntryReader(given, transposed), left, right,
+                                              out.reshaped({height, depth}));
+                      });
+}
+
+Array sample_entries(const Context& ctx, const Array& x, const Array& y, const Indices& indices,
+                     bool transposed) {
+  if (transposed) return sample_entries(ctx, y, x, indices, false);
+  const Indices given = checked(ctx, Checks(ctx, "sddmm"), indices);
+  if (given.format == Format::csr || !suits_entries(ctx, given, x, y) || x.rank() != 2 ||
+      x.rows() != given.shape[0] || y.shape() != Shape{given.shape[1], x.cols()}) {
+    return sample(ctx, compress(ctx, given, false), x, y);
+  }
+  return over_entries(ctx, given, x, y, {given.nnz()},
+                      [&](const Array& left, const Array& right, const Array& out) {
+                        cpu::sample_entries(cpu::EntryReader(given), left, right, out);
+                      });
 }
 
 }  // namespace voxlace::sparse

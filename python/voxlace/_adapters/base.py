@@ -84,6 +84,10 @@ class Adapter(ABC):
         """A scope in which arrays that are not traced give arrays that can be kept."""
         return nullcontext()
 
+    def runs_on_cpu(self, array: Array) -> bool:
+        """A hint that primitives on `array` run on the CPU."""
+        return False
+
     def takes_gradient(self, array: Array) -> bool:
         """A hint that a gradient for `array` will be asked for."""
         return False

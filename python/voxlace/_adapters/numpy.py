@@ -11,6 +11,9 @@ from voxlace._adapters.base import Adapter
 from voxlace._gate import bind_if_traced
 from voxlace._types import Array
 
+_LARGE_BYTES = 1 << 20
+_PLAIN_TYPES = frozenset(map(np.dtype, ("int32", "int64", "float32", "float64")))
+
 
 class NumPyAdapter(Adapter):
     def export(self, array: Array) -> object:
@@ -36,6 +39,16 @@ class NumPyAdapter(Adapter):
 
     def adopt_read_only(self, array: _core.Array) -> Array:
         return _view(array, read_only=True)
+
+    def runs_on_cpu(self, array: Array) -> bool:
+        return True
+
+    def copy(self, array: Array) -> Array:
+        """A large one is made by all threads, in memory that is recycled."""
+        is_large = type(array) is np.ndarray and array.nbytes >= _LARGE_BYTES
+        if is_large and array.dtype in _PLAIN_TYPES:
+            return _core.Place.of(array, "array").copy(array)
+        return array.copy()
 
     def protected(self, array: Array) -> Array:
         return np.broadcast_to(array, array.shape)

@@ -1,6 +1,6 @@
 """The two sparse products, each of which is the other's derivative."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from voxlace._primitives.base import Flags, PerOperand, Primitive, Spec
 from voxlace._primitives.sparse_patterns import Compressed, Indices, compress
@@ -8,7 +8,6 @@ from voxlace._primitives.sparse_values import PATTERN, as_gradient, batch_of
 from voxlace._types import Array, dtype_name
 
 _PATTERN_AND_TRANSPOSE = (*(f"back_{name}" for name in PATTERN), *PATTERN)
-_NO_GRADIENTS = (None,) * len(_PATTERN_AND_TRANSPOSE)
 
 
 class Directions(NamedTuple):
@@ -32,6 +31,33 @@ class Directions(NamedTuple):
 
     def reversed(self) -> "Directions":
         return Directions(self.back or _transposed(self.forward), self.forward)
+
+    @property
+    def sizes(self) -> Compressed:
+        return self.forward
+
+
+class Entries(NamedTuple):
+    """One pattern, or its transpose, for products that take the entries as they lie."""
+
+    indices: Indices
+    transposed: bool
+
+    @staticmethod
+    def of(arguments: tuple[Any, ...]) -> "Entries":
+        return Entries(Indices(*arguments[:-1]), arguments[-1])
+
+    def arguments(self) -> tuple[Any, ...]:
+        return *self.indices, self.transposed
+
+    def reversed(self) -> "Entries":
+        return Entries(self.indices, not self.transposed)
+
+    @property
+    def sizes(self) -> Compressed:
+        _, cols, _, _, _, height, width = self.indices
+        shape = (width, height) if self.transposed else (height, width)
+        return Compressed(None, cols, None, None, None, *shape)
 
 
 def _transposed(rows: Compressed) -> Compressed:
@@ -57,41 +83,46 @@ def promoted(left: object, right: object) -> Any:
     return "float64" if is_double else "float32"
 
 
-def _result_dtype(left: Array, right: Array, requested: str | None) -> Any:
-    return requested or (
-        left.dtype if left.dtype == right.dtype else promoted(left.dtype, right.dtype)
-    )
-
-
 class Product(Primitive):
-    @staticmethod
-    def has_one_pattern(batched: Flags, rest: tuple[Any, ...]) -> bool:
-        return not any(batched[2:]) and not Directions.of(rest).forward.blocks
+    """Takes two arrays, and then the `arguments` of a `form` of the pattern."""
+
+    form: ClassVar[type[Directions] | type[Entries]] = Directions
+    partner: "Product"
+    """The other product on that form."""
+
+    def has_one_pattern(self, batched: Flags, rest: tuple[Any, ...]) -> bool:
+        return not any(batched[2:]) and not self.form.of(rest).sizes.blocks
+
+    def result_dtype(self, left: Array, right: Array, rest: tuple[Any, ...]) -> Any:
+        requested = rest[-1] if "compute_dtype" in self.options else None
+        return requested or (
+            left.dtype if left.dtype == right.dtype else promoted(left.dtype, right.dtype)
+        )
 
 
 class Multiply(Product):
-    reads = ("values", "x", *_PATTERN_AND_TRANSPOSE)
+    reads: ClassVar[tuple[str, ...]] = ("values", "x", *_PATTERN_AND_TRANSPOSE)
     linear = ("values", "x")
 
     def result(self, _: None, values: Array, x: Array, *rest: Any) -> Spec:
-        rows = Directions.of(rest).forward
+        rows = self.form.of(rest).sizes
         shape = (*batch_of(rows, (values, 1), (x, 2)), rows.height, *x.shape[1:][-1:])
-        return Spec(shape, _result_dtype(values, x, rest[-1]))
+        return Spec(shape, self.result_dtype(values, x, rest))
 
     def vjp(self, needs: Flags, grad: Array, _: None, *arguments: Any) -> PerOperand:
         values, x = arguments[1:3]
-        pattern = Directions.of(arguments[3:])
+        pattern = self.form.of(arguments[3:])
         is_vector = len(x.shape) == 1
         if is_vector:
             grad = grad[..., None]
         of_values = of_x = None
         if needs[0]:
-            of_values = sample(None, grad, x[:, None] if is_vector else x, *pattern.arguments())
-            of_values = as_gradient(of_values, values)
+            matrix = x[:, None] if is_vector else x
+            of_values = as_gradient(self.partner(None, grad, matrix, *pattern.arguments()), values)
         if needs[1]:
             of_x = self(None, values, grad, *pattern.reversed().arguments())
             of_x = as_gradient(of_x[..., 0] if is_vector else of_x, x)
-        return of_values, of_x, *_NO_GRADIENTS
+        return of_values, of_x, *[None] * len(self.operands[2:])
 
     def batch(self, size: int, batched: Flags, _: None, values: Array, x: Array, *rest: Any) -> Any:
         x_rank = x.ndim - batched[1]
@@ -105,22 +136,22 @@ class Multiply(Product):
 
 
 class Sample(Product):
-    reads = ("x", "y", *_PATTERN_AND_TRANSPOSE)
+    reads: ClassVar[tuple[str, ...]] = ("x", "y", *_PATTERN_AND_TRANSPOSE)
     linear = ("x", "y")
 
     def result(self, _: None, x: Array, y: Array, *rest: Any) -> Spec:
-        rows = Directions.of(rest).forward
-        return Spec((*batch_of(rows, (x, 2), (y, 2)), rows.nnz), _result_dtype(x, y, rest[-1]))
+        rows = self.form.of(rest).sizes
+        return Spec((*batch_of(rows, (x, 2), (y, 2)), rows.nnz), self.result_dtype(x, y, rest))
 
     def vjp(self, needs: Flags, grad: Array, _: None, *arguments: Any) -> PerOperand:
         x, y = arguments[1:3]
-        pattern = Directions.of(arguments[3:])
+        pattern = self.form.of(arguments[3:])
         of_x = of_y = None
         if needs[0]:
-            of_x = as_gradient(multiply(None, grad, y, *pattern.arguments()), x)
+            of_x = as_gradient(self.partner(None, grad, y, *pattern.arguments()), x)
         if needs[1]:
-            of_y = as_gradient(multiply(None, grad, x, *pattern.reversed().arguments()), y)
-        return of_x, of_y, *_NO_GRADIENTS
+            of_y = as_gradient(self.partner(None, grad, x, *pattern.reversed().arguments()), y)
+        return of_x, of_y, *[None] * len(self.operands[2:])
 
     def batch(self, size: int, batched: Flags, _: None, x: Array, y: Array, *rest: Any) -> Any:
         are_matrices = x.ndim - batched[0] == 2 == y.ndim - batched[1]
@@ -129,5 +160,20 @@ class Sample(Product):
         return None
 
 
+class MultiplyEntries(Multiply):
+    form = Entries
+    reads = ("values", "x", *Indices._fields[:4])
+
+
+class SampleEntries(Sample):
+    form = Entries
+    reads = ("x", "y", *Indices._fields[:4])
+
+
 multiply = Multiply("sparse_multiply")
 sample = Sample("sparse_sample")
+multiply.partner, sample.partner = sample, multiply
+
+multiply_entries = MultiplyEntries("sparse_multiply_entries")
+sample_entries = SampleEntries("sparse_sample_entries")
+multiply_entries.partner, sample_entries.partner = sample_entries, multiply_entries

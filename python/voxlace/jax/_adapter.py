@@ -13,6 +13,7 @@ from voxlace.jax import _binder, _faults
 from voxlace.jax._extend import Tracer, outside_any_trace
 from voxlace.jax._ffi import as_array
 from voxlace.jax._precision import are_too_far
+from voxlace.jax._sets import is_on_host
 
 
 class JaxAdapter(FunctionalAdapter):
@@ -39,6 +40,9 @@ class JaxAdapter(FunctionalAdapter):
 
     # A jitted function is traced before it is differentiated, and XLA drops what is not read.
     takes_gradient = is_traced
+
+    def runs_on_cpu(self, array: Array) -> bool:
+        return jax.default_backend() == "cpu" if self.is_traced(array) else is_on_host(array)
 
     def check_precision(self, points: Array, active_rows: Array | None, voxel_size: Any) -> None:
         if are_too_far(np, np.asarray(points), active_rows, voxel_size):

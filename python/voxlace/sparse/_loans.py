@@ -31,4 +31,4 @@ def apart_from_scipy(values: Array) -> Array:
     """A copy of a NumPy array, which may be a SciPy matrix's `data`. SciPy moves those entries in
     place when it sorts, merges or drops any, even in calls such as `sum` that only read.
     """
-    return values.copy() if isinstance(values, np.ndarray) else values
+    return adapter_of(values).copy(values) if isinstance(values, np.ndarray) else values

@@ -14,7 +14,7 @@ from voxlace._adapters import adapter_of
 from voxlace._arguments import as_positive
 from voxlace._primitives import sparse_values as primitives
 from voxlace._primitives.sparse_patterns import Format, Indices, extent
-from voxlace._primitives.sparse_products import multiply
+from voxlace._primitives.sparse_products import multiply, multiply_entries
 from voxlace._types import Array, dtype_name
 from voxlace.sparse import _scipy
 from voxlace.sparse._arrays import alike, is_exact, listed_indices, listed_numbers, with_dtype
@@ -216,6 +216,9 @@ class SparseMatrix:
             pattern = pattern.beside(values)
             if is_exact(x) or (is_list and dtype_name(x.dtype) == "float64"):
                 x = with_dtype(x, values.dtype)
+        entries = pattern.for_vectors(bool(transpose))
+        if entries and compute_dtype is None and len(x.shape) == 1 == len(values.shape):
+            return multiply_entries(None, values, x, *entries)
         directions = pattern.directions(bool(transpose), x)
         return multiply(None, values, x, *directions.arguments(dtype_name(compute_dtype)))
 

@@ -12,7 +12,7 @@ from voxlace._adapters.numpy import ADAPTER as NUMPY
 from voxlace._gate import call
 from voxlace._primitives import sparse_patterns as primitives
 from voxlace._primitives.sparse_patterns import Compressed, Format, Indices
-from voxlace._primitives.sparse_products import Directions
+from voxlace._primitives.sparse_products import Directions, Entries
 from voxlace._primitives.sparse_values import resize_entries, spoil
 from voxlace._types import Array
 from voxlace.sparse._arrays import with_dtype
@@ -93,8 +93,14 @@ class Pattern:
 
     @property
     def is_traced(self) -> bool:
-        is_traced = adapter_of(self.indices.rows).is_traced
-        return any(array is not None and is_traced(array) for array in tuple(self.indices)[:4])
+        rows, cols, active_nnz, faults, _, _, _ = self.indices
+        is_traced = adapter_of(rows).is_traced
+        return (
+            is_traced(rows)
+            or is_traced(cols)
+            or (active_nnz is not None and is_traced(active_nnz))
+            or (faults is not None and is_traced(faults))
+        )
 
     def derive(self, make: Callable[[], T], name: str | None = None) -> T:
         """What `make` gives, kept under `name`. Nothing traced is kept: it dies with its trace."""
@@ -117,6 +123,23 @@ class Pattern:
         back = self.compressed(not transposed) if goes_back else None
         return Directions(self.compressed(transposed), back)
 
+    def for_vectors(self, transposed: bool) -> tuple[Any, ...]:
+        """The pattern's arguments of `multiply_entries`, or none unless that is the quicker."""
+        name = "for row vectors" if transposed else "for column vectors"
+        known: tuple[Any, ...] | None = self.cache.get(name)
+        return self.derive(lambda: self._for_vectors(transposed), name) if known is None else known
+
+    def _for_vectors(self, transposed: bool) -> tuple[Any, ...]:
+        given = self.indices
+        if given.cols.ndim > 1 or not adapter_of(given.cols).runs_on_cpu(given.cols):
+            return ()
+        if max(given.height, given.width, given.entries) >= 2**31:
+            return ()
+        if given.format == "csr" or (self.rows_ascend and not transposed):
+            indptr, indices = tuple(self.compressed())[:2]
+            given = given.changed(rows=indptr, cols=indices, active_nnz=None, format="csr")
+        return Entries(given, transposed).arguments()
+
     def _compress(self, transposed: bool) -> Compressed:
         given = self.indices
         if given.format == "csr" and not transposed:
@@ -132,7 +155,9 @@ class Pattern:
                 perm = None
         height, width = (given.width, given.height) if transposed else (given.height, given.width)
         rows = Compressed(indptr, indices, perm, None, given.faults, height, width)
-        return rows if self.is_traced else rows._replace(plan=_core.sparse_plan(None, *rows))
+        if self.is_traced or adapter_of(indices).runs_on_cpu(indices):  # The CPU makes no plans.
+            return rows
+        return rows._replace(plan=_core.sparse_plan(None, *rows))
 
     def as_csr(self, transposed: bool) -> Pattern:
         """For the values in the order of `compressed(transposed)`."""
@@ -197,7 +222,9 @@ class Pattern:
             indices = given.changed(rows=rows, cols=cols, active_nnz=active_nnz)
             if not self.is_traced:
                 counts = rows[-1:] if active_nnz is None else active_nnz
-                indices = _resized(indices, max(counts.tolist(), default=0))
+                nnz = max(counts.tolist(), default=0)
+                if nnz < cols.shape[-1] or not adapter_of(cols).runs_on_cpu(cols):
+                    indices = _resized(indices, nnz)
                 indices = indices.changed(active_nnz=active_nnz if cols.ndim == 2 else None)
             return Pattern(indices, rows_ascend=True), slots
 

@@ -27,11 +27,18 @@ def matrix_of(indices: Indices, values: Array) -> Any:
 
     if values.ndim != 1:
         raise ValueError(f"[to_scipy] SciPy has no batches, but this is one of {len(values)}")
-    rows, cols, data = (NUMPY.adopt(_core.Array.on_host(x)) for x in (*indices[:2], values))
+    rows, cols, data = map(_on_host, (*indices[:2], values))
     if data.itemsize == 2:
         data = data.astype(np.float32)
     shape = indices.height, indices.width
     if indices.format == "csr":
-        return sparse.csr_array((data[: rows[-1]], cols[: rows[-1]], rows), shape, copy=True)
+        data, cols, rows = map(NUMPY.copy, (data[: rows[-1]], cols[: rows[-1]], rows))
+        return sparse.csr_array((data, cols, rows), shape)
     count = None if indices.active_nnz is None else indices.active_nnz.tolist()[0]
-    return sparse.coo_array((data[:count], (rows[:count], cols[:count])), shape, copy=True)
+    data, rows, cols = (NUMPY.copy(array[:count]) for array in (data, rows, cols))
+    return sparse.coo_array((data, (rows, cols)), shape)
+
+
+def _on_host(array: Array) -> Array:
+    is_ready = type(array) is np.ndarray and array.dtype.isnative
+    return array if is_ready else NUMPY.adopt(_core.Array.on_host(array))

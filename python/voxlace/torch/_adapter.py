@@ -76,6 +76,9 @@ class TorchAdapter(Adapter):
         with temporarily_clear_interpreter_stack(), torch.inference_mode(False), torch.no_grad():
             yield
 
+    def runs_on_cpu(self, array: Tensor) -> bool:
+        return array.is_cpu
+
     def takes_gradient(self, array: Tensor) -> bool:
         return array.requires_grad and torch.is_grad_enabled()
 

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "backends/sparse_kernels.h"
+
+namespace voxlace::cpu {
+
+const PatternKernels& pattern_kernels();
+
+}  // namespace voxlace::cpu
