@@ -68,15 +68,20 @@ template <class Scale>
 void quantize_group(std::span<const float> values, std::int64_t bits, std::uint32_t* words,
                     Scale& scale, Scale& bias) {
   const auto top = static_cast<double>((1 << bits) - 1);
-  const auto [least, greatest] = std::ranges::minmax(values);
+  float least = values[0];
+  float greatest = values[0];
+  for (const float value : values) {  // std::ranges::minmax would mispredict its branches.
+    least = std::min(least, value);
+    greatest = std::max(greatest, value);
+  }
   bias = Scale(least);
   scale = Scale(static_cast<float>((double{greatest} - least) / top));
-  if (static_cast<float>(scale) == 0) return;
-  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
-    const double code = (double{values[i]} - least) / static_cast<float>(scale);
-    words[i * bits / kWordBits] |=
-        static_cast<std::uint32_t>(std::clamp(std::round(code), 0.0, top))
-        << (i * bits % kWordBits);
+  const double step = static_cast<float>(scale);
+  if (step == 0) return;
+  for (std::size_t i = 0, at = 0; i < values.size(); ++i, at += bits) {
+    // Whole halves, rounded up: std::round is a call into the maths library.
+    const auto halves = static_cast<int>(2 * std::min((double{values[i]} - least) / step, top));
+    words[at / kWordBits] |= static_cast<std::uint32_t>((halves + 1) / 2) << (at % kWordBits);
   }
 }
 
