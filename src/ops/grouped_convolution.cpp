@@ -1,3 +1,4 @@
+#include "backends/cpu/convolution.h"
 #include "ops/over_relations.h"
 
 // A convolution with wide groups is a dense one for each group. One with narrow groups is a sum of
@@ -58,6 +59,12 @@ Array convolve_groups(const Context& ctx, const KernelRelation& relation, const 
   if (are_narrow(weight.shape()[1], groups))
     return convolve_narrow(ctx, relation, feats, weight, bias, groups);
   Array out = ctx.result({relation.n_out(), weight.shape()[2]}, feats.dtype());
+  if (!ctx.device().is_cuda() && !ctx.is_reference() && feats.size() > 0 && out.size() > 0 &&
+      cpu::takes_groups_together(feats.dtype())) {
+    cpu::forward_groups(ctx, relation, feats, weight, bias, groups, out);
+    spoil(ctx, relation, out);
+    return out;
+  }
   for (std::int64_t group = 0; group < groups; ++group) {
     copy_into(ctx,
               convolve(ctx, relation, group_of(feats, group, groups),

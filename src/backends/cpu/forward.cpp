@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <span>
 #include <vector>
 
 #include "backends/cpu/convolution.h"
+#include "backends/cpu/kernels.h"
 #include "backends/cpu/microkernels.h"
 #include "backends/cpu/scratch.h"
 #include "backends/cpu/zero_skipping.h"
@@ -37,6 +39,8 @@ struct Layer {
   std::int64_t depth;
   /// Output channels, in whole vectors.
   std::int64_t width;
+  /// Each has an equal share of `depth`, of `width` and of every tap's weights.
+  std::int64_t groups = 1;
 };
 
 template <class Real>
@@ -48,8 +52,9 @@ class alignas(64) Tile {
         sums_(sums),
         rows_(rows),
         spare_(sums + rows * layer.width),
-        ahead_(round_up(ceil_div(kFetchBytes, layer.depth * std::int64_t{sizeof(Real)}),
-                        layer.kernels.block_rows / 3)) {}
+        ahead_(
+            round_up(ceil_div(kFetchBytes, layer.depth / layer.groups * std::int64_t{sizeof(Real)}),
+                     layer.kernels.block_rows / 3)) {}
 
   /// Tile after tile, so that each finds its pairs where the last one stopped.
   void run(std::int64_t begin, std::int64_t end) {
@@ -65,7 +70,8 @@ class alignas(64) Tile {
     if (present > begin) {
       list_products(begin, present);
       start_sums(present - begin);
-      multiply();
+      for (std::int64_t group = 0; group < layer_.groups; ++group) multiply(group);
+      close_gaps(present - begin);
       store(begin, present);
     }
     const auto row_bytes = layer_.out.cols() * size_of(layer_.out.dtype());
@@ -123,18 +129,37 @@ class alignas(64) Tile {
     }
   }
 
-  void multiply() {
-    const Real* weights = layer_.weights;
+  /// Groups come in order, and each moves the products' pointers on to its own channels.
+  void multiply(std::int64_t group) {
+    const std::int64_t depth = layer_.depth / layer_.groups;
+    const std::int64_t width = layer_.width / layer_.groups;
+    if (group > 0) {
+      const std::int64_t count = tap_ends_.back();
+      for (const Real*& row : std::span(left_).first(count + ahead_)) row += depth;
+      for (Real*& row : std::span(targets_).first(count)) row += width;
+    }
+    const Real* weights = layer_.weights + group * (layer_.tap_size / layer_.groups);
     std::int64_t first = 0;
     for (const std::int64_t last : tap_ends_) {
       if (last > first) {
         const Real* next_weights =
             last == tap_ends_.back() ? layer_.weights : weights + layer_.tap_size;
         layer_.kernels.multiply_add({left_.data() + first, targets_.data() + first, last - first, 1,
-                                     weights, layer_.depth, layer_.width, ahead_, next_weights});
+                                     weights, depth, width, ahead_, next_weights});
       }
       first = last;
       weights += layer_.tap_size;
+    }
+  }
+
+  /// Removes the padding between the groups' sums.
+  void close_gaps(std::int64_t rows) {
+    const std::int64_t padded = layer_.width / layer_.groups;
+    const std::int64_t real = layer_.out.cols() / layer_.groups;
+    if (layer_.groups == 1 || real == padded) return;
+    for (Real* row = sums_; row < sums_ + rows * layer_.width; row += layer_.width) {
+      for (std::int64_t group = 1; group < layer_.groups; ++group)
+        std::copy(row + group * padded, row + group * padded + real, row + group * real);
     }
   }
 
@@ -215,6 +240,43 @@ void forward(const Context& ctx, const KernelRelation& relation, const Array& fe
           {layer.feats, layer.depth, layer.edges.in_rows, relation.input().data().present},
           layer.width);
     }
+    run_layer(ctx, layer, out.rows());
+  });
+}
+
+bool takes_groups_together(DType dtype) {
+  return best_target().visit(dtype,
+                             [](const auto& kernels) { return kernels.format.word_values == 1; });
+}
+
+void forward_groups(const Context& ctx, const KernelRelation& relation, const Array& feats,
+                    const Array& weight, const Array& bias, std::int64_t groups, const Array& out) {
+  const std::int64_t taps = weight.rows();
+  const std::int64_t depth = weight.cols();
+  const std::int64_t columns = out.cols() / groups;
+  // Each group of each tap is packed as if it were a tap.
+  const Array parts =
+      packed(ctx, packed(ctx, weight).reshaped({taps, depth, groups, columns}).swapaxes(1, 2));
+  PackedWeight panels{{}, {}, taps * groups, depth, columns, feats.dtype(), false};
+  convolution_kernels().pack(ctx, parts.reshaped({taps * groups, depth, columns}), {}, {}, panels);
+  const std::int64_t width = panels.values.shape()[2];
+  if (bias.defined()) {
+    panels.bias = ctx.zeros({groups, width}, panels.values.dtype());
+    copy_into(ctx, packed(ctx, bias).reshaped({groups, columns}), panels.bias.slice(1, 0, columns));
+  }
+  const Array words = as_words(ctx, feats, 1);
+  best_target().visit(feats.dtype(), [&]<class Real>(const Microkernels<Real>& kernels) {
+    const Layer<Real> layer{host::Edges(relation),
+                            kernels,
+                            words.data<Real>(),
+                            panels.values.data<Real>(),
+                            groups * panels.values.strides()[0],
+                            panels.bias.data<Real>(),
+                            {},
+                            out,
+                            groups * depth,
+                            groups * width,
+                            groups};
     run_layer(ctx, layer, out.rows());
   });
 }
