@@ -25,8 +25,8 @@ target_compile_options(voxlace PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=o
 set_source_files_properties(backends/cpu/balls.cpp backends/cpu/microkernels.cpp
                             PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 # GCC would keep a branch for each comparison of floats. No value changes.
-set_source_files_properties(backends/cpu/arrays.cpp backends/cpu/backend.cpp backends/cpu/pooling.cpp
-                            PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+set_source_files_properties(backends/cpu/arrays.cpp backends/cpu/backend.cpp backends/cpu/cells.cpp
+                            backends/cpu/pooling.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 set_source_files_properties(backends/cpu/array_math.cpp PROPERTIES COMPILE_OPTIONS
                             "-fno-trapping-math;-fno-math-errno")
 

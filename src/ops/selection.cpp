@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cpu/subsets.h"
 #include "backends/selection_kernels.h"
 #include "coords/faults.h"
 #include "coords/lineage.h"
@@ -24,7 +25,10 @@ Selection selected(const Context& ctx, const Lineage& lineage, const CoordinateS
   const Backend& backend = backend_of(ctx);
   RowMap map{{}, source.rows()};
   CoordinateSet::Data set = backend.selection.compact(ctx, cells, rows, lineage.log(), map.index);
-  backend.sets.index(ctx, set, lineage.log().faults());
+  if (ctx.device().is_cuda() || ctx.is_reference() ||
+      !cpu::index_subset(ctx, source.data(), map.index, set)) {
+    backend.sets.index(ctx, set, lineage.log().faults());
+  }
   if (rows.defined() && !lineage.log().capacity()) lineage.log().check(ctx);
   const CoordinateSet kept = lineage.finish(ctx, std::move(set), source.stride());
   map.faults = shared(kept.data().logs);

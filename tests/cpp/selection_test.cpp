@@ -104,5 +104,23 @@ TEST_P(EveryBackend, CollationNumbersTheItems) {
       Fails("item 0 has 2 rows"));
 }
 
+TEST_P(EveryBackend, AMaskedSetFindsExactlyTheRowsThatItKept) {
+  std::mt19937 random(8);
+  const Array cells = coords(random_cells(random, 3, 900, 12));
+  const CoordinateSet set(ctx(), cells);
+  for (const unsigned rarity : {1U, 2U, 50U, ~0U}) {
+    std::vector<std::int32_t> mask;
+    std::vector<std::int32_t> expected;
+    for (std::int32_t kept = 0; std::ssize(mask) < set.rows();) {
+      mask.push_back(random() % rarity == 0 ? 1 : 0);
+      expected.push_back(mask.back() != 0 ? kept++ : -1);
+    }
+    for (const Capacity capacity : {Capacity(), Capacity(1000)}) {
+      const CoordinateSet kept = select_mask(ctx(), set, array(mask), capacity).set;
+      EXPECT_EQ(ints(lookup_coords(ctx(), kept, cells)), expected) << rarity;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace voxlace::test

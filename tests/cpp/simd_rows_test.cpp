@@ -11,6 +11,7 @@
 #include "voxlace/group_norm.h"
 #include "voxlace/pooling.h"
 #include "voxlace/rows.h"
+#include "voxlace/voxelize.h"
 
 namespace voxlace::test {
 namespace {
@@ -151,6 +152,59 @@ TEST(SimdRows, GatherAndReduceWithTiesAndMissingRows) {
       }
     }
   });
+}
+
+TEST(SimdRows, GatherMoreThanTheCachesHold) {
+  std::mt19937 random(5);
+  const Array feats = random_array(random, {9, 1040}, DType::float32);
+  std::vector<std::int32_t> index(4100);
+  for (std::int32_t& row : index) row = static_cast<std::int32_t>(random() % 10) - 1;
+  const std::vector<float> zeros(1040);
+  for_each_instruction_set([&] {
+    const Array out = gather_rows(Context(), {Array::borrow(index.data(), {4100}), 9}, feats);
+    for (std::size_t row = 0; row < index.size(); ++row) {
+      const float* source = index[row] < 0 ? zeros.data() : feats.data<float>() + index[row] * 1040;
+      ASSERT_TRUE(std::equal(source, source + 1040, out.data<float>() + row * 1040)) << row;
+    }
+  });
+}
+
+TEST(SimdRows, ConvolveGroupsOfAnyWidth) {
+  std::mt19937 random(6);
+  const Array cells = host_coords(random_cells(random, 3, 300, 8), 4);
+  for (const DType dtype : kFloatTypes) {
+    for (const auto& [groups, depth, columns] :
+         {std::array{4, 16, 16}, {3, 5, 7}, {2, 3, 24}, {2, 9, 1}}) {
+      const Array feats = random_array(random, {cells.rows(), groups * depth}, dtype);
+      const Array weight = random_array(random, {27, depth, groups * columns}, dtype);
+      const Array bias = depth == 3 ? Array() : random_array(random, {groups * columns}, dtype);
+      const auto run = [&, count = groups](const Context& ctx) {
+        return subm_conv(ctx, SparseTensor(CoordinateSet(ctx, cells), feats), weight, bias,
+                         {.size = 3}, count)
+            .feats();
+      };
+      expect_like_reference(run, tolerance(dtype));
+    }
+  }
+}
+
+TEST(SimdRows, LoadCellsAndFractionsAroundFaults) {
+  std::mt19937 random(7);
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const Array positions = random_array(random, {700, 3}, dtype);
+    copy_into(Context(), awkward_array(random, {20, 3}, dtype, 9), positions.slice(0, 250, 270));
+    const std::int32_t real = 600;
+    const Points points{.positions = positions, .active_rows = Array::borrow(&real, {1})};
+    const VoxelGrid grid{.voxel_size = {0.1, 0.25, 0.3}, .origin = {0.5, 0, -7}};
+    expect_like_reference([&](const Context& ctx) { return voxel_fractions(ctx, points, grid); },
+                          0);
+  }
+  std::vector<std::int32_t> cells(4 * 500);
+  std::iota(cells.begin(), cells.end(), 0);
+  const Array coords = Array::borrow(cells.data(), {500, 4});
+  EXPECT_EQ(to_vector<std::int32_t>(Context(), CoordinateSet(Context(), coords).coords()), cells);
+  cells[4 * 200] = -1;
+  EXPECT_THAT([&] { return CoordinateSet(Context(), coords); }, Fails("row 200"));
 }
 
 TEST(SimdRows, PoolAndBroadcastItemsWithTies) {

@@ -88,7 +88,12 @@ struct Executor : host::Executor<false> {
   static void for_each_span(const Context& ctx, std::int64_t rows, std::int64_t cols,
                             const portable::GatherRows<T, float>& k) {
     if (cols < kFewestChannels || k.reads == 0) return Plain::for_each_span(ctx, rows, cols, k);
-    for_each_run(rows, k.reads * cols, k, row_microkernels<T>().gather);
+    const std::size_t row_bytes = cols * sizeof(T);
+    const bool streams = k.reads == 1 && k.weights == nullptr &&
+                         rows * row_bytes > kStreamedBytes &&
+                         (reinterpret_cast<std::uintptr_t>(k.out) | row_bytes) % 64 == 0;
+    const RowMicrokernels<T> loops = row_microkernels<T>();
+    for_each_run(rows, k.reads * cols, k, streams ? loops.gather_past_caches : loops.gather);
   }
 
   template <NarrowFloat T>

@@ -1,7 +1,6 @@
 #include "backends/cpu/kernels.h"
 #include "backends/host/executor.h"
 #include "backends/host/sweeps.h"
-#include "backends/portable/cells.h"
 #include "backends/portable/faults.h"
 #include "backends/portable/normalization.h"
 #include "backends/portable/vectors.h"
@@ -9,27 +8,18 @@
 namespace voxlace::cpu {
 
 const Backend& backend() {
-  static const portable::Cells<host::Executor<false>> cells;
   static const portable::FaultHandling<host::Executor<false>> faults;
   static const portable::Vectors<host::Executor<false>> vectors;
   static const portable::Normalization<host::Executor<false>> normalization;
   static const portable::NormTrainer<host::Sweeps<false>> norm_training;
-  static const Backend all{device_kernels(),
-                           array_kernels(),
-                           cells,
-                           faults,
-                           set_kernels(),
-                           relation_kernels(),
-                           convolution_kernels(),
-                           neighbor_kernels(),
-                           tridiagonal_kernels(),
-                           vectors,
-                           tap_kernels(),
-                           pooling_kernels(),
-                           normalization,
-                           selection_kernels(),
-                           rowwise_kernels(),
-                           norm_training,
+  static const Backend all{device_kernels(),      array_kernels(),
+                           cell_kernels(),        faults,
+                           set_kernels(),         relation_kernels(),
+                           convolution_kernels(), neighbor_kernels(),
+                           tridiagonal_kernels(), vectors,
+                           tap_kernels(),         pooling_kernels(),
+                           normalization,         selection_kernels(),
+                           rowwise_kernels(),     norm_training,
                            sparse_kernels()};
   return all;
 }

@@ -6,6 +6,7 @@ namespace voxlace::cpu {
 
 const DeviceKernels& device_kernels();
 const ArrayKernels& array_kernels();
+const CellKernels& cell_kernels();
 const SetKernels& set_kernels();
 const RelationKernels& relation_kernels();
 const TridiagonalKernels& tridiagonal_kernels();

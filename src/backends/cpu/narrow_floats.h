@@ -24,6 +24,9 @@ using NarrowFloatTables = std::tuple<Table<float>, Table<Float16>, Table<BFloat1
 /// A shorter row fills no vector, and is left to the portable kernel too.
 inline constexpr std::int64_t kFewestChannels = 4;
 
+/// A larger result would not stay in the caches, and is written without being read first.
+inline constexpr std::size_t kStreamedBytes = std::size_t{16} << 20;
+
 /// The values that are worth a task.
 inline constexpr std::int64_t kTaskValues = 1 << 15;
 

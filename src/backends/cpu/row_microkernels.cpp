@@ -10,6 +10,8 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/row_microkernels.cpp"
 #include <hwy/foreach_target.h>  // Includes this file again for each instruction set.
 #include <hwy/highway.h>
+// After Highway has chosen its instruction sets.
+#include <hwy/cache_control.h>
 
 #include "backends/cpu/lanes.h"
 #include "backends/cpu/vector_sizes.h"
@@ -141,15 +143,20 @@ HWY_NOINLINE void max_rows(const Inputs<T>& inputs, Out* out, std::int32_t* winn
 }
 
 /// The sum of one row, or of none if it is null. Like any sum from zero, it turns -0 into 0.
-template <class Tag, class T>
+template <bool Streams = false, class Tag, class T>
 HWY_INLINE void sum_single_row(Tag tag, const T* row, std::int64_t channels, T* out) {
   for_each_vector(tag, channels, [&](std::int64_t col) HWY_ATTR {
     const auto zero = hn::Zero(tag);
-    store(row != nullptr ? hn::Add(zero, load(tag, row + col)) : zero, tag, out + col);
+    const auto sum = row != nullptr ? hn::Add(zero, load(tag, row + col)) : zero;
+    if constexpr (Streams) {
+      hn::Stream(sum, tag, out + col);
+    } else {
+      store(sum, tag, out + col);
+    }
   });
 }
 
-template <class T>
+template <class T, bool Streams = false>
 void gather_single_rows(const portable::GatherRows<T, float> k, std::int64_t first,
                         std::int64_t last) {
   const auto source_of = [&](std::int64_t row) {
@@ -162,9 +169,10 @@ void gather_single_rows(const portable::GatherRows<T, float> k, std::int64_t fir
       if (const T* upcoming = source_of(std::min(row + kFetchAhead / 4, last - 1))) {
         for (std::int64_t c = 0; c < fetched; c += kLine<T>) __builtin_prefetch(upcoming + c);
       }
-      sum_single_row(tag, source_of(row), k.channels, k.out + row * k.channels);
+      sum_single_row<Streams>(tag, source_of(row), k.channels, k.out + row * k.channels);
     }
   });
+  if (Streams) hwy::FlushStream();
 }
 
 template <class T>
@@ -254,7 +262,12 @@ void broadcast(const portable::Broadcast<T> k, std::int64_t first, std::int64_t 
 
 template <class T>
 RowMicrokernels<T> table() {
-  return {gather<T>, reduce<T>, reduce_runs<T, float>, reduce_runs<float, T>, broadcast<T>};
+  return {gather<T>,
+          gather_single_rows<T, std::is_same_v<T, float>>,
+          reduce<T>,
+          reduce_runs<T, float>,
+          reduce_runs<float, T>,
+          broadcast<T>};
 }
 
 }  // namespace

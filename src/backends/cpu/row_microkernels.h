@@ -16,6 +16,8 @@ struct RowMicrokernels {
   using Loop = void (*)(Kernel kernel, std::int64_t first, std::int64_t last);
 
   Loop<portable::GatherRows<T, float>> gather;
+  /// For rows of whole cache lines that each read one row, without weights. Half types stay cached.
+  Loop<portable::GatherRows<T, float>> gather_past_caches;
   Loop<portable::ReduceRows<T, float>> reduce;
   Loop<portable::ReduceRuns<T, float, float>> reduce_runs;
   Loop<portable::ReduceRuns<float, T, float>> reduce_last_runs;

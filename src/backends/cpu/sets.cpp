@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <numeric>
+#include <span>
 #include <utility>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/keys.h"
 #include "backends/cpu/orders.h"
+#include "backends/cpu/subsets.h"
 #include "backends/host/sorted_sets.h"
 
 namespace voxlace::cpu {
@@ -87,14 +90,17 @@ void sort_rows(const Context& ctx, const Format format, const CoordinateSet::Dat
 }
 
 /// Searches that take their steps together, without branches, so that their loads overlap.
-constexpr std::int64_t kSearches = 16;
+constexpr std::int64_t kSearches = 64;
 
-/// `known` has a key after its `count`, which is above all others.
+/// The searches start within the range of the `wanted` keys, which is short if those ascend.
 template <class Key>
-std::array<std::int64_t, kSearches> lower_bounds(const Key* known, std::int64_t count,
+std::array<std::int64_t, kSearches> lower_bounds(std::span<const Key> known,
                                                  const std::array<Key, kSearches>& wanted) {
-  std::array<std::int64_t, kSearches> places{};
-  for (std::int64_t left = count; left > 0; left /= 2) {
+  const auto [least, greatest] = std::ranges::minmax(wanted, std::less());
+  const auto first = std::lower_bound(known.begin(), known.end(), least);
+  std::array<std::int64_t, kSearches> places;
+  places.fill(first - known.begin());
+  for (auto left = std::lower_bound(first, known.end(), greatest) - first; left > 0; left /= 2) {
     for (std::int64_t i = 0; i < kSearches; ++i)
       places[i] += (left - left / 2) * std::int64_t{known[places[i] + left / 2] < wanted[i]};
   }
@@ -121,14 +127,15 @@ struct Sets final : host::SortedSetKernels {
     const Box box = Box::of(set);
     visit_keys(box, [&]<class Keys>(const Keys& keys) {
       const auto scratch = sorted_keys(ctx, keys, set);
-      const auto* known = scratch.data();
+      const typename Keys::Key* known = scratch.data();
       parallel_for(cells.rows(), 2048, [&](std::int64_t begin, std::int64_t end) {
         for (; begin < end; begin += kSearches) {
           const std::int64_t count = std::min(kSearches, end - begin);
           const auto site_of = [&](std::int64_t i) { return Site::of(CellRows(cells)[begin + i]); };
-          std::array<typename Keys::Key, kSearches> wanted{};
-          for (std::int64_t i = 0; i < count; ++i) wanted[i] = keys.key(site_of(i));
-          const auto places = lower_bounds(known, set.present, wanted);
+          std::array<typename Keys::Key, kSearches> wanted;
+          for (std::int64_t i = 0; i < kSearches; ++i)
+            wanted[i] = keys.key(site_of(std::min(i, count - 1)));
+          const auto places = lower_bounds(std::span(known, known + set.present), wanted);
           for (std::int64_t i = 0; i < count; ++i) {
             const bool is_found = known[places[i]] == wanted[i] && box.contains(site_of(i));
             rows.data<std::int32_t>()[begin + i] = is_found && places[i] < set.present
@@ -142,6 +149,33 @@ struct Sets final : host::SortedSetKernels {
 };
 
 }  // namespace
+
+bool index_subset(const Context& ctx, const CoordinateSet::Data& source, const Array& origins,
+                  CoordinateSet::Data& set) {
+  const auto kept = origins.span<std::int32_t>();
+  const auto present = std::ranges::find(kept, -1) - kept.begin();
+  // Only indexing counts the rows that are present.
+  if (source.present == 0 || 8 * present < source.coords.rows()) return false;
+  const Scratch<std::int32_t> scratch(ctx, source.coords.rows());
+  std::int32_t* row_of = scratch.data();
+  std::fill_n(row_of, source.coords.rows(), -1);
+  for (std::int32_t row = 0; row < present; ++row) {
+    if (std::exchange(row_of[kept[row]], row) >= 0) return false;
+  }
+
+  set.index = ctx.empty({set.coords.rows()}, DType::int32);
+  auto* rows = set.index.data<std::int32_t>();
+  const auto* source_row = source.index.data<std::int32_t>();
+  for (std::int64_t position = 0; position < present; ++source_row) {
+    rows[position] = row_of[*source_row];
+    position += rows[position] >= 0 ? 1 : 0;
+  }
+  std::iota(rows + present, rows + set.coords.rows(), static_cast<std::int32_t>(present));
+  set.present = present;
+  set.lowest = source.lowest;
+  set.highest = source.highest;
+  return true;
+}
 
 const SetKernels& set_kernels() {
   static const Sets kernels;

@@ -2,6 +2,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "backends/cpu/narrow_floats.h"
 #include "backends/cpu/tap_microkernels.h"
 #include "core/arithmetic.h"
 #include "core/interrupt.h"
@@ -12,8 +13,6 @@
 namespace voxlace::cpu {
 namespace {
 
-/// A larger result would not stay in the caches, and is written without being read first.
-constexpr std::size_t kStreamedBytes = std::size_t{16} << 20;
 /// The weight gradient is summed in at most this many pieces, with this many sums in all.
 constexpr std::int64_t kMostPieces = 256;
 constexpr std::int64_t kMostPartialSums = std::int64_t{1} << 22;

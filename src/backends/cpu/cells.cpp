@@ -1,0 +1,79 @@
+#include "backends/portable/cells.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/kernels.h"
+#include "backends/host/executor.h"
+#include "backends/portable/array_math/scalars.h"
+
+namespace voxlace::cpu {
+namespace {
+
+constexpr std::int64_t kTileRows = 128;
+
+/// Tries `shortcut(first, last)` on each tile of the `plain` first rows. A tile that it declines,
+/// and the rest of `count`, go to the kernel.
+template <class Kernel, class Shortcut>
+void with_shortcut(std::int64_t count, std::int64_t plain, const Kernel& kernel,
+                   const Shortcut& shortcut) {
+  parallel_for(count, 64 * kTileRows, [&](std::int64_t begin, std::int64_t end) {
+    const Kernel local = kernel;
+    for (std::int64_t first = begin; first < end; first += kTileRows) {
+      const std::int64_t last = std::min(first + kTileRows, end);
+      if (last <= plain && shortcut(first, last)) continue;
+      for (std::int64_t row = first; row < last; ++row) local(row);
+    }
+  });
+}
+
+/// Takes packed rows that hold no fault through loops that compile to vectors.
+struct Executor : host::Executor<false> {
+  using host::Executor<false>::for_each;
+
+  static void for_each(const Context& /*ctx*/, std::int64_t count, const portable::LoadCells& k) {
+    const int width = k.cells.width;
+    const bool is_plain =
+        k.coords.dtype == DType::int32 && k.coords.row_step == width && k.coords.col_step == 1;
+    with_shortcut(count, is_plain ? k.active.count({}) : 0, k, [&](auto first, auto last) {
+      const auto* values = static_cast<const std::int32_t*>(k.coords.data);
+      std::int32_t batch_bits = 0;
+      for (std::int64_t row = first; row < last; ++row) batch_bits |= values[row * width];
+      std::copy(values + first * width, values + last * width, k.cells.data + first * width);
+      return batch_bits >= 0;
+    });
+  }
+
+  template <class Real>
+  static void for_each(const Context& /*ctx*/, std::int64_t count,
+                       const portable::VoxelFractions<Real>& k) {
+    const portable::GridPoints<Real>& points = k.points;
+    Real origins[kTileRows * kMaxDims];
+    Real sizes[kTileRows * kMaxDims];
+    for (int i = 0; i < kTileRows * points.dims; i += points.dims) {
+      std::copy_n(points.origin, points.dims, origins + i);
+      std::copy_n(points.voxel_size, points.dims, sizes + i);
+    }
+    const bool is_plain = points.row_step == points.dims && points.axis_step == 1;
+    with_shortcut(count, is_plain ? points.active.count({}) : 0, k, [&](auto first, auto last) {
+      const Real* positions = points.positions + first * points.dims;
+      float* out = k.out + first * points.dims;
+      int faults = 0;
+      for (std::int64_t i = 0, values = (last - first) * points.dims; i < values; ++i) {
+        const Real u = (positions[i] - origins[i]) / sizes[i];
+        out[i] = static_cast<float>(u - portable::scalars::floor(u));
+        faults |= std::isnan(out[i]) ? 1 : 0;
+      }
+      return faults == 0;
+    });
+  }
+};
+
+}  // namespace
+
+const CellKernels& cell_kernels() {
+  static const portable::Cells<Executor> kernels;
+  return kernels;
+}
+
+}  // namespace voxlace::cpu
