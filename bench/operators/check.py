@@ -33,8 +33,6 @@ def arrays_of(result: Any) -> list[Tensor]:
             return [as_tensor(array)[: result.count] for array in held]
         case vl.sparse.SparseMatrix():
             return arrays_of(result.to_scipy())
-        case jax_sparse.BCSR():
-            return arrays_of(result.to_bcoo())
         case jax_sparse.BCOO():
             return _entries(result.data, result.indices.T, result.shape)
         case Tensor() if result.layout != torch.strided:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from jax.experimental.sparse import BCSR
 from numpy.typing import NDArray
 
 import voxlace as vl
@@ -244,8 +245,9 @@ class Inputs:
         return self._own_matrix(self.scipy_coo)
 
     @cached_property
-    def M_sorted(self) -> Any:
-        return self._own_matrix(self.scipy_csr.tocoo())
+    def M_bcsr(self) -> Any:
+        """JAX's `M` is a sorted BCOO, which is the quicker for all but a product with a matrix."""
+        return BCSR.from_scipy_sparse(self.scipy_csr)
 
     @cached_property
     def M_definite(self) -> Any:

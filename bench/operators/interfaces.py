@@ -49,9 +49,8 @@ def inputs_of(scene: Scene, device: torch.device) -> dict[str, Inputs]:
         return torch.sparse_coo_tensor(to_torch(np.stack(m.coords)), to_torch(m.data), m.shape)
 
     def jax_matrix(m: Any) -> Any:
-        if m.format == "csr":
-            return jax_sparse.BCSR.from_scipy_sparse(m)
-        arrays, is_sorted = (jnp.asarray(m.data), jnp.stack(m.coords, 1)), m.has_canonical_format
+        is_sorted, m = m.format == "csr", m.tocoo()
+        arrays = jnp.asarray(m.data), jnp.stack(m.coords, 1)
         return jax_sparse.BCOO(arrays, shape=m.shape, indices_sorted=is_sorted, unique_indices=True)
 
     return {

@@ -59,7 +59,7 @@ def scipy_with(M: Any, values: Any) -> Any:
 
 
 def jax_with(M: Any, values: Any) -> Any:
-    return jax_sparse.BCSR((values, M.indices, M.indptr), shape=M.shape)
+    return jax_sparse.BCOO((values, M.indices), shape=M.shape)
 
 
 def torch_transposed_again(M: Tensor) -> Timed:
@@ -96,14 +96,14 @@ def scipy_softmax(M: Any) -> Any:
     return scipy_with(M, powers / np.add.reduceat(powers, starts).repeat(lengths))
 
 
-def jax_softmax(M: Any, M_sorted: Any) -> Any:
-    rows = M_sorted.indices[:, 0]
+def jax_softmax(M: Any) -> Any:
+    rows = M.indices[:, 0]
     powers = jnp.exp(M.data - jax.ops.segment_max(M.data, rows, M.shape[0], True)[rows])
     return jax_with(M, powers / jax.ops.segment_sum(powers, rows, M.shape[0], True)[rows])
 
 
-def jax_sddmm(M: Any, M_sorted: Any, feats: Any, other: Any) -> Any:
-    rows, cols = M_sorted.indices.T
+def jax_sddmm(M: Any, feats: Any, other: Any) -> Any:
+    rows, cols = M.indices.T
     return jax_with(M, (feats[rows] * other[cols]).sum(1))
 
 
@@ -216,26 +216,29 @@ CASES = {
     "SparseMatrix.__matmul__, vector": alike(
         lambda A, vector: A @ vector, lambda M, vector: M @ vector
     ),
-    "SparseMatrix.__matmul__, matrix": alike(
-        lambda A, feats: A @ feats, lambda M, feats: M @ feats
+    "SparseMatrix.__matmul__, matrix": case(
+        lambda A, feats: A @ feats,
+        lambda M, feats: M @ feats,
+        lambda M, feats: M @ feats,
+        lambda M_bcsr, feats: M_bcsr @ feats,
     ),
     "SparseMatrix.__matmul__, COO": case(
         lambda A_coo, vector: A_coo @ vector,
         lambda M_coo, vector: Timed(torch.matmul, M_coo.to_sparse_csr(), vector),
         lambda M_coo, vector: M_coo @ vector,
-        lambda M_sorted, vector: M_sorted @ vector,
+        lambda M, vector: M @ vector,
     ),
     "SparseMatrix.__rmatmul__": case(
         lambda A, vector: vector @ A,
         lambda M, vector: Timed(torch.matmul, transposed(M), vector),
         lambda M, vector: vector @ M,
-        lambda M_sorted, vector: vector @ M_sorted,
+        lambda M, vector: vector @ M,
     ),
     "sparse.matmul, transposed": case(
         lambda A, feats: sparse.matmul(A, feats, transpose=True),
         lambda M, feats: Timed(torch.matmul, transposed(M), feats),
         lambda M, feats: M.T @ feats,
-        lambda M_sorted, feats: M_sorted.T @ feats,
+        lambda M, feats: M.T @ feats,
     ),
     "sparse.sddmm": case(
         lambda A, feats, other: sparse.sddmm(A, feats, other),
