@@ -145,6 +145,8 @@ class SparseMatrix:
         return self._sharing(with_dtype(self._values, dtype))
 
     def conj(self) -> Self:
+        if isinstance(self._values, np.ndarray):
+            return self._of(self._pattern, np.conjugate(self._values))
         # PyTorch conjugates by a view, and can make none of a sparse tensor's values.
         return self._of(self._pattern, adapter_of(self._values).copy(self._values).conj())
 

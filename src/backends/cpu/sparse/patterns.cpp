@@ -4,54 +4,12 @@
 #include <type_traits>
 
 #include "backends/cpu/sparse/entry_reader.h"
+#include "backends/cpu/sparse/nonzeros.h"
 #include "backends/cpu/sparse/sorting.h"
-#include "backends/host/executor.h"
-#include "backends/portable/copy.h"
 #include "backends/portable/sparse/patterns.h"
 
 namespace voxlace::cpu {
 namespace {
-
-/// Counts the runs of a dense matrix with the size of its values known, which makes vectors of it.
-struct Executor : host::Executor<false> {
-  using host::Executor<false>::for_each;
-
-  static void for_each(const Context& ctx, std::int64_t runs, const portable::CountRuns& kernel) {
-    const portable::DenseRuns& dense = kernel.dense;
-    if (dense.is_complex) return host::Executor<false>::for_each(ctx, runs, kernel);
-    portable::visit_size(dense.part_bytes, [&]<class Bits>() {
-      if constexpr (std::is_integral_v<Bits>) {
-        parallel_for(runs, 4096, [&](std::int64_t first, std::int64_t last) {
-          count_runs<Bits>(dense, first, last, kernel.counts);
-        });
-      }
-    });
-  }
-
- private:
-  template <class Bits>
-  static void count_runs(const portable::DenseRuns dense, std::int64_t first, std::int64_t last,
-                         std::int64_t* counts) {
-    constexpr std::int64_t kLength = portable::DenseRuns::kLength;
-    const auto magnitude = static_cast<Bits>(dense.magnitude_bits);
-    std::int64_t col = first % dense.runs_in_row * kLength;
-    const Bits* values =
-        static_cast<const Bits*>(dense.data) + first / dense.runs_in_row * dense.width + col;
-    for (std::int64_t run = first; run < last; ++run) {
-      const std::int64_t length = std::min(kLength, dense.width - col);
-      Bits count = 0;
-      for (std::int64_t i = 0; i < length; ++i) {
-        // Not every instruction set compares 64-bit lanes. Only zero and its negative lack the
-        // sign.
-        const Bits bits = values[i] & magnitude;
-        count += static_cast<Bits>(bits | -bits) >> (8 * sizeof(Bits) - 1);
-      }
-      counts[run] = static_cast<std::int64_t>(count);
-      values += length;
-      col = col + length < dense.width ? col + length : 0;
-    }
-  }
-};
 
 struct Survey {
   bool is_in_range;
@@ -101,7 +59,7 @@ bool is_sound(const sparse::Indices& indices, SparseFaultRecord& record) {
 
 /// The portable kernels name a bad index, and serve vast shapes and batches of patterns.
 struct Patterns final : PatternKernels {
-  portable::Patterns<Executor> general;
+  portable::Patterns<NonzeroExecutor> general;
 
   void find_faults(const Context& ctx, const sparse::Indices& indices,
                    const Array& faults) const override {

@@ -198,7 +198,10 @@ void merge_duplicates(const Context& ctx, const sparse::Indices& indices,
     if (perm == nullptr) {
       for (std::int64_t at = first; at < last; ++at) slots[at] += offset;
     } else {
-      for (std::int64_t at = first; at < last; ++at) slots[perm[at]] = local_slots[at] + offset;
+      for (std::int64_t at = first; at < last; ++at) {
+        __builtin_prefetch(slots + perm[std::min<std::int64_t>(at + kFetchAhead, last - 1)], 1);
+        slots[perm[at]] = local_slots[at] + offset;
+      }
     }
   });
 

@@ -40,7 +40,10 @@ void add_block(Indices index, IndexBounds bounds, const T* values, std::int64_t 
                std::int64_t last, T* sums) {
   if (bounds.greatest < first || bounds.least >= last) return;
   if (bounds.least >= first && bounds.greatest < last) {
-    for (std::size_t i = 0; i < index.size(); ++i) sums[index[i]] += values[i];
+    for (std::size_t i = 0; i < index.size(); ++i) {
+      if (i + kFetchAhead < index.size()) __builtin_prefetch(sums + index[i + kFetchAhead], 1);
+      sums[index[i]] += values[i];
+    }
     return;
   }
   std::array<std::int32_t, kBlock> own;
