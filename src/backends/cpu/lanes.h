@@ -86,11 +86,10 @@ HWY_INLINE void store(hn::Vec<Tag> vector, Tag tag, Float16* out) {
 template <class Visitor>
 HWY_INLINE void with_widest_vector(std::int64_t channels, const Visitor& visit) {
   using Full = hn::ScalableTag<float>;
-  if (channels >= kLanesOf<Full>) {
-    visit(Full());
-  } else if constexpr (kLanesOf<Full> > kFewestChannels) {
-    visit(hn::CappedTag<float, kFewestChannels>());
+  if constexpr (kLanesOf<Full> > kFewestChannels) {
+    if (channels < kLanesOf<Full>) return visit(hn::CappedTag<float, kFewestChannels>());
   }
+  visit(Full());
 }
 
 /// Covers a row with calls of `step(column)`. The last vector ends where the row does, and so may

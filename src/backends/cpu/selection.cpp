@@ -7,10 +7,40 @@
 #include "backends/cpu/orders.h"
 #include "backends/host/executor.h"
 
-// The portable kernels, but for the orders: a CPU sorts whole keys sooner than digit by digit.
-
 namespace voxlace {
 namespace {
+
+/// Keeps and drops rows without a branch, which a random mask would make the processor miss.
+struct Executor : host::Executor<false> {
+  using Plain = host::Executor<false>;
+  using Plain::for_each;
+
+  static void for_each(const Context& ctx, std::int64_t count, const portable::MarkedCells& k) {
+    Plain::for_each(ctx, count, [k](std::int64_t row) {
+      const std::int32_t kept = -static_cast<std::int32_t>(k.marks(row) != k.dropped);
+      Cell cell = k.source[row];
+      for (std::int32_t& value : cell.at) value &= kept;
+      cell.at[0] |= ~kept;
+      k.cells.store(row, cell);
+    });
+  }
+
+  static void for_each(const Context& ctx, std::int64_t count, const portable::CloseGaps& kernel) {
+    if (kernel.active_rows != nullptr) return Plain::for_each(ctx, count, kernel);
+    // Without padding, only the cells that are present have work.
+    constexpr std::int64_t kTaskRows = 4096;
+    parallel_for(kernel.source_rows, kTaskRows, [&](std::int64_t begin, std::int64_t end) {
+      const portable::CloseGaps k = kernel;
+      std::int32_t present[kTaskRows];
+      std::int64_t found = 0;
+      for (std::int64_t row = begin; row < end; ++row) {
+        present[found] = static_cast<std::int32_t>(row);
+        found += k.ranks[row + 1] - k.ranks[row];
+      }
+      for (std::int64_t i = 0; i < found; ++i) k(present[i]);
+    });
+  }
+};
 
 /// Reads the word as unsigned, which for a batch index puts absent cells last.
 void append_word(std::vector<cpu::KeyBit>& bits, int word) {
@@ -19,9 +49,10 @@ void append_word(std::vector<cpu::KeyBit>& bits, int word) {
 
 }  // namespace
 
+// A CPU sorts whole keys sooner than digit by digit.
+
 template <>
-Array portable::Selections<host::Executor<false>>::morton_order(const Context& ctx,
-                                                                const Array& cells) const {
+Array portable::Selections<Executor>::morton_order(const Context& ctx, const Array& cells) const {
   std::vector<cpu::KeyBit> bits;
   for (int place = 0; place < 32; ++place) {
     for (int axis = 1; axis < cells.cols(); ++axis) bits.push_back({axis, place, place == 31});
@@ -31,11 +62,9 @@ Array portable::Selections<host::Executor<false>>::morton_order(const Context& c
 }
 
 template <>
-Array portable::Selections<host::Executor<false>>::score_order(const Context& ctx,
-                                                               const Array& cells,
-                                                               const Array& scores,
-                                                               std::int64_t items,
-                                                               Array& starts) const {
+Array portable::Selections<Executor>::score_order(const Context& ctx, const Array& cells,
+                                                  const Array& scores, std::int64_t items,
+                                                  Array& starts) const {
   const std::int64_t rows = cells.rows();
   const int width = 1 + static_cast<int>(size_of(scores.dtype()) / 4);
   const Array words = ctx.empty({rows, width}, DType::int32);
@@ -43,7 +72,7 @@ Array portable::Selections<host::Executor<false>>::score_order(const Context& ct
   visit_among<float, double>(scores.dtype(), [&]<class Real>() {
     const ScoreKey<Real> digit_of{scores.data<Real>()};
     auto* first = static_cast<std::uint32_t*>(words.address());
-    host::Executor<false>::for_each(ctx, rows, [=](std::int64_t row) {
+    Executor::for_each(ctx, rows, [=](std::int64_t row) {
       std::uint32_t* word = first + row * width;
       for (int place = 0; place < ScoreKey<Real>::kPlaces; place += 2)
         *word++ = digit_of(row, place) | digit_of(row, place + 1) << kOrderDigitBits;
@@ -65,7 +94,7 @@ Array portable::Selections<host::Executor<false>>::score_order(const Context& ct
 }
 
 const SelectionKernels& cpu::selection_kernels() {
-  static const portable::Selections<host::Executor<false>> kernels;
+  static const portable::Selections<Executor> kernels;
   return kernels;
 }
 
