@@ -35,11 +35,14 @@ struct PackedWeight {
 [[nodiscard]] PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& bias,
                                        DType feature_dtype);
 
-/// What follows the bias, before a result is rounded and stored.
+/// What follows the bias, before a result is stored: a norm, then an addition, then a ReLU.
 struct Epilogue {
   /// Shaped and typed like the result.
   Array residual{};
   bool relu = false;
+  /// From `norm_factors`. Values are rounded to the features' type before and after the norm, so
+  /// the result has the bits that a convolution, a norm, an addition and a ReLU give one by one.
+  Array norm{};
 };
 
 /// out[o] = bias + sum of feats[i] @ weight[t] over the edges (i, o, t). Padding rows get zeros.
@@ -49,6 +52,9 @@ struct Epilogue {
                              const Array& weight, const Array& bias = {}, std::int64_t groups = 1);
 [[nodiscard]] Array convolve(const Context& ctx, const KernelRelation& relation, const Array& feats,
                              const PackedWeight& weight, const Epilogue& epilogue = {});
+/// Throws what that would for these arguments.
+void check_convolution(const Context& ctx, const KernelRelation& relation, const Array& feats,
+                       const PackedWeight& weight);
 
 /// The gradient for the weight, (K, C_in, C_out), in the features' type or in `dtype`, which may be
 /// float32 beside half features.

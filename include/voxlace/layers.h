@@ -34,6 +34,12 @@ void check_norm(const Array& feats, const Norm& norm, std::string_view where);
 [[nodiscard]] PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& bias,
                                        DType feature_dtype, const Norm& norm);
 
+/// A batch norm whose mean and variance are given, as an `Epilogue` takes it. It is a copy.
+[[nodiscard]] Array norm_factors(const Context& ctx, const Norm& norm, DType feature_dtype);
+/// Takes an epilogue's steps, of which the norm is required, in one visit to the rows.
+[[nodiscard]] Array apply_epilogue(const Context& ctx, const Array& feats,
+                                   const Epilogue& epilogue);
+
 /// A mean or (biased) variance that is left out is each channel's own, over the real rows.
 [[nodiscard]] Array batch_norm(const Context& ctx, const Array& feats, const Norm& norm = {},
                                const Array& active_rows = {});

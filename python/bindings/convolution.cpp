@@ -9,10 +9,10 @@ namespace voxlace::python {
 namespace {
 
 nb::any convolve_packed(const KernelRelation& relation, nb::handle feats,
-                        const PackedWeight& weight, bool relu) {
+                        const PackedWeight& weight) {
   const Operand input = to_operand(feats, "feats");
   return input.place.run([&](const Context& ctx) {
-    return convolve(ctx, relation, input.array, weight, {.relu = relu});
+    return convolve(ctx, relation, input.array, weight);
   });
 }
 
@@ -46,8 +46,7 @@ void bind(nb::module_& module) {
       .def_ro("in_channels", &PackedWeight::in_channels)
       .def_ro("out_channels", &PackedWeight::out_channels)
       .def_prop_ro("dtype", [](const PackedWeight& self) { return name_of(self.dtype); });
-  module.def("convolve_packed", convolve_packed, "relation"_a, "feats"_a, "weight"_a,
-             "relu"_a = false);
+  module.def("convolve_packed", convolve_packed, "relation"_a, "feats"_a, "weight"_a);
   module.def("convolve_grads", both_grads);
   module.def("pack_weight", pack, "weight"_a.none(), "bias"_a.none(), "dtype"_a.none());
 }

@@ -11,9 +11,10 @@ from voxlace._gate import call, place_of
 from voxlace._manager import CoordinateManager, CoordinateMapKey
 from voxlace._sets import PlacedSet
 from voxlace._types import Array, Axes, BinaryOp, Reduction
+from voxlace._withholding import Withholding
 
 
-class SparseTensor:
+class SparseTensor(Withholding):
     """One row of features for each cell of a coordinate set.
 
     `coords` is (N, 1 + D) integers, batch index first, and is copied; `feats` is (N, C) floats on
@@ -21,7 +22,8 @@ class SparseTensor:
     its features. With `active_rows`, int32 (1,), only that many leading rows are real.
     """
 
-    __slots__ = ("__weakref__", "_cells", "_feats", "_manager")
+    __slots__ = ("__weakref__", "_cells", "_feats", "_manager", "_unread")
+    _features_name = "_feats"
 
     _cells: PlacedSet
     _feats: Array
@@ -54,7 +56,7 @@ class SparseTensor:
                 raise
             cells = manager._insert(merged, place_of(coords, "coords"))
         cells.check_features(feats)
-        self._cells, self._feats, self._manager = cells, feats, manager
+        self._cells, self._feats, self._manager, self._unread = cells, feats, manager, None
 
     @property
     def coords(self) -> Array:
@@ -174,12 +176,30 @@ class SparseTensor:
     def _combined(self, other: SparseTensor, op: BinaryOp) -> SparseTensor:
         if not isinstance(other, SparseTensor):
             return cast(SparseTensor, NotImplemented)
-        cells, lhs, rhs = self._cells, self._feats, other._feats
+        cells = self._cells
+        if op == "add" and other._cells is cells and (total := _fused_sum(self, other)) is not None:
+            return total
+        lhs, rhs = self._feats, other._feats
         if other._cells is cells and not cells.is_padded and lhs.shape[1] == rhs.shape[1]:
             # As in every residual block: both were checked against this set, and need no join.
             return tensor_on(cells, adapter_of(lhs).combine(op, lhs, rhs), self._manager)
         cells, feats = _joins.combine(self, other, op, _joins.USUAL_JOINS[op])
         return tensor_on(cells, feats, self._manager)
+
+
+def _fused_sum(lhs: SparseTensor, rhs: SparseTensor) -> SparseTensor | None:
+    """Leaves the sum to the kernel of a norm that one of them comes from, if there is one."""
+    unread = lhs._unread or rhs._unread
+    if unread is None or lhs._cells.is_padded:
+        return None
+    total = unread.add(lhs._unread or lhs._feats, rhs._unread or rhs._feats)
+    return None if total is None else tensor_withholding(lhs._cells, total, lhs._manager)
+
+
+def tensor_withholding(cells: PlacedSet, unread: Any, manager: CoordinateManager) -> SparseTensor:
+    tensor = object.__new__(SparseTensor)
+    tensor._cells, tensor._unread, tensor._manager = cells, unread, manager
+    return tensor
 
 
 def tensor_on(cells: PlacedSet, feats: Array, manager: CoordinateManager) -> SparseTensor:
@@ -188,6 +208,7 @@ def tensor_on(cells: PlacedSet, feats: Array, manager: CoordinateManager) -> Spa
     tensor._cells = cells
     tensor._feats = feats
     tensor._manager = manager
+    tensor._unread = None
     return tensor
 
 

@@ -47,11 +47,6 @@ void check_groups(const Checks& check, std::int64_t groups, std::int64_t in_chan
              " output channels, but is ", groups);
 }
 
-void check_foldable(const Checks& check, const Norm& norm, std::int64_t channels) {
-  check.that(norm.mean.defined() && norm.var.defined(), "the norm needs a mean and a variance");
-  check_norm(check, norm, channels);
-}
-
 PackedWeight pack_taps(const Context& ctx, const Array& taps, const Array& bias,
                        DType feature_dtype, const Norm& norm) {
   PackedWeight out{
@@ -111,7 +106,7 @@ PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& b
                          DType feature_dtype, const Norm& norm) {
   const Checks check(ctx, "convolve");
   const Array taps = checked_weight(ctx, check, weight, bias, feature_dtype);
-  check_foldable(check, norm, taps.shape()[2]);
+  check_fixed_norm(check, norm, taps.shape()[2]);
   return pack_taps(ctx, taps, bias, feature_dtype, norm);
 }
 
@@ -126,7 +121,7 @@ std::pair<Array, Array> fold_norm(const Array& weight, const Array& bias, const 
     check.floats("bias", bias);
     check.shape("bias", bias, {channels});
   }
-  check_foldable(check, norm, channels);
+  check_fixed_norm(check, norm, channels);
   return host::folded(ctx, weight, packed(ctx, bias, DType::float64), norm, DType::float64);
 }
 
@@ -152,23 +147,24 @@ Array convolve(const Context& ctx, const KernelRelation& relation, const Array& 
   return convolve_groups(ctx, relation, feats, taps, bias, groups);
 }
 
-Array convolve(const Context& ctx, const KernelRelation& relation, const Array& feats,
-               const PackedWeight& weight, const Epilogue& epilogue) {
+void check_convolution(const Context& ctx, const KernelRelation& relation, const Array& feats,
+                       const PackedWeight& weight) {
   const Checks check(ctx, "convolve");
   check_input(check, relation, feats, weight.taps, weight.in_channels);
   check.array("weight", weight.values);
   check.dtype("feats", feats, weight.dtype);
   check.that(weight.for_reference == ctx.is_reference(), "weight was packed for another back end");
+}
+
+Array convolve(const Context& ctx, const KernelRelation& relation, const Array& feats,
+               const PackedWeight& weight, const Epilogue& epilogue) {
+  check_convolution(ctx, relation, feats, weight);
+  const Checks check(ctx, "convolve");
   const Shape shape{relation.n_out(), weight.out_channels};
-  if (epilogue.residual.defined()) {
-    check.dtype("residual", epilogue.residual, feats.dtype());
-    check.shape("residual", epilogue.residual, shape);
-  }
+  const Epilogue steps = checked_epilogue(ctx, check, epilogue, shape, feats.dtype());
   Array out = ctx.result(shape, feats.dtype());
-  if (out.size() > 0) {
-    backend_of(ctx).convolution.forward(ctx, relation, packed(ctx, feats), weight,
-                                        {packed(ctx, epilogue.residual), epilogue.relu}, out);
-  }
+  if (out.size() > 0)
+    backend_of(ctx).convolution.forward(ctx, relation, packed(ctx, feats), weight, steps, out);
   spoil(ctx, relation, out);
   return out;
 }

@@ -9,6 +9,20 @@
 namespace voxlace {
 namespace {
 
+void check_arrays(const Checks& check, const Norm& norm, std::int64_t channels) {
+  const auto per_channel = [&](std::string_view name, const Array& values) {
+    if (!values.defined()) return;
+    check.floats(name, values);
+    check.shape(name, values, {channels});
+  };
+  per_channel("weight", norm.weight);
+  per_channel("bias", norm.bias);
+  per_channel("mean", norm.mean);
+  per_channel("var", norm.var);
+  check.that(norm.eps > 0 && std::isfinite(norm.eps), "eps must be positive and finite, but is ",
+             norm.eps);
+}
+
 Array normalized(const Context& ctx, NormKind kind, std::string_view where, const Array& feats,
                  const Norm& norm, const Array& active_rows) {
   const Checks check(ctx, where);
@@ -45,21 +59,45 @@ SparseTensor linear_layer(const Context& ctx, const SparseTensor& x, const Array
 void check_norm(const Array& feats, const Norm& norm, std::string_view where) {
   const Checks check(feats.device(), where);
   check.features("feats", feats);
-  check_norm(check, norm, feats.cols());
+  check_arrays(check, norm, feats.cols());
 }
 
-void check_norm(const Checks& check, const Norm& norm, std::int64_t channels) {
-  const auto per_channel = [&](std::string_view name, const Array& values) {
-    if (!values.defined()) return;
-    check.floats(name, values);
-    check.shape(name, values, {channels});
-  };
-  per_channel("weight", norm.weight);
-  per_channel("bias", norm.bias);
-  per_channel("mean", norm.mean);
-  per_channel("var", norm.var);
-  check.that(norm.eps > 0 && std::isfinite(norm.eps), "eps must be positive and finite, but is ",
-             norm.eps);
+void check_fixed_norm(const Checks& check, const Norm& norm, std::int64_t channels) {
+  check.that(norm.mean.defined() && norm.var.defined(), "the norm needs a mean and a variance");
+  check_arrays(check, norm, channels);
+}
+
+Epilogue checked_epilogue(const Context& ctx, const Checks& check, const Epilogue& epilogue,
+                          const Shape& shape, DType dtype) {
+  if (epilogue.residual.defined()) {
+    check.dtype("residual", epilogue.residual, dtype);
+    check.shape("residual", epilogue.residual, shape);
+  }
+  if (epilogue.norm.defined()) {
+    check.dtype("norm", epilogue.norm, accumulator_of(dtype));
+    check.shape("norm", epilogue.norm, factors_shape(shape[1]));
+  }
+  return {packed(ctx, epilogue.residual), epilogue.relu, packed(ctx, epilogue.norm)};
+}
+
+Array norm_factors(const Context& ctx, const Norm& norm, DType feature_dtype) {
+  const Checks check(ctx, "batch_norm");
+  const std::int64_t channels = norm.var.defined() ? norm.var.size() : 0;
+  check_fixed_norm(check, norm, channels);
+  check.that(is_float(feature_dtype), "features are floats, not ", feature_dtype);
+  Array out = ctx.empty(factors_shape(channels), accumulator_of(feature_dtype));
+  backend_of(ctx).rowwise.norm_factors(ctx, norm, feature_dtype, out);
+  return out;
+}
+
+Array apply_epilogue(const Context& ctx, const Array& feats, const Epilogue& epilogue) {
+  const Checks check(ctx, "apply_epilogue");
+  check.features("feats", feats);
+  check.that(epilogue.norm.defined(), "the epilogue needs a norm");
+  const Epilogue steps = checked_epilogue(ctx, check, epilogue, feats.shape(), feats.dtype());
+  Array out = ctx.result(feats.shape(), feats.dtype());
+  backend_of(ctx).rowwise.apply_epilogue(ctx, packed(ctx, feats), steps, out);
+  return out;
 }
 
 Array batch_norm(const Context& ctx, const Array& feats, const Norm& norm,

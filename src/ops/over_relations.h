@@ -23,7 +23,11 @@ namespace voxlace {
 [[nodiscard]] Array checked_weight(const Context& ctx, const Checks& check, const Array& weight,
                                    const Array& bias, DType feature_dtype);
 
-void check_norm(const Checks& check, const Norm& norm, std::int64_t channels);
+/// Throws unless `norm` has a mean and a variance, and is for that many channels.
+void check_fixed_norm(const Checks& check, const Norm& norm, std::int64_t channels);
+/// With packed arrays, for a result of that shape and type.
+[[nodiscard]] Epilogue checked_epilogue(const Context& ctx, const Checks& check,
+                                        const Epilogue& epilogue, const Shape& shape, DType dtype);
 
 // These take arguments that have been checked.
 

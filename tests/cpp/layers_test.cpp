@@ -51,6 +51,47 @@ TEST_P(EveryBackend, NormsMatchPlainArithmetic) {
   }
 }
 
+TEST_P(EveryBackend, AnEpilogueTakesANormThenAnAdditionThenARelu) {
+  const Norm norm{column({3}).reshaped({1}), column({1}).reshaped({1}), column({2}).reshaped({1}),
+                  column({3}).reshaped({1}), 1};
+  const Epilogue steps{column({10, 0, 1}), true, norm_factors(ctx(), norm, DType::float32)};
+  EXPECT_THAT(floats(apply_epilogue(ctx(), column({0, 0, 6}), steps)), ElementsAre(8, 0, 8));
+  EXPECT_THAT([&] { return apply_epilogue(ctx(), column({0}), steps); }, Fails("residual"));
+  EXPECT_THAT([&] { return apply_epilogue(ctx(), column({0}), {}); }, Fails("needs a norm"));
+  EXPECT_THAT([&] { return norm_factors(ctx(), {}, DType::float32); }, Fails("needs a mean"));
+}
+
+TEST_P(EveryBackend, AnEpilogueWithANormHasTheBitsOfSeparateSteps) {
+  std::mt19937 random(8);
+  const auto drawn = [&](const Shape& shape, DType dtype) {
+    return to_device(ctx(), random_array(random, shape, dtype));
+  };
+  const Array cells = coords(random_cells(random, 3, 500, 8));
+  for (const DType dtype : kFloatTypes) {
+    for (const std::int64_t channels : {1, 13, 16, 40, 96, 136, 256}) {
+      const SparseTensor x(ctx(), cells, drawn({cells.rows(), 24}, dtype));
+      const KernelRelation relation =
+          x.coord_manager().submanifold_kernel_relation(ctx(), x.coord_key(), {});
+      const PackedWeight weight =
+          pack_weight(ctx(), drawn({27, 24, channels}, dtype), drawn({channels}, dtype), dtype);
+      const Norm norm{drawn({channels}, dtype), drawn({channels}, dtype), drawn({channels}, dtype),
+                      drawn({channels}, dtype), 2};
+      const Array plain = convolve(ctx(), relation, x.feats(), weight);
+      const Array factors = norm_factors(ctx(), norm, dtype);
+      for (const Array& residual : {Array(), drawn(plain.shape(), dtype)}) {
+        for (const bool relu : {false, true}) {
+          const Activation last{relu ? ActivationKind::relu : ActivationKind::none};
+          const std::vector<double> apart = floats(elementwise(
+              ctx(), batch_norm(ctx(), plain, norm), {.residual = residual, .activation = last}));
+          const Epilogue steps{residual, relu, factors};
+          EXPECT_EQ(floats(convolve(ctx(), relation, x.feats(), weight, steps)), apart);
+          EXPECT_EQ(floats(apply_epilogue(ctx(), plain, steps)), apart);
+        }
+      }
+    }
+  }
+}
+
 TEST_P(EveryBackend, BatchNormAppliesGivenStatisticsOfAnyType) {
   std::mt19937 random(7);
   for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {

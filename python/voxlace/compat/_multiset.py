@@ -26,6 +26,8 @@ from voxlace.compat._box import Box, measure
 from voxlace.compat._taps import Cell
 from voxlace.ops._convolve import convolve
 from voxlace.ops._pool import pool_features
+from voxlace.torch import _fusion
+from voxlace.torch._unread import Rows, read, shape_of
 
 
 class Multiset:
@@ -144,17 +146,16 @@ class Multiset:
             relation = manager._relation(cells, request, joined)
         return Link(self, target, relation, request)
 
-    def pointwise(self, feats: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """feats @ weight + bias, for a (C_in, C_out) weight or one with a leading axis of 1.
+    def one_tap(self, rows: Rows) -> Link:
+        """The relation of a matrix product with these features.
 
         PyTorch's own product gives a row other bits when it stands in another place.
         """
         multiset = self.apart()
-        if multiset.rows != feats.shape[0]:  # As after pooling by hand, which leaves stale rows.
+        if multiset.rows != shape_of(rows)[0]:  # As after pooling by hand, which leaves stale rows.
+            feats = read(rows)
             multiset = one_cell_each(feats.new_zeros(len(feats), dtype=torch.int32))
-        relation = multiset.manager._relation(multiset.cells, ONE_TAP)
-        taps = weight if weight.dim() == 3 else weight.unsqueeze(0)
-        return convolve(relation, feats, taps, bias)  # type: ignore[no-any-return]
+        return multiset.link(ONE_TAP)
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy indexes the same rows again, without their relations."""
@@ -204,18 +205,24 @@ class Link:
     def T(self) -> Link:
         return Link(self.output, self.source, self.relation.T, self._request)
 
-    def convolve(self, feats: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """`weight` is (K, C_in, C_out) or (C_out, *kernel_size, C_in)."""
-        source, output = self.source, self.output
-        if source.copies is None and output.copies is None:
-            return convolve(self.relation, feats, weight, bias)  # type: ignore[no-any-return]
+    @property
+    def has_copies(self) -> bool:
+        return self.source.copies is not None or self.output.copies is not None
+
+    def convolve(self, layer: _fusion.Weighted, rows: Rows, weight: Tensor, bias: Tensor | None) -> Rows:
+        """As `_fusion.convolve`."""
+        if not self.has_copies:
+            return _fusion.convolve(layer, self.relation, rows, weight, bias)
+        source, output, feats = self.source, self.output, read(rows)
+        weight, bias = layer._as_taps(weight, bias)
         lowest = source.by_cell(feats)
         out: Tensor = output.by_row(convolve(self.relation, lowest, weight, bias))
         if (tap := self._own_tap()) is None:
             return out
         own = weight[tap] if weight.dim() == 3 else weight.flatten(1, -2)[:, tap].T
         # Rows that equal their cell's lowest add zero, and so keep the bits of a lone row.
-        return out + source.pointwise(feats - source.by_row(lowest), own, None)
+        rest = feats - source.by_row(lowest)
+        return out + convolve(source.one_tap(rest).relation, rest, own[None])  # type: ignore[no-any-return]
 
     def pool(self, feats: Tensor, mode: PoolMode) -> Tensor:
         pooled = pool_features(self.relation, self.source.by_cell(feats), mode=mode)

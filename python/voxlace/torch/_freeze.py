@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from voxlace.torch._copying import copy_of
+from voxlace.torch._fusion import Weighted
 from voxlace.torch._modules.batch_norm import BatchNorm
-from voxlace.torch._modules.conv import Convolution
-from voxlace.torch._modules.features import Linear
 from voxlace.torch._modules.sequential import Sequential
 from voxlace.torch._packing import frozen_copies
 
@@ -23,7 +22,7 @@ def freeze(network: Network) -> Network:
     """
     if not isinstance(network, nn.Module):
         raise TypeError(f"[network] needs a torch.nn.Module, but got {type(network).__name__}")
-    layers = [x for x in network.modules() if isinstance(x, Convolution | Linear | BatchNorm)]
+    layers = [x for x in network.modules() if isinstance(x, Weighted | BatchNorm)]
     state: list[Tensor] = [x for layer in layers for x in layer.parameters(recurse=False)]
     state += [x for layer in layers if isinstance(layer, BatchNorm) for x in layer.buffers(False)]
     with torch.inference_mode(False):  # The tensors of that mode do not count their writes.

@@ -1,124 +1,170 @@
-"""A layer, a batch norm in evaluation mode and a ReLU as one kernel. C++ folds the norm in.
+"""A convolution, a batch norm and a ReLU, which share a kernel where they can.
 
-Each function gives None where the layers must run one by one. Its caller has ruled out a compiler
-and all that `is_watched` tells of.
+The native modules and the drop-ins call these on the rows of their tensors.
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
+from torch.compiler import is_compiling
 
-from voxlace import _core
-from voxlace._kernel import ONE_TAP
-from voxlace._primitives import convolve
-from voxlace._tensor import SparseTensor, tensor_on
+from voxlace import _core, _primitives
+from voxlace._relation import KernelRelation
+from voxlace._sets import PlacedSet
 from voxlace._types import dtype_name
-from voxlace.ops._conv import relation_of
-from voxlace.ops._relations import Target
-from voxlace.torch._modes import is_any_autocast_enabled
+from voxlace.torch import _norms
+from voxlace.torch._autograd.norms import join_relu, normalize_by_given
+from voxlace.torch._binder import bind
+from voxlace.torch._modes import is_any_autocast_enabled, is_watched
 from voxlace.torch._operands import autocast
-from voxlace.torch._packing import FrozenParameter, packed_copy, tensors_of
+from voxlace.torch._packing import FrozenParameter, prepared_copy
+from voxlace.torch._unread import Rows, Stage, Steps, Unread, can_lend, habit_of, read, setting_on
 
 
-def fused_convolution(
-    layer: Any, norm: Any, relu: bool, x: SparseTensor, target: Target | None = None
-) -> SparseTensor | None:
-    """A weight that may change is packed in each call, and a frozen one once.
+class Weighted:
+    """A layer that convolves by a weight and a bias."""
 
-    Groups have no packed form, so only a frozen layer of several takes in its norm.
+    def _as_taps(self, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Its parameters as the primitive takes them."""
+        return weight, bias
+
+
+NO_LAYER = Weighted()
+"""For a function that is given the primitive's operands."""
+
+
+def convolve(
+    layer: Weighted, relation: KernelRelation, rows: Rows, weight: Tensor, bias: Tensor | None
+) -> Rows:
+    """Of one group, by the layer's parameters."""
+    if is_compiling() or is_watched() or _is_recorded(rows, weight, bias):
+        operands = relation, read(rows), *layer._as_taps(weight, bias), 1
+        return bind(_primitives.convolve, operands)  # type: ignore[no-any-return]
+    feats, weight, bias = _operands(layer, rows, weight, bias)
+    habit, native = habit_of(layer, Stage.LAYER), relation._in_use()
+    if not (habit.is_joined and can_lend(rows, feats)):
+        return Unread(_core.run_layer(native, feats, weight, bias, None, False), habit)
+    deferred, gpu = _core.DeferredLayer(native, feats, weight, bias), feats.get_device()
+    loans = (rows.lend(habit),)  # type: ignore[union-attr]
+    steps = Steps(deferred, None, None, loans, deferred.shape, feats.dtype, gpu, setting_on(gpu))
+    return Unread(steps, habit)
+
+
+def normalize(
+    norm: Any, rows: Rows, relu: bool = False, padded: PlacedSet | None = None, counts: bool = True
+) -> Rows | None:
+    """What `torch.nn.BatchNorm1d.forward` gives, or None in a case that is left to PyTorch.
+
+    Unless it `counts`, the caller has counted the batch.
     """
-    own, feats, cells, groups = layer._parameters, x._feats, x._cells, layer.groups
-    try:
-        weight, bias = own["weight"], own["bias"]
-    except KeyError:  # A parametrisation or a sharding wrapper has taken one over.
+    if is_compiling() or is_watched():
         return None
-    is_frozen, has_norm = type(weight) is FrozenParameter, norm is not None
-    if (
-        not ((is_frozen or has_norm) if groups == 1 else (is_frozen and has_norm))
-        or cells.dims != layer.dims
-        or (is_grad_enabled() and _is_recorded(feats, weight, bias, norm))
-    ):
+    state = _norms.state_of(norm)
+    like: Any = rows.content if type(rows) is Unread else rows
+    if type(like) not in (Tensor, Steps) or not _norms.fits(norm, state, like.shape, like.dtype):
         return None
+    if norm.training:
+        if like.shape[0] < 2 and padded is None:
+            return None
+        return Unread(_norms.trained(norm, state, padded, relu, None, read(rows), counts=counts))
+    if is_grad_enabled() and _is_recorded(rows, *state[:2]):
+        feats = normalize_by_given(read(rows), *state, norm.eps)
+        return feats.relu_() if relu else feats  # type: ignore[no-any-return]
+
+    habit = None if relu else habit_of(norm, Stage.NORM)
+    start = rows.join(Stage.NORM) if type(rows) is Unread else like
+    given = _norms.factors_or_fields(norm, state, like.dtype)
+    if habit is None or not habit.is_joined or not can_lend(rows, start):
+        if type(start) is Steps:
+            return Unread(start.run(relu, given), habit)
+        if type(given) is tuple and not relu:  # One launch, where the factors would take another.
+            return Unread(_core.normalize(None, start, given), habit)
+        return Unread(_core.apply_epilogue(start, given, None, relu), habit)
+    factors = _core.norm_factors(given, dtype_name(like.dtype)) if type(given) is tuple else given
+    if type(start) is Steps:
+        return Unread(Steps(start.source, factors, None, *start[3:]), habit)
+    loans, gpu = (rows.lend(habit),), start.get_device()  # type: ignore[union-attr]
+    steps = Steps(start, factors, None, loans, start.shape, start.dtype, gpu, setting_on(gpu))
+    return Unread(steps, habit)
+
+
+def relu(rows: Rows, in_place: bool) -> Rows:
+    if is_compiling() or type(rows) is not Unread or rows.is_read or is_watched():
+        return read(rows).relu_() if in_place else read(rows).relu()
+    if rows.content.requires_grad:
+        is_joined = in_place and not rows.is_used and join_relu(rows.content)  # type: ignore[arg-type]
+        feats = rows.read()
+        return feats if is_joined else feats.relu_() if in_place else feats.relu()
+    start: Any = rows.join(Stage.RELU)
+    if type(start) is Steps:
+        feats = start.run(True)
+    else:
+        feats = rows.writable(start).relu_() if in_place else start.relu()
+    return rows.become(feats, None) if in_place else Unread(feats)
+
+
+def run_block(
+    layer: Weighted,
+    relation: KernelRelation,
+    rows: Rows,
+    weight: Tensor,
+    bias: Tensor | None,
+    groups: int,
+    norm: Any,
+    relu: bool,
+) -> Rows | None:
+    """A convolution, its norm and perhaps a ReLU at once, or None if they must run one by one.
+
+    It is for a container, which has ruled out a compiler and all that `is_watched` tells of.
+    """
+    state, cells = _norms.state_of(norm), relation._output
+    if norm.training:
+        arguments = relation, read(rows), *layer._as_taps(weight, bias), groups
+        if is_any_autocast_enabled():
+            arguments = autocast(_primitives.convolve, arguments)
+        shape = _primitives.convolve.result(*arguments).shape
+        padded = cells if cells.is_padded else None
+        if _norms.fits(norm, state, shape, arguments[1].dtype) and (shape[0] > 1 or padded):
+            return _norms.trained(norm, state, padded, relu, *arguments)
+        return None
+    if groups != 1 or (is_grad_enabled() and _is_recorded(rows, weight, bias, *state[:2])):
+        return None
+    feats, weight, bias = _operands(layer, rows, weight, bias)
+    is_packed = type(weight) is _core.PackedWeight
+    channels = weight.out_channels if is_packed else weight.shape[2 if weight.dim() == 3 else 0]  # type: ignore[attr-defined]
+    if not _norms.fits(norm, state, (0, channels), feats.dtype):
+        return None
+    given = _norms.factors_or_fields(norm, state, feats.dtype)
+    return Unread(_core.run_layer(relation._in_use(), feats, weight, bias, given, relu))
+
+
+def _is_recorded(rows: Rows, *parameters: Tensor | None) -> bool:
+    """Whether a gradient will be asked of a step."""
+    if not is_grad_enabled():
+        return False
+    for x in parameters:
+        if x is not None and x.requires_grad:
+            if type(owner := parameters[0]) is FrozenParameter:
+                owner._copies = {}  # A fused optimiser's step on a GPU leaves no trace.
+            return True
+    return (rows.content if isinstance(rows, Unread) else rows).requires_grad
+
+
+def _operands(layer: Weighted, rows: Rows, weight: Tensor, bias: Tensor | None) -> tuple[Any, Any, Any]:
+    """In autocast's types. A frozen weight comes packed, with its bias inside."""
+    feats: Any = rows.peek() if type(rows) is Unread else rows
     taps, shift = weight, bias
-    packed: Any = None
     if is_any_autocast_enabled():
-        _, feats, taps, shift, _ = autocast(convolve, (None, feats, weight, bias, groups))
-    if is_frozen:
-        packed = packed_copy(weight, bias, norm, feats.dtype, _packed if groups == 1 else _folded)
-    if packed is None and not (groups == 1 and has_norm and norm._can_follow(layer.out_channels)):
-        return None
-
-    if groups != 1:
-        link = relation_of(x, layer._request, target)
-        feats = convolve.compute(link, feats, *packed, groups)
-        return tensor_on(link._output, feats.relu_() if relu else feats, x._manager)
-    if target is None:
-        relation, cells = x._manager._native_relation(cells, layer._request)
-    else:
-        link = relation_of(x, layer._request, target)
-        relation, cells = link._in_use(), link._output
-    if packed is None:
-        statistics = "batch_norm", *norm._state(), norm.eps
-        feats = _core.convolve_with_norm(relation, feats, taps, shift, statistics, relu)
-    else:
-        feats = _core.convolve_packed(relation, feats, packed, relu)
-    return tensor_on(cells, feats, x._manager)
-
-
-def fused_linear(layer: Any, norm: Any, relu: bool, x: SparseTensor) -> SparseTensor | None:
-    """Only a frozen weight gains. A GPU uses PyTorch's product, which needs no relation."""
-    own, feats, cells = layer._parameters, x._feats, x._cells
-    weight, bias, is_cpu = own.get("weight"), own.get("bias"), feats.is_cpu
-    if (
-        type(weight) is not FrozenParameter
-        or "bias" not in own
-        or is_cpu != weight.is_cpu
-        or (not is_cpu and (norm is None or cells.is_padded))
-        or (is_grad_enabled() and _is_recorded(feats, weight, bias, norm))
-    ):
-        return None
-    if is_any_autocast_enabled():
-        feats = autocast(convolve, (None, feats, None, None, 1))[1]
-    packed = packed_copy(weight, bias, norm, feats.dtype, _packed if is_cpu else _folded)
-    if packed is None:
-        return None
-    if is_cpu:
-        relation, _ = x._manager._native_relation(cells, ONE_TAP)
-        feats = _core.convolve_packed(relation, feats, packed, relu)
-    else:
-        feats = torch.addmm(packed[1], feats, packed[0])
-        feats = feats.relu_() if relu else feats
-    return tensor_on(cells, feats, x._manager)
-
-
-def _is_recorded(feats: Tensor, weight: Tensor, bias: Tensor | None, norm: Any) -> bool:
-    """Whether a gradient will be asked of the step."""
-    if not any(x.requires_grad for x in tensors_of(weight, bias, norm)):
-        return feats.requires_grad
+        _, feats, taps, shift, _ = autocast(_primitives.convolve, (None, feats, weight, bias, 1))
     if type(weight) is FrozenParameter:
-        weight._copies = {}  # A fused optimiser's step on a GPU leaves no trace.
-    return True
+        key = feats.dtype, type(layer)
+        prepare = lambda given, _: _packed(*layer._as_taps(*given), feats.dtype)  # noqa: E731
+        if (packed := prepared_copy(weight, (weight, bias), key, prepare)) is not None:
+            return feats, packed, None
+    return feats, *layer._as_taps(taps, shift)
 
 
-def _packed(weight: Tensor, bias: Tensor | None, norm: Any, dtype: torch.dtype) -> Any:
-    wide = torch.promote_types(weight.dtype, torch.float32)  # It suits either half type.
-    taps, shift, statistics = _copied(weight, bias, norm, dtype=wide)
-    taps, name = taps[None] if taps.dim() == 2 else taps, dtype_name(dtype)
-    if norm is None:
-        return _core.pack_weight(taps, shift, name)
-    return _core.pack_with_norm(taps, shift, statistics, name)
-
-
-def _folded(weight: Tensor, bias: Tensor | None, norm: Any, dtype: torch.dtype) -> Any:
-    """A plain weight and bias, for kernels that take no packed ones."""
-    taps, shift = _core.fold_norm(*_copied(weight, bias, norm, device="cpu"))
-    wide = dtype if weight.dim() == 2 else torch.promote_types(dtype, torch.float32)
-    return taps.to(weight.device, dtype), shift.to(weight.device, wide)
-
-
-def _copied(weight: Tensor, bias: Tensor | None, norm: Any, **options: Any) -> tuple[Any, ...]:
-    """As C++ takes them. It gets copies, since a packed weight may keep what it is given."""
-    given = weight.T if weight.dim() == 2 else weight, bias, *(norm._state() if norm else ())
-    taps, shift, *state = (None if x is None else x.to(**options, copy=True) for x in given)
-    return taps, shift, None if norm is None else ("batch_norm", *state, norm.eps)
+def _packed(taps: Tensor, bias: Tensor | None, dtype: torch.dtype) -> _core.PackedWeight:
+    wide = torch.promote_types(taps.dtype, torch.float32)  # It suits either half type.
+    return _core.pack_weight(taps.to(wide), None if bias is None else bias.to(wide), dtype_name(dtype))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch._C import (
     _are_functorch_transforms_active,
     _functorch,
@@ -12,6 +12,7 @@ from torch._C import (
     _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad
+from torch.nn.modules import module as registry
 
 from voxlace._gate import is_recording, recorders
 
@@ -33,6 +34,31 @@ def is_watched() -> bool:
         or _is_tracing()
         or (recorders and is_recording())
     )
+
+
+def is_observed(module: nn.Module) -> bool:
+    """Whether a call of it does more than `forward`."""
+    own = module.__dict__  # Quicker than a module's attributes.
+    return bool(
+        own["_forward_hooks"]
+        or own["_forward_pre_hooks"]
+        or own["_backward_hooks"]
+        or own["_backward_pre_hooks"]
+        or own.get("_compiled_call_impl")
+        or registry._global_forward_hooks
+        or registry._global_forward_pre_hooks
+        or registry._global_backward_hooks
+        or registry._global_backward_pre_hooks
+    )
+
+
+def is_only_forward(module: nn.Module) -> bool:
+    """Whether a call of it would run its class's `forward`, and nothing else."""
+    is_patched = "forward" in module.__dict__ or type(module).__call__ is not _CALL
+    return not (is_patched or is_observed(module))
+
+
+_CALL = nn.Module.__call__
 
 
 def refuse_jit_trace() -> None:

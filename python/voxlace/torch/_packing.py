@@ -1,6 +1,6 @@
 """Constant weights, which keep a packed copy of themselves for as long as they stay the same."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from threading import Lock
 from typing import Any, TypeAlias
 
@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
 from torch.autograd.graph import increment_version
 
-Packer: TypeAlias = Callable[[Tensor, Tensor | None, Any, torch.dtype], Any]
-"""Makes what a kernel reads from a weight, a bias, a batch norm or None, and the features' type."""
+Preparer: TypeAlias = Callable[[tuple[Any, ...], Any], Any]
+"""Makes what a kernel reads from a layer's tensors, which may include None, and from a key."""
 
 _packing = Lock()
 
@@ -21,7 +21,7 @@ class FrozenParameter(nn.Parameter):
     A norm's statistics are of this class as well, since a compiled graph takes no other subclass.
     """
 
-    _copies: Mapping[tuple[torch.dtype, nn.Module | None], "_Copy"] = {}
+    _copies: Mapping[Hashable, "_Copy"] = {}
     _alias: Tensor | None = None
     """A plain tensor with the same memory and version, which is quicker to ask about them."""
 
@@ -53,60 +53,50 @@ def frozen_copies(tensors: Iterable[Tensor]) -> dict[int, Tensor]:
     return copies
 
 
-def packed_copy(
-    weight: FrozenParameter, bias: Tensor | None, norm: Any, dtype: torch.dtype, pack: Packer
-) -> Any:
-    """What `pack` makes of these, now or earlier; or None if a later write might go unseen."""
-    copy = weight._copies.get((dtype, norm))
-    if copy is not None and copy.is_current(bias, norm):
-        return copy.packed
-    if norm is not None and not norm._can_follow(weight.shape[0 if weight.dim() == 2 else -1]):
+def prepared_copy(owner: Tensor, given: tuple[Any, ...], key: Hashable, prepare: Preparer) -> Any:
+    """What `prepare` makes, now or earlier; or None if a later write might go unseen.
+
+    `owner`, which is one of the `given` tensors, keeps it.
+    """
+    if type(owner) is not FrozenParameter:
         return None
-    tensors = tensors_of(weight, bias, norm)
+    copy = owner._copies.get(key)
+    if copy is not None and copy.is_current(given):
+        return copy.prepared
+    tensors = [x for x in given if x is not None]
     with _packing:
         aliases = [alias for x in tensors if (alias := _watched(x)) is not None]
         if len(aliases) < len(tensors):
             return None
-        copy = _Copy(pack(weight, bias, norm, dtype), aliases, bias, norm)
-        for x in tensors:  # Some of PyTorch's operators break a seal merely to read.
+        copy = _Copy(prepare(given, key), aliases, owner, given)
+        for x in tensors:  # A kernel breaks a seal merely to read.
             _seal(x)
-    if weight.is_cuda:  # Any stream may read it from now on.
-        torch.cuda.current_stream(weight.device).synchronize()
-    weight._copies = {**weight._copies, (dtype, norm): copy}
-    return copy.packed
-
-
-def tensors_of(weight: Tensor, bias: Tensor | None, norm: Any) -> list[Tensor]:
-    return [x for x in (weight, bias, *(() if norm is None else norm._state())) if x is not None]
+    if owner.is_cuda:  # Any stream may read it from now on.
+        torch.cuda.current_stream(owner.device).synchronize()
+    owner._copies = {**owner._copies, key: copy}
+    return copy.prepared
 
 
 class _Copy:
-    """A packed weight, and what tells whether it is still right. Every layer of a run asks."""
+    """What was prepared, and what tells whether it is still right. Every layer of a run asks."""
 
-    __slots__ = ("bias", "of_norm", "packed", "versions")
+    __slots__ = ("others", "prepared", "versions")
 
-    def __init__(self, packed: Any, aliases: list[Tensor], bias: Tensor | None, norm: Any) -> None:
-        self.packed = packed
+    def __init__(
+        self, prepared: Any, aliases: list[Tensor], owner: Tensor, given: tuple[Any, ...]
+    ) -> None:
+        self.prepared = prepared
         self.versions = [(alias, alias._version) for alias in aliases]
-        self.bias = bias
-        self.of_norm: tuple[Any, ...] = () if norm is None else (norm.eps, *norm._state())
+        self.others = [(place, x) for place, x in enumerate(given) if x is not owner]
 
-    def is_current(self, bias: Tensor | None, norm: Any) -> bool:
+    def is_current(self, given: tuple[Any, ...]) -> bool:
         for alias, version in self.versions:
             if alias._version != version or not _is_cow_tensor(alias):
                 return False
-        if norm is None or bias is not self.bias:
-            return bias is self.bias
-        eps, gain, shift, mean, var = self.of_norm
-        attributes = norm.__dict__  # Quicker than a module's attributes.
-        own, buffers = attributes["_parameters"], attributes["_buffers"]
-        return (
-            attributes["eps"] is eps
-            and own.get("weight") is gain
-            and own.get("bias") is shift
-            and buffers.get("running_mean") is mean
-            and buffers.get("running_var") is var
-        )
+        for place, x in self.others:  # noqa: SIM110
+            if given[place] is not x:
+                return False
+        return True
 
 
 def _seal(x: Tensor) -> bool:

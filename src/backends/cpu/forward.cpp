@@ -166,6 +166,7 @@ class alignas(64) Tile {
   void store(std::int64_t begin, std::int64_t end) const {
     const Real floor = layer_.epilogue.relu ? Real{0} : -std::numeric_limits<Real>::infinity();
     layer_.kernels.store_rows({sums_, layer_.width, layer_.edges.out_rows + begin, end - begin,
+                               portable::NormFactors<Real>::of(layer_.epilogue.norm),
                                layer_.epilogue.residual.address(), floor, layer_.out.address(),
                                layer_.out.cols()});
   }

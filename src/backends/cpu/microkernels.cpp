@@ -241,9 +241,9 @@ HWY_INLINE void for_each_channel(std::int64_t count, const Step& step) {
   for (std::int64_t c = 0; c < count % kRun; ++c) step(first + c);
 }
 
-template <class T, class Real>
-void store_rows(const RowStores<Real>& stores) {
-  const RowStores<Real> p = stores;
+/// `value_of(sum, channel)` is what the residual is added to.
+template <class T, class Real, class Step>
+HWY_INLINE void store_rows_after(const RowStores<Real>& p, const Step& value_of) {
   const auto* residual = static_cast<const T*>(p.residual);
   const std::int64_t ahead = std::clamp<std::int64_t>(24 * kLine<T> / p.channels, 3, 24);
   const auto finished = [&](Real sum)
@@ -254,15 +254,26 @@ void store_rows(const RowStores<Real>& stores) {
     const Real* HWY_RESTRICT sums = p.sums + i * p.width;
     T* HWY_RESTRICT out = static_cast<T*>(p.out) + p.rows[i] * p.channels;
     if (residual == nullptr) {
-      for_each_channel(p.channels, [&](std::int64_t c) HWY_ATTR { out[c] = finished(sums[c]); });
+      for_each_channel(p.channels,
+                       [&](std::int64_t c) HWY_ATTR { out[c] = finished(value_of(sums[c], c)); });
       continue;
     }
     fetch_row(residual + upcoming, p.channels);
     const T* HWY_RESTRICT added = residual + p.rows[i] * p.channels;
     for_each_channel(p.channels, [&](std::int64_t c) HWY_ATTR {
-      out[c] = finished(sums[c] + static_cast<Real>(added[c]));
+      out[c] = finished(value_of(sums[c], c) + static_cast<Real>(added[c]));
     });
   }
+}
+
+template <class T, class Real>
+void store_rows(const RowStores<Real>& stores) {
+  const RowStores<Real> p = stores;
+  if (p.factors.means == nullptr)
+    return store_rows_after<T>(p, [](Real sum, std::int64_t /*c*/) HWY_ATTR { return sum; });
+  store_rows_after<T>(p, [factors = p.factors](Real sum, std::int64_t c) HWY_ATTR {
+    return factors.template normed<T>(rounded<T>(sum), c);
+  });
 }
 
 template <class T, class Words, class Real>

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "backends/portable/epilogue.h"
 #include "voxlace/dtype.h"
 
 // The only SIMD code of the convolutions, compiled once for each instruction set.
@@ -57,7 +58,7 @@ struct OuterProducts {
   std::int64_t width;
 };
 
-/// out[rows[i]] = sums[i] + residual[rows[i]], raised to `floor` where it is below.
+/// out[rows[i]] = any norm of sums[i], + residual[rows[i]], raised to `floor` where it is below.
 template <class Real>
 struct RowStores {
   /// (count, width)
@@ -65,6 +66,7 @@ struct RowStores {
   std::int64_t width;
   const std::int32_t* rows;
   std::int64_t count;
+  portable::NormFactors<Real> factors;
   /// May be null. It has the features' type, like `out`.
   const void* residual;
   Real floor;

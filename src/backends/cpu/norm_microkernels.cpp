@@ -106,6 +106,25 @@ void normalize_channels(const portable::ApplyNorm<T, float> k, std::int64_t firs
   });
 }
 
+template <class T>
+void apply_epilogue(const portable::ApplyEpilogue<T> k, std::int64_t first, std::int64_t last) {
+  with_widest_vector(k.channels, [&](auto tag) HWY_ATTR {
+    const auto floor = hn::Set(tag, k.relu ? 0 : -HUGE_VALF);
+    for (std::int64_t at = first * k.channels; at < last * k.channels; at += k.channels) {
+      for_each_vector(tag, k.channels, [&](std::int64_t col) HWY_ATTR {
+        T* out = k.out + at + col;
+        const auto near = hn::Sub(load(tag, k.feats + at + col), load(tag, k.factors.means + col));
+        auto value = affine(tag, near, k.factors.scales, k.factors.shifts, col);
+        if (k.residual != nullptr) {
+          store(value, tag, out);  // This rounds it.
+          value = hn::Add(load(tag, out), load(tag, k.residual + at + col));
+        }
+        store(hn::IfThenElse(hn::Lt(value, floor), floor, value), tag, out);
+      });
+    }
+  });
+}
+
 /// `powers` has room for the block.
 template <class Tag, class T>
 HWY_INLINE void softmax_block(Tag tag, const portable::Softmax<T, float> k, std::int64_t top,
@@ -198,7 +217,7 @@ void sum_block(const void* feats, DType dtype, std::int64_t channels, const RowB
 
 template <class T>
 NormMicrokernels<T> table() {
-  return {normalize_rows<T>, normalize_channels<T>, softmax<T>};
+  return {normalize_rows<T>, normalize_channels<T>, apply_epilogue<T>, softmax<T>};
 }
 
 }  // namespace

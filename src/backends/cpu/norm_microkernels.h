@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "backends/cpu/narrow_floats.h"
+#include "backends/portable/epilogue.h"
 #include "backends/portable/features.h"
 #include "backends/portable/norms.h"
 
@@ -29,6 +30,7 @@ struct NormMicrokernels {
   Loop<RowNorm<T>> normalize_rows;
   /// With moments for each channel.
   Loop<portable::ApplyNorm<T, float>> normalize_channels;
+  Loop<portable::ApplyEpilogue<T>> apply_epilogue;
   Loop<portable::Softmax<T, float>> softmax;
 };
 

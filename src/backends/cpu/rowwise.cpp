@@ -53,9 +53,9 @@ struct Executor : host::Executor<false> {
 
   template <NarrowFloat T>
   static void for_each_span(const Context& ctx, std::int64_t rows, std::int64_t cols,
-                            const portable::ApplyNorm<T, float>& k) {
-    if (cols < kFewestChannels || k.by_row) return Plain::for_each_span(ctx, rows, cols, k);
-    for_each_run(rows, cols, k, norm_microkernels<T>().normalize_channels);
+                            const portable::ApplyEpilogue<T>& k) {
+    if (cols < kFewestChannels) return Plain::for_each_span(ctx, rows, cols, k);
+    for_each_run(rows, cols, k, norm_microkernels<T>().apply_epilogue);
   }
 };
 
@@ -66,6 +66,11 @@ struct Rowwise final : portable::Rowwise<Executor> {
     if (kind == NormKind::batch && !norm.mean.defined() && !norm.var.defined()) {
       const portable::ActiveRows active{active_rows.data<std::int32_t>(), feats.rows()};
       return cpu::batch_norm(ctx, feats, active.count({}), norm, out);
+    }
+    if (norm.mean.defined() && norm.var.defined()) {
+      const Array factors = ctx.empty(factors_shape(feats.cols()), accumulator_of(feats.dtype()));
+      norm_factors(ctx, norm, feats.dtype(), factors);
+      return apply_epilogue(ctx, feats, {.norm = factors}, out);
     }
     if (kind == NormKind::batch || feats.dtype() == DType::float64 ||
         feats.cols() < kFewestChannels) {

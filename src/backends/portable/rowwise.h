@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "backends/portable/epilogue.h"
 #include "backends/portable/features.h"
 #include "backends/portable/norms.h"
 #include "backends/rowwise_kernels.h"
@@ -84,6 +85,26 @@ struct Rowwise : RowwiseKernels {
                     norm.eps};
     visit_float(feats.dtype(), [&]<class T>() {
       normalize_as<T, typename Executor::template Sum<T>>(ctx, kind, feats, wide, active_rows, out);
+    });
+  }
+
+  void norm_factors(const Context& ctx, const Norm& norm, DType feature_dtype,
+                    const Array& out) const override {
+    const Norm readable = in_types_of(ctx, norm, feature_dtype);
+    visit_float(feature_dtype, [&]<class T>() {
+      Executor::for_each(ctx, out.cols(),
+                         WriteFactors<T>{GivenStatistics<T>(readable), norm.var.size(),
+                                         NormFactors<Accumulator<T>>::of(out)});
+    });
+  }
+
+  void apply_epilogue(const Context& ctx, const Array& feats, const Epilogue& epilogue,
+                      const Array& out) const override {
+    visit_float(feats.dtype(), [&]<class T>() {
+      Executor::for_each_span(
+          ctx, out.rows(), out.cols(),
+          ApplyEpilogue<T>{feats.data<T>(), NormFactors<Accumulator<T>>::of(epilogue.norm),
+                           epilogue.residual.data<T>(), epilogue.relu, out.data<T>(), out.cols()});
     });
   }
 

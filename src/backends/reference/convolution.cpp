@@ -1,6 +1,7 @@
 #include "backends/host/folding.h"
 #include "backends/host/pair_lists.h"
 #include "backends/reference/kernels.h"
+#include "voxlace/layers.h"
 
 namespace voxlace::reference {
 namespace {
@@ -41,10 +42,14 @@ struct Convolution final : ConvolutionKernels {
       }
     });
 
+    Array values = elementwise(ctx, sums, {.shift = weight.bias});
+    if (epilogue.norm.defined()) {
+      const Array stored = packed(ctx, values, out.dtype());
+      values = widened(ctx, apply_epilogue(ctx, stored, {.norm = epilogue.norm}));
+    }
     const Array finished =
-        elementwise(ctx, sums,
-                    {.shift = weight.bias,
-                     .residual = widened(ctx, epilogue.residual),
+        elementwise(ctx, values,
+                    {.residual = widened(ctx, epilogue.residual),
                      .activation = {epilogue.relu ? ActivationKind::relu : ActivationKind::none}});
     for (std::int64_t position = edges.out_present; position < out.rows(); ++position) {
       std::fill_n(row_of(finished, edges.out_rows[position]), out.cols(), 0.0);

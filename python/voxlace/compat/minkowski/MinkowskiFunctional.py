@@ -10,10 +10,11 @@ from torch.nn import functional
 
 from voxlace.compat._missing import not_provided
 from voxlace.compat.minkowski._features import Features
+from voxlace.torch import _fusion
 
 _ROW_BY_ROW = """
     alpha_dropout batch_norm celu dropout elu gelu glu gumbel_softmax hardshrink hardsigmoid
-    hardswish hardtanh leaky_relu linear log_softmax logsigmoid normalize prelu relu relu6
+    hardswish hardtanh leaky_relu linear log_softmax logsigmoid normalize prelu relu6
     rrelu selu sigmoid silu softmax softmin softplus softshrink softsign tanh tanhshrink
     threshold
 """
@@ -33,6 +34,10 @@ def _on_features(name: str, *, keeps_rows: bool) -> Callable[..., Any]:
 
     function.__name__ = function.__qualname__ = name
     return function
+
+
+def relu(input: Features, inplace: bool = False) -> Features:
+    return input._like(_fusion.relu(input._rows(), inplace))
 
 
 globals().update({name: _on_features(name, keeps_rows=True) for name in _ROW_BY_ROW.split()})

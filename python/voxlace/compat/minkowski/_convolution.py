@@ -9,10 +9,11 @@ from voxlace.compat.minkowski._enums import ConvolutionMode
 from voxlace.compat.minkowski._kernel import KernelGenerator
 from voxlace.compat.minkowski._layer import KernelLayer, Target
 from voxlace.compat.minkowski._tensor import SparseTensor, tensor_on
-from voxlace.torch._modules.base import draw_uniform
+from voxlace.torch._fusion import Weighted
+from voxlace.torch._modules.base import draw_uniform, parameters_of
 
 
-class _Weighted(KernelLayer):
+class _WithKernel(KernelLayer):
     """A layer with a `kernel` and a (1, C_out) `bias`."""
 
     in_channels: int
@@ -30,12 +31,12 @@ class _Weighted(KernelLayer):
     def extra_repr(self) -> str:
         return f"in={self.in_channels}, out={self.out_channels}, {super().extra_repr()}"
 
-    def _flat_bias(self) -> Tensor | None:
-        bias = self.bias
-        return None if bias is None else bias.view(-1)
+
+def _flat(bias: Tensor | None) -> Tensor | None:
+    return None if bias is None else bias.view(-1)
 
 
-class MinkowskiConvolutionBase(_Weighted):
+class MinkowskiConvolutionBase(_WithKernel, Weighted):
     """`kernel` is (K, C_in, C_out), first axis fastest, or (C_in, C_out) if `use_mm`."""
 
     def __init__(
@@ -68,13 +69,17 @@ class MinkowskiConvolutionBase(_Weighted):
 
     def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
         """`coordinates` fixes the output set."""
+        kernel, bias = parameters_of(self, "kernel")
         if self.use_mm and coordinates is None:
             self._check(input)
-            features = input._multiset().pointwise(input._F, self.kernel, self._flat_bias())
-            return tensor_on(features, input._key, input._manager)
+            rows = input._rows()
+            rows = input._multiset().one_tap(rows).convolve(self, rows, kernel, bias)
+            return tensor_on(rows, input._key, input._manager)
         link, key = self._link(input, coordinates, self.kernel_generator.expand_coordinates)
-        weight = self.kernel[None] if self.use_mm else self.kernel
-        return tensor_on(link.convolve(input._F, weight, self._flat_bias()), key, input._manager)
+        return tensor_on(link.convolve(self, input._rows(), kernel, bias), key, input._manager)
+
+    def _as_taps(self, kernel: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        return kernel[None] if self.use_mm else kernel, _flat(bias)
 
 
 class _OfFixedDirection(MinkowskiConvolutionBase):
@@ -126,7 +131,7 @@ class MinkowskiGenerativeConvolutionTranspose(MinkowskiConvolutionBase):
         super().__init__(*layer, True, True, convolution_mode, dimension)
 
 
-class MinkowskiChannelwiseConvolution(_Weighted):
+class MinkowskiChannelwiseConvolution(_WithKernel):
     """Each channel on its own: `kernel` is (K, C)."""
 
     def __init__(
@@ -148,6 +153,6 @@ class MinkowskiChannelwiseConvolution(_Weighted):
 
     def forward(self, input: SparseTensor, coords: Target = None) -> SparseTensor:
         link, key = self._link(input, coords, False)
-        weight, bias = self.kernel.unsqueeze(1), self._flat_bias()
+        weight, bias = self.kernel.unsqueeze(1), _flat(self.bias)
         features = ops.convolve(link.relation, input._F, weight, bias, groups=self.in_channels)
         return tensor_on(features, key, input._manager)

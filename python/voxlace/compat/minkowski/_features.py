@@ -15,11 +15,13 @@ from torch import Tensor
 from voxlace._tensor import SparseTensor as VoxlaceTensor
 from voxlace._types import Reduction
 from voxlace.compat._errors import UsageError
+from voxlace.compat._holder import Holder
 from voxlace.compat.minkowski._enums import MinkowskiAlgorithm
 from voxlace.compat.minkowski._enums import SparseTensorQuantizationMode as Mode
 from voxlace.compat.minkowski._key import CoordinateMapKey as Key
 from voxlace.compat.minkowski._manager import CoordinateManager, dims_of
 from voxlace.compat.minkowski._sharing import manager_for_new_tensor
+from voxlace.torch._unread import Rows, Unread, read
 
 Device: TypeAlias = torch.device | str | int | None
 Operation: TypeAlias = Callable[[Any, Any], Any]
@@ -32,7 +34,8 @@ _REDUCTIONS: dict[Mode, Reduction] = {
 }
 
 
-class Features:
+class Features(Holder):
+    _features_name = "_F"
     _F: Tensor
     _key: Key
     _manager: CoordinateManager
@@ -40,7 +43,7 @@ class Features:
     quantization_mode = Mode.RANDOM_SUBSAMPLE
 
     @abstractmethod
-    def _like(self, features: Tensor) -> Self:
+    def _like(self, features: Rows) -> Self:
         """Other features on the same rows."""
 
     @abstractmethod
@@ -155,7 +158,9 @@ class Features:
         return len(self._F)
 
     def __add__(self, other: Self | Tensor) -> Self:
-        return self._combined(other, operator.add)
+        is_alike = type(other) is type(self) and other._key == self._key  # type: ignore[union-attr]
+        total = Unread.add(self._rows(), self._rows_beside(other, "add")) if is_alike else None
+        return self._combined(other, operator.add) if total is None else self._like(total)
 
     def __sub__(self, other: Self | Tensor) -> Self:
         return self._combined(other, operator.sub)
@@ -170,7 +175,10 @@ class Features:
         return self._like(self._F**power)
 
     def __iadd__(self, other: Self | Tensor) -> Self:
-        return self._become(self._F.add_(self._operand(other, "+=")))
+        rows = self._rows_beside(other, "+=")
+        if Unread.add(self._rows(), rows, in_place=True) is None:
+            self._F.add_(read(rows))
+        return self
 
     def __isub__(self, other: Self | Tensor) -> Self:
         return self._become(self._F.sub_(self._operand(other, "-=")))
@@ -197,6 +205,9 @@ class Features:
         return self._like(operation(self._F, self._operand(other, operation.__name__)))
 
     def _operand(self, other: Features | Tensor, where: str) -> Tensor:
+        return read(self._rows_beside(other, where))
+
+    def _rows_beside(self, other: Features | Tensor, where: str) -> Rows:
         """The features of `other`, which must be on the same rows, or `other` itself."""
         if not isinstance(other, Features):
             return other
@@ -205,7 +216,7 @@ class Features:
             raise UsageError(f"[{where}] needs one key, but has {self._key!r} and {other._key!r}")
         if other._is_field != self._is_field:
             raise TypeError(f"[{where}] cannot join a SparseTensor and a TensorField")
-        return other._F
+        return other._rows()
 
     def _check_manager(self, other: Features, where: str) -> None:
         if other._manager is not self._manager:

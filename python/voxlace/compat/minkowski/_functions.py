@@ -21,6 +21,8 @@ from voxlace.compat.minkowski._normalization import MinkowskiInstanceNorm
 from voxlace.compat.minkowski._pooling import MinkowskiPoolingBase
 from voxlace.compat.minkowski._sets import MinkowskiPruning
 from voxlace.compat.minkowski._tensor import SparseTensor, TensorField
+from voxlace.torch._fusion import NO_LAYER
+from voxlace.torch._unread import read
 
 
 class MinkowskiConvolutionFunction:
@@ -40,7 +42,7 @@ class MinkowskiConvolutionFunction:
         x = _tensor(input_features, in_coordinate_map_key, coordinate_manager)
         layer = KernelLayer(kernel_generator, cls._is_transpose)
         link, _ = layer._link(x, out_coordinate_map_key, kernel_generator.expand_coordinates)
-        return link.convolve(input_features, kernel_weights, None)
+        return read(link.convolve(NO_LAYER, input_features, kernel_weights, None))
 
 
 class MinkowskiConvolutionTransposeFunction(MinkowskiConvolutionFunction):

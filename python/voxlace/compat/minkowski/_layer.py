@@ -11,6 +11,7 @@ from voxlace.compat.minkowski._kernel import Kernel, KernelGenerator, describe
 from voxlace.compat.minkowski._key import CoordinateMapKey as Key
 from voxlace.compat.minkowski._lattice import lie_between
 from voxlace.compat.minkowski._tensor import SparseTensor
+from voxlace.torch._modules.base import Layer
 
 Target: TypeAlias = SparseTensor | Key | Tensor | None
 """An output set: that of a tensor, a key of the input's manager, or coordinates.
@@ -19,7 +20,7 @@ A key that is not set yet becomes that of the layer's usual output.
 """
 
 
-class MinkowskiModuleBase(nn.Module):
+class MinkowskiModuleBase(Layer):
     """The base of the layers."""
 
 

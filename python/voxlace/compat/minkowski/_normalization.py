@@ -6,13 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from voxlace import ops
-from voxlace.compat._errors import not_sparse
+from voxlace.compat._holder import rows_of
+from voxlace.compat._on_features import call
 from voxlace.compat.minkowski._features import Features
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase
 from voxlace.torch import SyncBatchNorm
+from voxlace.torch._modules.base import Layer
 
 
-class MinkowskiBatchNorm(nn.Module):
+class MinkowskiBatchNorm(Layer):
     """Holds a `torch.nn.BatchNorm1d` as `bn`."""
 
     def __init__(
@@ -27,18 +29,15 @@ class MinkowskiBatchNorm(nn.Module):
         self.bn: Any = nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
     def forward(self, input: Features) -> Features:
-        try:
-            features = input._F
-        except AttributeError:
-            raise not_sparse(self, input) from None
-        return input._like(self.bn(features))
+        features = call(self.bn, rows_of(input, self))
+        return input._like(features)
 
 
 class _SyncedRows(SyncBatchNorm):
     """voxlace's, which unlike PyTorch's also runs on the CPU, for plain features."""
 
     def forward(self, feats: Tensor) -> Tensor:  # type: ignore[override]
-        return self.on_rows(feats) if self.training else nn.BatchNorm1d.forward(self, feats)
+        return self.on_rows(feats)
 
 
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from voxlace.compat._errors import not_sparse
+from voxlace.compat._holder import rows_of
+from voxlace.compat._on_features import call
 from voxlace.compat.minkowski._features import Features
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase
 
@@ -16,11 +17,8 @@ class MinkowskiLinear(nn.Module):
         self.linear = nn.Linear(in_features, out_features, bias=bias)
 
     def forward(self, input: Features) -> Features:
-        try:
-            features = input._F
-        except AttributeError:
-            raise not_sparse(self, input) from None
-        return input._like(self.linear(features))
+        features = call(self.linear, rows_of(input, self))
+        return input._like(features)
 
 
 class MinkowskiSinusoidal(MinkowskiModuleBase):
@@ -48,11 +46,8 @@ class MinkowskiNonlinearityBase(MinkowskiModuleBase):
         self.module = self.MODULE(*args, **kwargs)
 
     def forward(self, input: Features) -> Features:
-        try:
-            features = input._F
-        except AttributeError:
-            raise not_sparse(self, input) from None
-        return input._like(self.module(features))
+        features = call(self.module, rows_of(input, self))
+        return input._like(features)
 
 
 def _holding(module: type[nn.Module]) -> type[MinkowskiNonlinearityBase]:

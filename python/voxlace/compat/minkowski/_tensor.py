@@ -27,6 +27,7 @@ from voxlace.compat.minkowski._lattice import (
     surrounding_cells,
 )
 from voxlace.compat.minkowski._manager import CoordinateManager, row_maps
+from voxlace.torch._unread import Rows
 
 
 class SparseTensor(Features):
@@ -141,7 +142,7 @@ class SparseTensor(Features):
             grid = torch.sparse_coo_tensor(cells.T, self._F, shape)
         return grid, lowest // unit, torch.tensor(self._key.stride, dtype=torch.int32)
 
-    def _like(self, features: Tensor) -> SparseTensor:
+    def _like(self, features: Rows) -> SparseTensor:
         return tensor_on(features, self._key, self._manager)
 
     def _read_coordinates(self) -> Tensor:
@@ -296,9 +297,10 @@ class TensorField(Features):
         """The row of that set in which each point lies, or -1."""
         return self._manager._registry.rows_of_points(self._key, sparse_tensor_map_key)
 
-    def _like(self, features: Tensor) -> TensorField:
+    def _like(self, features: Rows) -> TensorField:
         field = object.__new__(TensorField)
-        field._F, field._key, field._manager = features, self._key, self._manager
+        field._hold(features)
+        field._key, field._manager = self._key, self._manager
         field.quantization_mode = self.quantization_mode
         return field
 
@@ -321,10 +323,10 @@ class TensorField(Features):
         return self._manager._registry.add(Multiset(rows.cells, rows.manager), stride)
 
 
-def tensor_on(features: Tensor, key: Key, manager: CoordinateManager) -> SparseTensor:
+def tensor_on(features: Rows, key: Key, manager: CoordinateManager) -> SparseTensor:
     """A tensor from parts that are known to fit."""
     tensor = object.__new__(SparseTensor)
-    tensor._F = features
+    tensor._hold(features)
     tensor._key = key
     tensor._manager = manager
     return tensor

@@ -9,19 +9,23 @@ import torch
 from torch import Tensor, nn
 
 from voxlace.compat._errors import UsageError
+from voxlace.compat._multiset import Link
 from voxlace.compat.cumm.tensorview import Activation
 from voxlace.compat.spconv import constants
 from voxlace.compat.spconv._layer import VOXEL_COUNT, WindowLayer
 from voxlace.compat.spconv._window import PerAxis, expand_nd
 from voxlace.compat.spconv.core import ConvAlgo
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
-from voxlace.torch._modules.base import draw_uniform
+from voxlace.torch import _fusion
+from voxlace.torch._modes import is_only_forward
+from voxlace.torch._modules.base import draw_uniform, parameters_of
+from voxlace.torch._unread import read
 
 # The axis that holds the output channels (K) in a saved weight; R and S stand for the taps.
 _OUTPUT_AXIS = {"RSCK": -1, "RSKC": -2, "KRSC": 0}
 
 
-class SparseConvolution(WindowLayer):
+class SparseConvolution(WindowLayer, _fusion.Weighted):
     """`weight` is (C_out, *kernel_size, C_in).
 
     With `conv1x1`, one tap that keeps the rows, spconv reads the same memory as (C_in, C_out).
@@ -93,27 +97,8 @@ class SparseConvolution(WindowLayer):
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
-        self._check_input(input)
-        feats = input._features
-        if feats.shape[1] != self.in_channels:
-            raise UsageError(
-                f"[{type(self).__name__}] channel size mismatch: takes {self.in_channels}, "
-                f"but features have shape {tuple(feats.shape)}"
-            )
-        weight: Any
-        try:  # Quicker than Module.__getattr__.
-            weight, bias = self._parameters["weight"], self._parameters["bias"]
-        except KeyError:  # A parametrisation or a sharding wrapper has taken one over.
-            weight, bias = self.weight, self.bias
-
-        out = input.replace_feature(feats)
-        if self.conv1x1:
-            matrix = weight.reshape(1, self.in_channels, self.out_channels)
-            feats = input._coordinates.multiset().pointwise(feats, matrix, bias)
-            out._coordinates = input._coordinates.kept()
-        else:
-            link = self._link_back(input, out) if self.inverse else self._link(input, out)
-            feats = link.convolve(feats, weight if self.ndim > 1 else weight.unsqueeze(2), bias)
+        out, link = self._start(input)
+        feats = read(link.convolve(self, input._features, *parameters_of(self)))
         if add_input is not None:
             feats = feats + add_input._features
         out._features = self._activate(feats) if self.act_type.value else feats
@@ -124,6 +109,38 @@ class SparseConvolution(WindowLayer):
             f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}, "
             f"bias={self.bias is not None}"
         )
+
+    def _with_norm(self, input: SparseConvTensor, norm: nn.Module, relu: bool) -> Any:
+        """With these after it, in one call; or None."""
+        if type(self).forward is not _FORWARD or self.act_type.value or not is_only_forward(self):
+            return None
+        out, link = self._start(input)
+        operands = link.relation, input._features, *parameters_of(self), 1
+        if link.has_copies or (rows := _fusion.run_block(self, *operands, norm, relu)) is None:
+            return None
+        out._features = read(rows)
+        return out
+
+    def _start(self, input: SparseConvTensor) -> tuple[SparseConvTensor, Link]:
+        """The result but for its features, and the relation."""
+        self._check_input(input)
+        feats = input._features
+        if feats.shape[1] != self.in_channels:
+            raise UsageError(
+                f"[{type(self).__name__}] channel size mismatch: takes {self.in_channels}, "
+                f"but features have shape {tuple(feats.shape)}"
+            )
+        out = input.replace_feature(feats)
+        if self.conv1x1:
+            link = input._coordinates.multiset().one_tap(feats)
+            out._coordinates = input._coordinates.kept()
+            return out, link
+        return out, self._link_back(input, out) if self.inverse else self._link(input, out)
+
+    def _as_taps(self, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        if self.conv1x1:
+            return weight.reshape(1, self.in_channels, self.out_channels), bias
+        return weight if self.ndim > 1 else weight.unsqueeze(2), bias
 
     def _activate(self, feats: Tensor) -> Tensor:
         if self.act_type == Activation.LeakyReLU:
@@ -146,3 +163,6 @@ class SparseConvolution(WindowLayer):
         weight = saved.movedim(_OUTPUT_AXIS[layout], 0)
         # Every version reads a one-tap weight's memory the same way, whatever its shape.
         state_dict[prefix + "weight"] = saved.reshape(weight.shape) if self.conv1x1 else weight
+
+
+_FORWARD = SparseConvolution.forward

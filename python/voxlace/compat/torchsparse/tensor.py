@@ -10,12 +10,14 @@ from torch import Tensor
 from voxlace._tensor import SparseTensor as VoxlaceTensor
 from voxlace._types import Array, Axes
 from voxlace.compat._coordinates import Coordinates
+from voxlace.compat._holder import Holder
 from voxlace.compat._missing import not_provided
 from voxlace.compat._multiset import Multiset
 from voxlace.compat._taps import Cell
 from voxlace.compat.torchsparse._dialect import units_at
 from voxlace.compat.torchsparse.utils import make_ntuple, to_dense
 from voxlace.compat.torchsparse.utils.tensor_cache import TensorCache, cache_for_new_tensor
+from voxlace.torch._unread import Unread
 
 __all__ = ["PointTensor", "SparseTensor"]
 
@@ -63,11 +65,13 @@ class _Movable:
         return self
 
 
-class SparseTensor(_Movable):
+class SparseTensor(_Movable, Holder):
     """Holds whatever it is given; a layer reads `coords` when it needs them, edits included.
 
     `spatial_range` is (batch size, x, y, z), and bounds what strided layers make.
     """
+
+    _features_name = "feats"
 
     def __init__(
         self, feats: Array, coords: Array, stride: Axes = 1, spatial_range: Axes | None = None
@@ -136,7 +140,8 @@ class SparseTensor(_Movable):
 
     def __add__(self, other: SparseTensor) -> SparseTensor:
         """Row by row, whatever the coordinates of `other`."""
-        return self._like(self.feats + other.feats)
+        total = Unread.add(self._rows(), other._rows()) if type(other) is SparseTensor else None
+        return self._like(self.feats + other.feats if total is None else total)
 
     def _like(self, feats: Array) -> SparseTensor:
         tensor = tensor_on(feats, self._coordinates, self._stride, self.spatial_range, self._caches)
@@ -181,7 +186,7 @@ def tensor_on(
 ) -> SparseTensor:
     """A tensor from parts that are known to fit."""
     tensor = object.__new__(SparseTensor)
-    tensor.feats = feats
+    tensor._hold(feats)
     tensor._coordinates = coordinates
     tensor._stride = stride
     tensor._is_settled = True

@@ -5,9 +5,13 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
-from torch.nn.modules import module as registry
 
-from voxlace._tensor import SparseTensor, cells_of
+from voxlace._manager import CoordinateManager
+from voxlace._sets import PlacedSet
+from voxlace._tensor import SparseTensor, cells_of, tensor_on, tensor_withholding
+from voxlace._withholding import Withholding
+from voxlace.torch._modes import is_observed
+from voxlace.torch._unread import Rows, Unread
 
 
 class Layer(nn.Module):
@@ -17,27 +21,34 @@ class Layer(nn.Module):
             named
             or is_dynamo_compiling()
             or not inputs
-            or type(inputs[0]) is not SparseTensor
+            or not isinstance(inputs[0], Withholding)
             or is_observed(self)
         ):
             return super().__call__(*inputs, **named)
         return self.forward(inputs[0]) if len(inputs) == 1 else self.forward(*inputs)
 
 
-def is_observed(module: nn.Module) -> bool:
-    """Whether a call of it does more than `forward`."""
-    own = module.__dict__  # Quicker than a module's attributes.
-    return bool(
-        own["_forward_hooks"]
-        or own["_forward_pre_hooks"]
-        or own["_backward_hooks"]
-        or own["_backward_pre_hooks"]
-        or own.get("_compiled_call_impl")
-        or registry._global_forward_hooks
-        or registry._global_forward_pre_hooks
-        or registry._global_backward_hooks
-        or registry._global_backward_pre_hooks
-    )
+def tensor_holding(cells: PlacedSet, rows: Rows, manager: CoordinateManager) -> SparseTensor:
+    """`tensor_on`, for features that may be unread."""
+    return (tensor_withholding if type(rows) is Unread else tensor_on)(cells, rows, manager)
+
+
+def rows_of(x: SparseTensor, layer: nn.Module) -> Rows:
+    """Its features, which this does not count as reading."""
+    if type(x) is SparseTensor:
+        rows: Rows = x._feats if is_dynamo_compiling() else x._unread or x._feats
+        if type(rows) is Unread or type(rows) is Tensor:
+            return rows
+    check_input(x, type(layer).__name__)
+    return x._feats  # type: ignore[no-any-return]
+
+
+def parameters_of(layer: Any, weight: str = "weight") -> tuple[Any, Any]:
+    """Its weight, under that name, and its bias. This is quicker than a module's attributes."""
+    own = layer._parameters
+    if weight in own and "bias" in own:
+        return own[weight], own["bias"]
+    return getattr(layer, weight), layer.bias  # A wrapper has taken one over, or there is no bias.
 
 
 def check_input(x: SparseTensor, where: str) -> None:

@@ -4,24 +4,22 @@ from typing import Any, ClassVar
 
 import torch
 from torch import nn
-from torch.compiler import is_compiling
 
-from voxlace._adapters import adapter_of
 from voxlace._arguments import as_integer
 from voxlace._kernel import Kind
 from voxlace._primitives import convolve
-from voxlace._tensor import SparseTensor, tensor_on
+from voxlace._tensor import SparseTensor
 from voxlace._types import Axes, Bounds, Offsets, Support
 from voxlace.ops._conv import check_dims
 from voxlace.ops._relations import Target, relation_onto
-from voxlace.torch._fusion import fused_convolution
-from voxlace.torch._modes import is_watched
-from voxlace.torch._modules.base import check_input, draw_uniform
+from voxlace.torch import _fusion
+from voxlace.torch._binder import bind
+from voxlace.torch._modules.base import draw_uniform, parameters_of, rows_of, tensor_holding
 from voxlace.torch._modules.kernel_layer import KernelLayer
-from voxlace.torch._packing import FrozenParameter
+from voxlace.torch._unread import read
 
 
-class Convolution(KernelLayer):
+class Convolution(KernelLayer, _fusion.Weighted):
     """What all the convolution modules share."""
 
     groups = 1
@@ -60,34 +58,25 @@ class Convolution(KernelLayer):
 
     def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
         """`coordinates` fixes the output set: a tensor such as the skip, a key, or an array."""
-        if (
-            type(self._parameters.get("weight")) is FrozenParameter
-            and type(x) is SparseTensor
-            and type(x._feats) is torch.Tensor
-            and not (is_compiling() or is_watched())
-            and (y := fused_convolution(self, None, False, x, coordinates)) is not None
-        ):
-            return y
-        arguments = self._arguments(x, coordinates)
-        feats = adapter_of(x._feats).bind(convolve, arguments)
-        return tensor_on(arguments[0]._output, feats, x._manager)
+        relation, rows, weight, bias = self._operands(x, coordinates)
+        if self.groups == 1:
+            rows = _fusion.convolve(self, relation, rows, weight, bias)
+        else:
+            rows = bind(convolve, (relation, read(rows), weight, bias, self.groups))
+        return tensor_holding(relation._output, rows, x._manager)
 
-    def _arguments(self, x: SparseTensor, coordinates: Target | None) -> tuple[Any, ...]:
-        """Those of the primitive `convolve`."""
-        if type(x) is not SparseTensor or type(x._feats) is not torch.Tensor:
-            check_input(x, type(self).__name__)
+    def _operands(self, x: SparseTensor, coordinates: Target | None) -> tuple[Any, ...]:
+        """The relation, the rows, the weight and the bias."""
+        rows = rows_of(x, self)
         if x._cells.dims != self.dims:
             check_dims(x, self.dims, type(self).__name__)
-        try:  # Quicker than Module.__getattr__.
-            weight, bias = self._parameters["weight"], self._parameters["bias"]
-        except KeyError:  # A parametrisation or a sharding wrapper has taken one over.
-            weight, bias = self.weight, self.bias
+        weight, bias = parameters_of(self)
         # `voxlace.ops._conv.apply`, without the calls and checks that a module can spare.
         if coordinates is None:
             relation = x._manager._relation(x._cells, self._request)
         else:
             relation = relation_onto(x, self._request, coordinates)
-        return relation, x._feats, weight, bias, self.groups
+        return relation, rows, weight, bias
 
     def extra_repr(self) -> str:
         return (

@@ -7,11 +7,16 @@ Most are their `torch.nn` namesakes, with the same arguments and state, applied 
 # mypy: disable-error-code="misc"
 
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 
+from voxlace._kernel import ONE_TAP
 from voxlace._primitives import without_padding
 from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor, tensor_on
-from voxlace.torch._modules.base import Layer, check_input
+from voxlace.torch import _fusion
+from voxlace.torch._modes import is_watched
+from voxlace.torch._modules.base import Layer, check_input, rows_of, tensor_holding
+from voxlace.torch._packing import FrozenParameter
 from voxlace.torch._rowwise import layer_norm
 
 
@@ -48,8 +53,26 @@ class OnFeatures(Layer):
         return tensor_on(cells, without_padding(cells, y._feats), x._manager)
 
 
-class Linear(_OnRows, nn.Linear):
+class Linear(_OnRows, nn.Linear, _fusion.Weighted):
     """`torch.nn.Linear` on each row."""
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        """On the CPU a frozen one is quicker as a convolution of one tap."""
+        weight = self._parameters.get("weight")
+        if (
+            type(weight) is not FrozenParameter
+            or not weight.is_cpu
+            or type(self).on_rows is not _OnRows.on_rows
+            or is_compiling()
+            or is_watched()
+        ):
+            return super().forward(x)
+        rows, relation = rows_of(x, self), x._manager._relation(x._cells, ONE_TAP)
+        rows = _fusion.convolve(self, relation, rows, weight, self.bias)
+        return tensor_holding(x._cells, rows, x._manager)
+
+    def _as_taps(self, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        return weight.T[None], bias
 
 
 class LayerNorm(_OnRows, nn.LayerNorm):
@@ -72,8 +95,11 @@ class Dropout(_OnRows, nn.Dropout):
 class ReLU(_OnRows, nn.ReLU):
     """`torch.nn.ReLU` on the features."""
 
-    def on_rows(self, feats: Tensor, padded: PlacedSet | None = None) -> Tensor:
-        return feats.relu_() if self.inplace else feats.relu()
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        rows = rows_of(x, self)
+        if x._cells.is_padded or type(self).on_rows is not _OnRows.on_rows:
+            return super().forward(x)
+        return tensor_holding(x._cells, _fusion.relu(rows, self.inplace), x._manager)
 
 
 class LeakyReLU(_OnRows, nn.LeakyReLU):

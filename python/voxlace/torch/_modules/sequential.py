@@ -3,34 +3,31 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from torch import Tensor, nn
+from torch import nn
 from torch.compiler import is_compiling
 from torch.nn.modules import module as registry
 
-from voxlace._primitives import convolve
-from voxlace._tensor import SparseTensor, tensor_on
-from voxlace.torch._fusion import fused_convolution, fused_linear
-from voxlace.torch._modes import is_any_autocast_enabled, is_watched
-from voxlace.torch._modules.base import Layer
+from voxlace._tensor import SparseTensor
+from voxlace.torch._fusion import normalize, run_block
+from voxlace.torch._modes import is_watched
+from voxlace.torch._modules.base import Layer, rows_of, tensor_holding
 from voxlace.torch._modules.batch_norm import BatchNorm
 from voxlace.torch._modules.conv import Convolution
-from voxlace.torch._modules.features import Linear, ReLU, _OnRows
+from voxlace.torch._modules.features import ReLU
 from voxlace.torch._modules.sync_norm import SyncBatchNorm
-from voxlace.torch._operands import autocast
-from voxlace.torch._packing import FrozenParameter
 
 Step: TypeAlias = Callable[[Any], Any]
 
 # As they are here. A subclass or a patch that does something else must be called.
-_FORWARDS = {Convolution.forward, _OnRows.forward, SyncBatchNorm.forward}
+_FORWARDS = {Convolution.forward, BatchNorm.forward, ReLU.forward, SyncBatchNorm.forward}
 _CALL = Layer.__call__
 
 
 class Sequential(Layer, nn.Sequential):
-    """`torch.nn.Sequential`, with the same layers, state and results, but for rounding.
+    """`torch.nn.Sequential`, with the same layers, state and results.
 
-    A `BatchNorm` runs as one step with a convolution before it and a `ReLU` after it, in training
-    mode or where no gradient is recorded. A layer with hooks or its own `forward` runs by itself.
+    A `BatchNorm` runs as one call with a convolution before it and a `ReLU` after it, and in
+    training as one autograd node. A layer with hooks or its own `forward` runs by itself.
     """
 
     _plan: tuple[list[Any], list[Step], bool] = [], [], False
@@ -71,16 +68,13 @@ def _steps_of(layers: list[Any]) -> list[Step]:
 
     while waiting:
         first = type(waiting[-1])
-        layer = take(first if issubclass(first, Convolution) else Linear)
+        layer = take(first) if issubclass(first, Convolution) else None
         norm = take(BatchNorm, SyncBatchNorm)
-        if layer is None and norm is None:
-            steps.append(waiting.pop())
-            continue
-        relu = take(ReLU)
-        if norm is not None or type(layer._parameters.get("weight")) is FrozenParameter:
-            steps.append(_Block(layer, norm, relu).run)
+        if norm is None:
+            steps.append(waiting.pop() if layer is None else layer)
         else:
-            steps += [layer] if relu is None else [layer, relu]
+            relu = take(ReLU)
+            steps.append(norm if layer is relu is None else _Block(layer, norm, relu).run)
     return steps
 
 
@@ -90,17 +84,15 @@ def _is_stock(kind: Any) -> bool:
 
 
 class _Block:
-    """A convolution or a linear layer, a batch norm and a ReLU, of which some may be None."""
+    """A batch norm with a convolution before it, a ReLU after it, or both."""
 
-    __slots__ = ("apart", "fused", "layer", "norm", "parts", "relu")
+    __slots__ = ("apart", "layer", "norm", "parts", "relu")
 
     def __init__(self, layer: Any, norm: Any, relu: Any) -> None:
         self.layer, self.norm, self.relu = layer, norm, relu is not None
-        self.fused: Callable[..., SparseTensor | None]
-        self.fused = fused_linear if type(layer) is Linear else fused_convolution
         self.apart = [part for part in (layer, norm, relu) if part is not None]
         self.parts = [(part, vars(part), type(part).forward) for part in self.apart]
-        if layer is not None and norm is not None:
+        if layer is not None and relu is not None:
             self.apart = [layer, _Block(None, norm, relu).run]
 
     def run(self, x: Any) -> Any:
@@ -117,30 +109,23 @@ class _Block:
             ):
                 break
         else:
-            if type(x) is SparseTensor and type(x._feats) is Tensor:
-                layer, norm = self.layer, self.norm
-                if norm is not None and norm.training:
-                    y = self._trained(x)
-                else:
-                    y = None if layer is None else self.fused(layer, norm, self.relu, x)
-                if y is not None:
-                    return y
+            if type(x) is SparseTensor and (y := self._at_once(x)) is not None:
+                return y
         for step in self.apart:
             x = step(x)
         return x
 
-    def _trained(self, x: SparseTensor) -> SparseTensor | None:
-        layer, norm = self.layer, self.norm
-        arguments: tuple[Any, ...]
-        if type(layer) is Linear or norm._has_peers():
-            return None
+    def _at_once(self, x: SparseTensor) -> SparseTensor | None:
+        layer, norm, cells = self.layer, self.norm, x._cells
+        if norm.training:
+            if norm._has_peers():
+                return None
+        elif not self.relu or (layer is None and cells.is_padded):
+            return None  # Apart they fuse too, and an addition can join them.
         if layer is None:
-            cells, channels, arguments = x._cells, x._feats.shape[1], (None, x._feats)
+            rows = normalize(norm, rows_of(x, norm), True, cells if cells.is_padded else None)
         else:
-            arguments = layer._arguments(x, None)
-            arguments = autocast(convolve, arguments) if is_any_autocast_enabled() else arguments
-            cells, channels = arguments[0]._output, layer.out_channels
-        padded, state = cells if cells.is_padded else None, norm._state()
-        if not norm._can_train(cells.rows, channels, padded, state):
-            return None
-        return tensor_on(cells, norm._trained(padded, state, self.relu, *arguments), x._manager)
+            operands = layer._operands(x, None)
+            cells = operands[0]._output
+            rows = run_block(layer, *operands, layer.groups, norm, self.relu)
+        return None if rows is None else tensor_holding(cells, rows, x._manager)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxlace import _primitives
+from voxlace import _primitives, _tensor, _withholding
 from voxlace._manager import CoordinateManager
 from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor, tensor_on
@@ -41,7 +41,22 @@ def _init(
     cells = TracedSet(handle, ".1", rows, active_rows is not None and not merges)
     self._cells = cells.at_stride(spelled_out(stride, coords.shape[1] - 1))
     self._manager = TracedManager(handle, ".0") if coord_manager is None else coord_manager
-    self._feats = _checked(cells, feats)
+    self._feats, self._unread = _checked(cells, feats), None
+
+
+@polyfill_of(_withholding.reveal)
+def _reveal(x: Any) -> None:
+    """Reads the features of the real tensor, while the graph is traced."""
+    torch._dynamo.comptime.comptime(_reveal_now)
+
+
+def _reveal_now(context: Any) -> None:
+    _withholding.reveal(context.get_local("x")._i_will_not_complain_if_bc_breaks_VariableTracker().value)
+
+
+@polyfill_of(_tensor._fused_sum)
+def _unfused_sum(lhs: SparseTensor, rhs: SparseTensor) -> None:
+    return None
 
 
 @polyfill_of(SparseTensor.replace)

@@ -95,7 +95,7 @@ struct Convolution final : ConvolutionKernels {
       const Array wide = has_whole_chunks(out) ? out : empty_in_whole_chunks(ctx, out);
       run_layer(ctx,
                 Layer<T>{tiles_of(ctx, relation), inputs.data<T>(), weight.values.data<T>(),
-                         weight.bias.data<Accumulator<T>>(), residual.data<T>(), wide.data<T>(),
+                         weight.bias.data<Accumulator<T>>(), portable::NormFactors<Accumulator<T>>::of(epilogue.norm), residual.data<T>(), wide.data<T>(),
                          WeightFormat(ctx.device(), weight), static_cast<int>(inputs.cols()),
                          static_cast<int>(wide.cols()), epilogue.relu});
       if (!has_whole_chunks(out)) resize_rows(ctx, wide, out);

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/convolution/weight_format.cuh"
 #include "backends/cuda/tiles.cuh"
+#include "backends/portable/epilogue.h"
 
 namespace voxlace::cuda {
 
@@ -22,6 +23,7 @@ struct Layer {
   const T* feats;
   const T* weights;
   const Accumulator<T>* bias;
+  portable::NormFactors<Accumulator<T>> norm;
   const T* residual;
   T* out;
   WeightFormat format;
@@ -56,6 +58,12 @@ struct Layer {
       }
       add(biases);
     }
+    if (norm.means != nullptr) {
+#pragma unroll
+      for (int run = 0; run < Runs; ++run) {
+        if (is_real(run)) normalize(channel + run * step, sums[run]);
+      }
+    }
     if (residual != nullptr) {
       Values residuals[Runs] = {};
 #pragma unroll
@@ -76,6 +84,19 @@ struct Layer {
       if (is_real(run))
         *reinterpret_cast<Values*>(out + first + run * step) = rounded_pack<T>(sums[run]);
     }
+  }
+
+  /// Applies the norm to adjacent channels, whose factors come in whole loads.
+  template <int Count>
+  __device__ void normalize(int channel, Accumulator<T> (&sums)[Count]) const {
+    using Loaded = Pack<Accumulator<T>, Count>;
+    Loaded means = *reinterpret_cast<const Loaded*>(norm.means + channel);
+    Loaded scales = *reinterpret_cast<const Loaded*>(norm.scales + channel);
+    Loaded shifts = *reinterpret_cast<const Loaded*>(norm.shifts + channel);
+    const portable::NormFactors<Accumulator<T>> own{means.at, scales.at, shifts.at};
+    const Pack<T, Count> stored = rounded_pack<T>(sums);
+#pragma unroll
+    for (int i = 0; i < Count; ++i) sums[i] = own.template normed<T>(stored.at[i], i);
   }
 
   /// Finishes a warp's sums, laid out as `mma` has them: 16 rows, whose codes for this lane are

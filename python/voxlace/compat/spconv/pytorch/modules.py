@@ -5,11 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
+from torch.compiler import is_compiling
 
 from voxlace._gate import example_of
+from voxlace.compat import _on_features
 from voxlace.compat._missing import not_provided
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
+from voxlace.torch._fusion import normalize
+from voxlace.torch._modes import is_watched
 from voxlace.torch._modules.sync_norm import SyncBatchNorm
+from voxlace.torch._unread import read
 
 
 class SparseModule(nn.Module):
@@ -53,12 +58,36 @@ class SparseSequential(SparseModule):
         return list(self)[idx]
 
     def forward(self, input: Any) -> Any:
-        for module in self:
-            if isinstance(module, _TAKE_TENSORS) or not isinstance(input, SparseConvTensor):
+        waiting = list(self)[::-1]
+        may_fuse = not (is_compiling() or is_watched())
+        while waiting:
+            module = waiting.pop()
+            if not isinstance(input, SparseConvTensor):
+                input = module(input)
+            elif may_fuse and (fused := _fused(module, waiting, input)) is not None:
+                input = fused
+            elif isinstance(module, _TAKE_TENSORS):
                 input = module(input)
             elif example_of(input._features.shape[0]) or _has_peers(module):
-                input = input.replace_feature(module(input._features))
+                input = input.replace_feature(read(_on_features.call(module, input._features)))
         return input
+
+
+def _fused(first: Any, waiting: list[Any], x: SparseConvTensor) -> SparseConvTensor | None:
+    """Runs a norm with any convolution before it and ReLU after it, and takes them off the list."""
+    has_layer = isinstance(first, SparseModule) and first._is_convolution and bool(waiting)
+    norm, taken = (waiting[-1], 1) if has_layer else (first, 0)
+    if not _on_features.is_plain_norm(norm):
+        return None
+    relu = len(waiting) > taken and _on_features.is_plain_relu(waiting[-1 - taken])
+    if has_layer:
+        y = first._with_norm(x, norm, relu)
+    else:
+        rows = normalize(norm, x._features, relu)
+        y = None if rows is None else x.replace_feature(read(rows))
+    if y is not None:
+        del waiting[len(waiting) - taken - relu :]
+    return y  # type: ignore[no-any-return]
 
 
 def _has_peers(module: nn.Module) -> bool:
@@ -72,7 +101,7 @@ class _OnFeatures:
     def forward(self, input: Any) -> Any:
         forward = super().forward  # type: ignore[misc]
         if isinstance(input, SparseConvTensor):
-            return input.replace_feature(forward(input._features))
+            return input.replace_feature(read(_on_features.forward(forward, input._features)))
         return forward(input)
 
 

@@ -9,10 +9,11 @@ from torch.nn import functional
 
 from voxlace import ops
 from voxlace.compat.torchsparse.tensor import SparseTensor
+from voxlace.torch import _fusion
 
 
 def relu(input: SparseTensor, inplace: bool = True) -> SparseTensor:
-    return input._like(functional.relu(input.feats, inplace))
+    return input._like(_fusion.relu(input._rows(), inplace))
 
 
 def silu(input: SparseTensor, inplace: bool = True) -> SparseTensor:

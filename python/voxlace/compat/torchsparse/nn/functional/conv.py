@@ -22,6 +22,7 @@ from voxlace.compat.torchsparse.tensor import (
 )
 from voxlace.compat.torchsparse.utils import make_ntuple
 from voxlace.compat.torchsparse.utils.tensor_cache import KernelMap
+from voxlace.torch._fusion import NO_LAYER, Weighted
 
 Config: TypeAlias = Mapping[str, Any] | None
 Geometry: TypeAlias = tuple[Cell, Cell, Cell, Cell]
@@ -54,7 +55,12 @@ def spelled_out(value: Axes, name: str, least: int = 1) -> Cell:
     return tuple(int(number) for number in axes)
 
 
+def as_taps(kernel: Tensor) -> Tensor:
+    return kernel[None] if kernel.dim() == 2 else kernel
+
+
 def convolve(
+    layer: Weighted,
     input: SparseTensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -68,7 +74,8 @@ def convolve(
     size, stride, padding, dilation = geometry
     multiset, caches = input._multiset(), input._caches
     if size == _ONES and stride == _ONES:
-        feats = multiset.pointwise(input.feats, weight, bias)
+        rows = input._rows()
+        feats = multiset.one_tap(rows).convolve(layer, rows, weight, bias)
         output = input._like(feats)
         output._coordinates = input._coordinates.kept()
     else:
@@ -82,9 +89,7 @@ def convolve(
                 if transposed
                 else _forward(input, multiset, rules, dilation)
             )
-        feats = found.link.convolve(
-            input.feats, weight[None] if weight.dim() == 2 else weight, bias
-        )
+        feats = found.link.convolve(layer, input._rows(), weight, bias)
         output = tensor_on(feats, found.output, output_stride, found.output_range, caches)
     if output._stride not in caches.cmaps:
         coords = output._coordinates.peek()
@@ -185,7 +190,7 @@ def _conv3d(
         spelled_out(padding, "padding", 0),
         spelled_out(dilation, "dilation"),
     )
-    return convolve(input, weight, bias, geometry, config, transposed, generative)
+    return convolve(NO_LAYER, input, as_taps(weight), bias, geometry, config, transposed, generative)
 
 
 def _old_conv3d(

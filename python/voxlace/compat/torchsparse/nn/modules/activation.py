@@ -4,19 +4,18 @@ from typing import Any
 
 from torch import nn
 
-from voxlace.compat._errors import not_sparse
+from voxlace.compat import _on_features
+from voxlace.compat._holder import rows_of
 from voxlace.compat._missing import not_provided
+from voxlace.torch._modules.base import Layer
 
 
-class OnFeatures(nn.Module):
+class OnFeatures(Layer):
     """Goes before a PyTorch module among a class's bases."""
 
     def forward(self, input: Any) -> Any:
-        try:
-            features = input.feats
-        except AttributeError:
-            raise not_sparse(self, input) from None
-        return input._like(super().forward(features))
+        features = _on_features.forward(super().forward, rows_of(input, self))
+        return input._like(features)
 
 
 class ReLU(OnFeatures, nn.ReLU):

@@ -5,17 +5,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from voxlace._types import Axes
 from voxlace.compat._missing import not_provided
 from voxlace.compat.torchsparse._dialect import is_old
-from voxlace.compat.torchsparse.nn.functional.conv import convolve, spelled_out
+from voxlace.compat.torchsparse.nn.functional.conv import as_taps, convolve, spelled_out
 from voxlace.compat.torchsparse.tensor import SparseTensor
-from voxlace.torch._modules.base import draw_uniform
+from voxlace.torch._fusion import Weighted
+from voxlace.torch._modules.base import Layer, draw_uniform, parameters_of
 
 
-class Conv3d(nn.Module):
+class Conv3d(Layer, Weighted):
     """Conv3d(in_channels, out_channels, kernel_size=3, stride=1, ...).
 
     In 2.1 there follow padding=0, dilation=1, bias=False, transposed=False, generative=False and
@@ -51,8 +52,9 @@ class Conv3d(nn.Module):
 
     def forward(self, input: SparseTensor) -> SparseTensor:
         geometry = self.kernel_size, self.stride, self.padding, self._dilation
+        kernel, bias = parameters_of(self, "kernel")
         return convolve(
-            input, self.kernel, self.bias, geometry, self._config, self.transposed, self.generative
+            self, input, kernel, bias, geometry, self._config, self.transposed, self.generative
         )
 
     def extra_repr(self) -> str:
@@ -77,6 +79,9 @@ class Conv3d(nn.Module):
         absent = {"padding": (0, 0, 0), "generative": False, "_config": None}
         absent["_dilation"] = spelled_out(state["dilation"], "dilation")
         super().__setstate__(absent | state)  # type: ignore[no-untyped-call]
+
+    def _as_taps(self, kernel: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        return as_taps(kernel), bias
 
     def _take_options(
         self,

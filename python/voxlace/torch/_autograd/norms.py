@@ -1,6 +1,7 @@
-"""A training batch norm, with any convolution before it and ReLU after it, as one autograd node.
+"""The autograd nodes of batch norms.
 
-On a GPU a step waits for the host, whose time goes by the count of nodes and launches.
+That of a training one takes in any convolution before it and ReLU after it. On a GPU a step waits
+for the host, whose time goes by the count of nodes and launches.
 """
 
 from typing import Any, NamedTuple
@@ -94,5 +95,41 @@ def _differentiable_grads(
     )
 
 
-# The C++ call that `apply` ends in, as in `_autograd`.
+def join_relu(out: Tensor) -> bool:
+    """Applies a ReLU in place within the node of `out`, which nothing has used, if it can."""
+    node: Any = out.grad_fn
+    if type(node) is not _Trained._backward_cls or not is_grad_enabled():  # type: ignore[attr-defined]
+        return False
+    node.steps = node.steps._replace(relu=True)
+    out.detach().relu_()
+    return True
+
+
+class _Given(Function):
+    """With given statistics. It has the bits that the norm has where no gradient is recorded."""
+
+    @staticmethod
+    def forward(ctx: Any, feats: Tensor, weight: Any, bias: Any, *statistics: Any) -> Any:
+        mean, var, ctx.eps = statistics
+        ctx.to_save = feats if ctx.needs_input_grad[1] else None, weight, mean, var
+        ctx.bias_dtype = None if bias is None else bias.dtype
+        return _core.normalize(None, feats, ("batch_norm", weight, bias, *statistics))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        feats, weight, mean, var = ctx.saved_tensors
+        wide, needs = torch.promote_types(grad.dtype, torch.float32), ctx.needs_input_grad
+        inverse = torch.rsqrt(var.to(wide) + ctx.eps)
+        of_feats = of_weight = of_bias = None
+        if needs[0]:
+            of_feats = (grad * (inverse if weight is None else inverse * weight)).to(grad.dtype)
+        if needs[1]:
+            of_weight = (((feats - mean.to(wide)) * grad).sum(0) * inverse).to(weight.dtype)
+        if needs[2]:
+            of_bias = grad.sum(0, dtype=wide).to(ctx.bias_dtype)
+        return of_feats, of_weight, of_bias, None, None, None
+
+
+# The C++ calls that `apply` ends in, as in `functions`.
 train = super(Function, _Trained).apply
+normalize_by_given = super(Function, _Given).apply

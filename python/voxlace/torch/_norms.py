@@ -1,0 +1,83 @@
+"""What the library's kernels need to know of a `torch.nn.BatchNorm1d`, or of a subclass."""
+
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from voxlace import _core
+from voxlace._relation import KernelRelation
+from voxlace._sets import PlacedSet
+from voxlace._types import dtype_name
+from voxlace.torch._autograd.norms import Steps, train
+from voxlace.torch._packing import PLAIN_KINDS, FrozenParameter, prepared_copy
+
+State: TypeAlias = tuple[Any, Any, Any, Any]
+"""The weight, the bias, the running mean and the running variance, any of which may be None."""
+
+
+def state_of(norm: Any) -> State:
+    try:  # Quicker than Module.__getattr__.
+        own, buffers = norm._parameters, norm._buffers
+        return own["weight"], own["bias"], buffers["running_mean"], buffers["running_var"]
+    except KeyError:  # A parametrisation or a sharding wrapper has taken one over.
+        return norm.weight, norm.bias, norm.running_mean, norm.running_var
+
+
+def fits(norm: Any, state: State, shape: tuple[int, ...], dtype: torch.dtype) -> bool:
+    """Whether the kernels take the norm, in its mode, and such features."""
+    if len(shape) != 2 or not shape[1] == norm.num_features > 0 or not norm.eps > 0:
+        return False
+    for x in state:
+        if x is not None and (
+            type(x) not in PLAIN_KINDS
+            or not (x.dtype is dtype or (x.dtype is torch.float32 and dtype in _HALF_TYPES))
+        ):
+            return False
+    if not norm.training:
+        return state[2] is not None and state[3] is not None
+    return (
+        dtype.is_floating_point
+        and norm.momentum is not None
+        and (state[2] is None or (state[2].is_contiguous() and state[3].is_contiguous()))
+    )
+
+
+_HALF_TYPES = torch.float16, torch.bfloat16
+
+
+def trained(
+    norm: Any,
+    state: State,
+    padded: PlacedSet | None,
+    relu: bool,
+    relation: KernelRelation | None,
+    feats: Tensor,
+    taps: Tensor | None = None,
+    taps_bias: Tensor | None = None,
+    groups: int = 1,
+    *,
+    counts: bool = True,
+) -> Tensor:
+    """The training norm, after any convolution. It needs two rows, or padding."""
+    weight, bias, mean, var = state
+    batches = norm._buffers.get("num_batches_tracked") if counts else None
+    running = (mean, var, batches, norm.momentum) if norm.track_running_stats else _UNTRACKED
+    steps = Steps(padded, norm.eps, running, relu, relation, groups)
+    return train(steps, feats, taps, taps_bias, weight, bias)  # type: ignore[no-any-return]
+
+
+_UNTRACKED = None, None, None, 0.0
+
+
+def factors_or_fields(norm: Any, state: State, dtype: torch.dtype) -> Any:
+    """A norm in evaluation mode as C++ takes it. A frozen one keeps its factors."""
+    if type(state[3]) is FrozenParameter:
+        owner = state[3] if state[0] is None else state[0]
+        if (factors := prepared_copy(owner, state, (dtype, norm.eps), _factors)) is not None:
+            return factors
+    return "batch_norm", *state, norm.eps
+
+
+def _factors(state: tuple[Any, ...], key: tuple[torch.dtype, float]) -> _core.Array:
+    return _core.norm_factors(("batch_norm", *state, key[1]), dtype_name(key[0]))
