@@ -18,12 +18,15 @@ class Withholding:
     if not TYPE_CHECKING:  # A type checker would accept any attribute.
 
         def __getattr__(self, name: str) -> Any:
-            if name == self._features_name:
-                reveal(self)
+            if name == self._features_name and reveal(self):
+                return getattr(self, name)
             return object.__getattribute__(self, name)
 
 
-def reveal(x: Withholding) -> None:
-    if (unread := x._unread) is not None:
-        setattr(x, x._features_name, unread.read())
-        x._unread = None
+def reveal(x: Withholding) -> bool:
+    """Whether there was anything to reveal."""
+    if (unread := x._unread) is None:
+        return False
+    setattr(x, x._features_name, unread.read())
+    x._unread = None
+    return True

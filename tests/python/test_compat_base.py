@@ -16,6 +16,8 @@ from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._multiset import Multiset
 from voxlace.compat.spconv import pytorch as spconv
 from voxlace.compat.torchsparse import nn as spnn
+from voxlace.torch._fusion import NO_LAYER
+from voxlace.torch._unread import read
 
 ALONG_X = make_request("submanifold", (3, 1), 1, 0, 1, None)
 HALVE_X = make_request("forward", (2, 1), (2, 1), 0, 1, None)
@@ -25,6 +27,10 @@ def line(xs, device):
     return torch.tensor([[0, x, 0] for x in xs], dtype=torch.int32, device=device)
 
 
+def convolve(link, feats, weight, bias=None):
+    return read(link.convolve(NO_LAYER, feats, weight, bias))
+
+
 def column(values, device):
     return torch.tensor(values, dtype=torch.float64, device=device)[:, None]
 
@@ -32,16 +38,16 @@ def column(values, device):
 def test_a_copy_reads_itself_and_neighbours_read_the_lowest_row(device):
     multiset = Multiset.read(line([1, 0, 1, 2], device))
     feats, weight = column([1, 2, 3, 4], device), column([100, 1, 10], device)[:, None]
-    out = multiset.link(ALONG_X).convolve(feats, weight, None)
+    out = convolve(multiset.link(ALONG_X), feats, weight)
     assert out.flatten().tolist() == [241, 12, 243, 104]
 
 
 def test_copies_count_once_going_down_and_all_get_the_way_back(device):
     link = Multiset.read(line([1, 0, 1, 2], device)).link(HALVE_X)
     weight = column([1, 10], device)[:, None]
-    down = link.convolve(column([1, 2, 3, 4], device), weight, None)
+    down = convolve(link, column([1, 2, 3, 4], device), weight)
     assert down.flatten().tolist() == [12, 4]
-    assert link.T.convolve(down, weight, None).flatten().tolist() == [120, 12, 120, 4]
+    assert convolve(link.T, down, weight).flatten().tolist() == [120, 12, 120, 4]
     assert link.pool(column([1, 2, 3, 4], device), "sum").flatten().tolist() == [3, 4]
 
 
@@ -51,7 +57,7 @@ def test_gradients_pass_through_copies(device):
         torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
         for shape in ((5, 2), (3, 2, 3), (3,))
     ]
-    assert torch.autograd.gradcheck(link.convolve, operands)
+    assert torch.autograd.gradcheck(partial(convolve, link), operands)
 
 
 def test_a_fault_other_than_a_duplicate_is_raised(device):
@@ -63,10 +69,10 @@ def test_a_fault_other_than_a_duplicate_is_raised(device):
 def test_one_tap_gives_a_row_the_same_bits_anywhere(device, out_channels):
     coords, order = line([*range(100), 7], device), torch.randperm(101)
     feats, weight = torch.randn(101, 64, device=device), torch.randn(64, out_channels).to(device)
-    out = Multiset.read(coords).pointwise(feats, weight, None)
+    out = convolve(Multiset.read(coords).one_tap(feats), feats, weight[None])
     torch.testing.assert_close(out, feats @ weight, atol=1e-4, rtol=1e-4)
     assert torch.equal(
-        Multiset.read(coords[order]).pointwise(feats[order], weight, None), out[order]
+        convolve(Multiset.read(coords[order]).one_tap(feats), feats[order], weight[None]), out[order]
     )
 
 

@@ -16,7 +16,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import voxlace as vl
 import voxlace.torch as vt
-from voxlace.torch import _fusion
 
 # ruff: noqa: F811
 
@@ -59,16 +58,15 @@ def test_a_frozen_network_follows_autocast_and_passes_gradients(x):
     assert_close(*(torch.autograd.grad(run(x).feats.sum(), x.feats) for run in (frozen, network)))
 
 
-def test_a_frozen_block_is_one_kernel_whose_weight_is_packed_once(x, monkeypatch):
+def test_a_frozen_block_is_one_kernel_whose_weight_is_packed_once(x, monkeypatch, packings):
     frozen = vt.freeze(
         randomized(nn.Sequential(vt.SubmConv3d(4, 3), vt.BatchNorm(3), vt.ReLU()), x)
     )
     first = frozen.float().double()(input=x).feats
-    for owner, name in (vl._core, "pack_weight"), (vt.BatchNorm, "on_rows"), (vt.ReLU, "on_rows"):
-        monkeypatch.setattr(owner, name, None)
-    for name in "convolve_with_norm", "pack_with_norm":
+    for name in "normalize", "apply_epilogue":
         monkeypatch.setattr(vl._core, name, None)
-    assert torch.equal(frozen(x).feats, first)
+    packings.clear()
+    assert torch.equal(frozen(x).feats, first) and not packings
 
 
 def test_a_frozen_network_has_the_state_of_the_network(x, tmp_path):
@@ -112,7 +110,7 @@ def test_freezing_leaves_hooked_layers_alone(x):
 
 
 @pytest.mark.parametrize("bias", [False, True])
-def test_a_frozen_linear_layer_takes_in_its_norm(x, bias):
+def test_a_frozen_linear_block_follows_its_statistics(x, bias):
     x = unpadded(x)
     network = nn.Sequential(vt.Linear(x.channels, 5, bias=bias), vt.BatchNorm(5), vt.ReLU())
     network.to(x.feats)(x)  # This moves the norm's statistics.
@@ -121,25 +119,25 @@ def test_a_frozen_linear_layer_takes_in_its_norm(x, bias):
     for each in network, frozen:
         each[1].running_mean.sub_(1)
     torch.testing.assert_close(frozen(x).feats, network(x).feats)
-    assert frozen[0].weight._copies
-
-
-@pytest.mark.parametrize("bias", [False, True])
-@torch.no_grad()
-def test_the_matrix_that_a_gpu_multiplies_by_has_the_norm_in_it(x, bias):
-    x = unpadded(x)
-    linear, norm = randomized(nn.Sequential(vt.Linear(4, 5, bias), vt.BatchNorm(5)), x).eval()
-    matrix, shift = _fusion._folded(linear.weight, linear.bias, norm, torch.float64)
-    assert_close(torch.addmm(shift, x.feats, matrix), norm(linear(x)).feats)
+    assert frozen[1].weight._copies and (frozen[0].weight._copies or x.feats.is_cuda)
 
 
 @pytest.fixture
 def packings(monkeypatch):
-    """The calls of C++ that pack a weight or fold a norm."""
+    """The calls of C++ that pack a weight or find a norm's factors."""
     calls = []
-    for name in "pack_weight", "pack_with_norm", "fold_norm", "convolve_with_norm":
-        plain = getattr(vl._core, name)
-        monkeypatch.setattr(vl._core, name, lambda *x, f=plain: calls.append(f) or f(*x))
+
+    def listed(plain):
+        def call(*given):
+            is_prepared = plain.__name__ == "run_layer" and type(given[2]) is vl._core.PackedWeight
+            if not is_prepared or type(given[4]) is tuple:
+                calls.append(plain)
+            return plain(*given)
+
+        return call
+
+    for name in "pack_weight", "norm_factors", "run_layer":
+        monkeypatch.setattr(vl._core, name, listed(getattr(vl._core, name)))
     return calls
 
 
@@ -181,8 +179,9 @@ def test_a_write_to_lent_memory_is_seen(x, loan, name, packings):
 
     del kept
     frozen(x)
+    expected = network(x).feats
     packings.clear()
-    assert_close(frozen(x).feats, network(x).feats)
+    assert_close(frozen(x).feats, expected)
     assert not packings, "memory that has come back is packed once again"
 
 
@@ -212,10 +211,9 @@ def test_layers_that_share_a_weight_all_see_a_write(x, packings):
 @pytest.mark.parametrize("groups", [2, 4])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float16, 2e-3)])
 @torch.no_grad()
-def test_a_frozen_grouped_layer_takes_in_its_norm(x, groups, dtype, tolerance, monkeypatch):
+def test_a_frozen_grouped_block_follows_a_change_of_type(x, groups, dtype, tolerance):
     network, frozen = block_and_copy(x, groups)
     expected = network(x).feats
-    monkeypatch.setattr(vt.BatchNorm, "on_rows", None)
     out = frozen.to(dtype)(x.replace(x.feats.to(dtype))).feats
     assert out.dtype == dtype and (out - expected).norm() <= tolerance * expected.norm()
 

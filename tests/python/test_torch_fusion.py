@@ -90,7 +90,9 @@ def scene(kit, device, dtype=torch.float32, channels=8):
 @torch.no_grad()
 def randomized(network):
     for name, values in network.state_dict().items():
-        if "running" in name or (values.dim() == 1 and "weight" in name):
+        if "running_mean" in name or "bias" in name:
+            values.uniform_(-0.2, 0.2)
+        elif values.dim() == 1:
             values.uniform_(0.5, 1.5)
     return network
 
@@ -189,7 +191,9 @@ def test_fused_steps_give_the_bits_of_separate_ones_whatever_comes_between(devic
         fused, apart = copy.deepcopy(program), copy.deepcopy(program)
         for each in None, None, meddling, meddling, None:
             x, y = (scene(kit, device, dtype, channels) for _ in range(2))
-            assert_close(fused.run(x, each), apart.run(y, each, True), rtol=0, atol=0)
+            expected = apart.run(y, each, True)
+            assert_close(fused.run(x, each), expected, rtol=0, atol=0)
+    assert expected[0].any()
 
 
 @pytest.fixture
@@ -218,7 +222,7 @@ def test_a_block_is_one_kernel_from_its_second_call(device, kit, inplace, mode, 
     with mode():
         first = kit.feats(network(x))
         kernels.clear()
-        assert torch.equal(kit.feats(network(x)), first)
+        assert torch.equal(kit.feats(network(x)), first) and first.any()
     # The user holds the input, so the first convolution cannot wait. spconv's has a lone norm.
     assert kernels == ["apply_epilogue"]
 

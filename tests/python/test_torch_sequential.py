@@ -112,7 +112,8 @@ def test_inference_in_half_types_is_one_layer(device, dtype, tolerance, autocast
     network = block(x, momentum=1)
     network(x)
     exact = by_pytorch(copy.deepcopy(network.eval()).double(), x.replace(x.feats.double())).feats
-    monkeypatch.setattr(vt.BatchNorm, "on_rows", None)
+    for name in "normalize", "apply_epilogue":
+        monkeypatch.setattr(vl._core, name, None)
     with torch.autocast(device, dtype, enabled=autocast):
         out = network(x).feats
     assert out.dtype == dtype and (out - exact).norm() <= tolerance * exact.norm()
@@ -238,7 +239,6 @@ def test_it_is_a_sequential_to_every_tool(device, tmp_path):
         assert_close(vl.load(tmp_path / "block.safetensors")(x).feats, expected)
 
 
-@pytest.mark.parametrize("device", ["cuda"], indirect=True)  # The CPU uses PyTorch's operator.
 @pytest.mark.parametrize("padding", [0, 7])
 def test_a_norm_by_itself_trains_as_its_namesake(device, padding):
     x = tensor(device, padding=padding)

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from voxlace.torch._fusion import normalize, relu
 from voxlace.torch._modes import is_only_forward
-from voxlace.torch._norms import state_of
+from voxlace.torch._norm_kernels import state_of
 from voxlace.torch._unread import Rows, read
 
 # As PyTorch has them. A subclass or a patch that does something else must be called.

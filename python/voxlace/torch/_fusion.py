@@ -13,7 +13,7 @@ from voxlace import _core, _primitives
 from voxlace._relation import KernelRelation
 from voxlace._sets import PlacedSet
 from voxlace._types import dtype_name
-from voxlace.torch import _norms
+from voxlace.torch import _norm_kernels
 from voxlace.torch._autograd.norms import join_relu, normalize_by_given
 from voxlace.torch._binder import bind
 from voxlace.torch._modes import is_any_autocast_enabled, is_watched
@@ -60,21 +60,21 @@ def normalize(
     """
     if is_compiling() or is_watched():
         return None
-    state = _norms.state_of(norm)
+    state = _norm_kernels.state_of(norm)
     like: Any = rows.content if type(rows) is Unread else rows
-    if type(like) not in (Tensor, Steps) or not _norms.fits(norm, state, like.shape, like.dtype):
+    if type(like) not in (Tensor, Steps) or not _norm_kernels.fits(norm, state, like.shape, like.dtype):
         return None
     if norm.training:
         if like.shape[0] < 2 and padded is None:
             return None
-        return Unread(_norms.trained(norm, state, padded, relu, None, read(rows), counts=counts))
+        return Unread(_norm_kernels.trained(norm, state, padded, relu, None, read(rows), counts=counts))
     if is_grad_enabled() and _is_recorded(rows, *state[:2]):
         feats = normalize_by_given(read(rows), *state, norm.eps)
         return feats.relu_() if relu else feats  # type: ignore[no-any-return]
 
     habit = None if relu else habit_of(norm, Stage.NORM)
     start = rows.join(Stage.NORM) if type(rows) is Unread else like
-    given = _norms.factors_or_fields(norm, state, like.dtype)
+    given = _norm_kernels.factors_or_fields(norm, state, like.dtype)
     if habit is None or not habit.is_joined or not can_lend(rows, start):
         if type(start) is Steps:
             return Unread(start.run(relu, given), habit)
@@ -118,24 +118,24 @@ def run_block(
 
     It is for a container, which has ruled out a compiler and all that `is_watched` tells of.
     """
-    state, cells = _norms.state_of(norm), relation._output
+    state, cells = _norm_kernels.state_of(norm), relation._output
     if norm.training:
         arguments = relation, read(rows), *layer._as_taps(weight, bias), groups
         if is_any_autocast_enabled():
             arguments = autocast(_primitives.convolve, arguments)
         shape = _primitives.convolve.result(*arguments).shape
         padded = cells if cells.is_padded else None
-        if _norms.fits(norm, state, shape, arguments[1].dtype) and (shape[0] > 1 or padded):
-            return _norms.trained(norm, state, padded, relu, *arguments)
+        if _norm_kernels.fits(norm, state, shape, arguments[1].dtype) and (shape[0] > 1 or padded):
+            return _norm_kernels.trained(norm, state, padded, relu, *arguments)
         return None
     if groups != 1 or (is_grad_enabled() and _is_recorded(rows, weight, bias, *state[:2])):
         return None
     feats, weight, bias = _operands(layer, rows, weight, bias)
     is_packed = type(weight) is _core.PackedWeight
     channels = weight.out_channels if is_packed else weight.shape[2 if weight.dim() == 3 else 0]  # type: ignore[attr-defined]
-    if not _norms.fits(norm, state, (0, channels), feats.dtype):
+    if not _norm_kernels.fits(norm, state, (0, channels), feats.dtype):
         return None
-    given = _norms.factors_or_fields(norm, state, feats.dtype)
+    given = _norm_kernels.factors_or_fields(norm, state, feats.dtype)
     return Unread(_core.run_layer(relation._in_use(), feats, weight, bias, given, relu))
 
 

@@ -45,9 +45,10 @@ def _init(
 
 
 @polyfill_of(_withholding.reveal)
-def _reveal(x: Any) -> None:
+def _reveal(x: Any) -> bool:
     """Reads the features of the real tensor, while the graph is traced."""
     torch._dynamo.comptime.comptime(_reveal_now)
+    return True
 
 
 def _reveal_now(context: Any) -> None:
