@@ -12,7 +12,7 @@ import torch
 
 from voxlace._kernel import make_request
 from voxlace.compat import _coordinates, minkowski, torchsparse
-from voxlace.compat._coordinates import Coordinates
+from voxlace.compat._coordinates import CELLS, Coordinates
 from voxlace.compat._multiset import Multiset
 from voxlace.compat.spconv import pytorch as spconv
 from voxlace.compat.torchsparse import nn as spnn
@@ -80,10 +80,10 @@ def test_one_tap_gives_a_row_the_same_bits_anywhere(device, out_channels):
 @pytest.mark.parametrize("holder", ["given", "kept", "new"])
 def test_an_edit_in_place_is_noticed(device, mode, holder):
     with mode():
-        coordinates = Coordinates(line([0, 1, 2], device))
+        coordinates = Coordinates(line([0, 1, 2], device), CELLS)
         multiset = coordinates.multiset()
         if holder != "given":
-            coordinates = coordinates.kept() if holder == "kept" else Coordinates.of(multiset)
+            coordinates = coordinates.kept() if holder == "kept" else Coordinates.of(multiset, CELLS)
         assert coordinates.tensor[:, 1].tolist() == [0, 1, 2]
         assert coordinates.multiset() is multiset
         coordinates.tensor[:, 1:] *= 2
@@ -92,7 +92,7 @@ def test_an_edit_in_place_is_noticed(device, mode, holder):
 
 
 def test_an_edit_through_numpy_is_noticed():
-    given = Coordinates(line([0, 1, 2], "cpu"))
+    given = Coordinates(line([0, 1, 2], "cpu"), CELLS)
     given.multiset()
     for coordinates in (given.kept(), given):
         coordinates.tensor.numpy()[:, 1] += 5
@@ -158,7 +158,7 @@ def test_layers_wait_to_compare_only_after_coordinates_are_fetched(device, as_on
 
 
 def test_a_copy_has_the_rows_and_its_own_tensor(device):
-    coordinates = Coordinates.of(Multiset.read(line([3, 1, 3], device)))
+    coordinates = Coordinates.of(Multiset.read(line([3, 1, 3], device)), CELLS)
     copy.deepcopy(coordinates).tensor.zero_()
     assert copy.deepcopy(coordinates).multiset().coords()[:, 1].tolist() == [3, 1, 3]
 

@@ -35,9 +35,7 @@ class Coordinates:
     Where that would make every layer wait for a GPU, it is done once each time the user fetches it.
     """
 
-    __slots__ = ("_copy", "_lent", "_multiset", "_tensor", "_version", "units")
-
-    def __init__(self, tensor: Array, units: Units = CELLS) -> None:
+    def __init__(self, tensor: Array, units: Units) -> None:
         self.units = units
         self._tensor = tensor
         self._lent = tensor is not None
@@ -46,7 +44,7 @@ class Coordinates:
         self._copy: Tensor | None = None
 
     @staticmethod
-    def of(multiset: Multiset, units: Units = CELLS) -> Coordinates:
+    def of(multiset: Multiset, units: Units) -> Coordinates:
         made = Coordinates(None, units)
         made._multiset = multiset
         return made
@@ -79,6 +77,8 @@ class Coordinates:
         ):
             cells = self.units.to_cells(tensor)
             multiset = self._multiset = Multiset.read_with_box(cells, self.units.stride)
+            self._remember(tensor)
+        elif tensor is not None and self._version is self._copy is None:  # As a graph leaves it.
             self._remember(tensor)
         if self._copy is None:
             self._lent = False

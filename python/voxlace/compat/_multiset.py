@@ -27,22 +27,12 @@ from voxlace.compat._taps import Cell
 from voxlace.ops._convolve import convolve
 from voxlace.ops._pool import pool_features
 from voxlace.torch import _fusion
+from voxlace.torch._compile.parts import Part
 from voxlace.torch._unread import Rows, read, shape_of
 
 
-class Multiset:
+class Multiset(Part):
     """Rows, and the set of their cells. Immutable."""
-
-    __slots__ = (
-        "__weakref__",
-        "_apart",
-        "_box",
-        "_enclosure",
-        "cells",
-        "copies",
-        "manager",
-        "rows",
-    )
 
     def __init__(
         self, cells: PlacedSet, manager: CoordinateManager, copies: _core.RowMap | None = None

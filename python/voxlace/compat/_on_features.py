@@ -39,14 +39,14 @@ def call(module: Any, rows: Rows) -> Any:
 
 def forward(method: Any, rows: Rows) -> Any:
     """`method(features)`, for the bound `forward` of a module."""
-    if not is_compiling():
-        function, module = method.__func__, method.__self__
-        if function is _RELU:
-            return relu(rows, module.inplace)
-        is_norm = function is _NORM and isinstance(module, nn.BatchNorm1d)
-        if is_norm and (out := normalize(module, rows)) is not None:
-            return out
-    return method(read(rows))
+    if is_compiling():
+        return method(read(rows))
+    module = method.__self__
+    if method.__func__ is _RELU:
+        return relu(rows, module.inplace)
+    is_norm = method.__func__ is _NORM and isinstance(module, nn.BatchNorm1d)
+    out = normalize(module, rows) if is_norm else None
+    return method(read(rows)) if out is None else out
 
 
 class _OwnArithmetic(TorchFunctionMode):

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from voxlace.compat._taps import Cell
+from voxlace.torch._compile.parts import Part
 
 
-class CoordinateMapKey:
+class CoordinateMapKey(Part):
     """A tensor stride and a string. Given a coordinate size alone, it names no set yet.
 
     Where the manager made the string up, the sets that have it last as long as a key does.
     """
-
-    __slots__ = ("_hash", "_is_set", "_lease", "stride", "string_id")
 
     stride: Cell
     string_id: str

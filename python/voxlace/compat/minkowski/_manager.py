@@ -24,9 +24,10 @@ from voxlace.compat.minkowski._kernel import (
 )
 from voxlace.compat.minkowski._key import CoordinateMapKey as Key
 from voxlace.compat.minkowski._registry import Registry
+from voxlace.torch._compile.parts import Part
 
 
-class CoordinateManager:
+class CoordinateManager(Part):
     """Names sets and fields. Where a method reads a key, a stride stands for its first set."""
 
     def __init__(

@@ -99,10 +99,7 @@ class SparseConvolution(WindowLayer, _fusion.Weighted):
     ) -> SparseConvTensor:
         out, link = self._start(input)
         feats = read(link.convolve(self, input._features, *parameters_of(self)))
-        if add_input is not None:
-            feats = feats + add_input._features
-        out._features = self._activate(feats) if self.act_type.value else feats
-        return out
+        return self._finish(out, feats, add_input)
 
     def extra_repr(self) -> str:
         return (
@@ -141,6 +138,14 @@ class SparseConvolution(WindowLayer, _fusion.Weighted):
         if self.conv1x1:
             return weight.reshape(1, self.in_channels, self.out_channels), bias
         return weight if self.ndim > 1 else weight.unsqueeze(2), bias
+
+    def _finish(
+        self, out: SparseConvTensor, feats: Tensor, added: SparseConvTensor | None
+    ) -> SparseConvTensor:
+        if added is not None:
+            feats = feats + added._features
+        out._features = self._activate(feats) if self.act_type.value else feats
+        return out
 
     def _activate(self, feats: Tensor) -> Tensor:
         if self.act_type == Activation.LeakyReLU:

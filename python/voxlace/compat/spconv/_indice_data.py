@@ -12,10 +12,11 @@ from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._errors import UsageError
 from voxlace.compat._multiset import Link, Multiset
 from voxlace.compat.spconv._window import Window
+from voxlace.torch._compile.parts import Part
 
 
-@dataclass
-class IndiceData:
+@dataclass(eq=False)
+class IndiceData(Part):
     """A relation with its two sides, either of which may have been edited since."""
 
     window: Window

@@ -79,10 +79,8 @@ class WindowLayer(SparseModule):
         if len(x._shape) != self.ndim:
             raise UsageError(f"[{where}] needs {self.ndim} axes, but spatial_shape is {x._shape}")
 
-    def _link(self, x: SparseConvTensor, out: SparseConvTensor) -> Link:
-        """The relation from `x`. `out`, a copy of `x`, gets the rows and keys of the result."""
-        key = self.indice_key
-        window = Window(
+    def _window(self) -> Window:
+        return Window(
             "submanifold" if self.subm else "transposed" if self.transposed else "forward",
             self.kernel_size,
             self.stride,
@@ -90,6 +88,11 @@ class WindowLayer(SparseModule):
             self.dilation,
             self.output_padding,
         )
+
+    def _link(self, x: SparseConvTensor, out: SparseConvTensor) -> Link:
+        """The relation from `x`. `out`, a copy of `x`, gets the rows and keys of the result."""
+        key = self.indice_key
+        window = self._window()
         out.indice_dict = x.indice_dict.copy()
         multiset = x._coordinates.multiset()
         if (shared := x.find_indice_pair(key)) is not None:

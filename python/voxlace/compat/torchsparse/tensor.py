@@ -13,10 +13,12 @@ from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._holder import Holder
 from voxlace.compat._missing import not_provided
 from voxlace.compat._multiset import Multiset
+from voxlace.compat._property import settable
 from voxlace.compat._taps import Cell
 from voxlace.compat.torchsparse._dialect import units_at
 from voxlace.compat.torchsparse.utils import make_ntuple, to_dense
 from voxlace.compat.torchsparse.utils.tensor_cache import TensorCache, cache_for_new_tensor
+from voxlace.torch._compile.parts import Part
 from voxlace.torch._unread import Unread
 
 __all__ = ["PointTensor", "SparseTensor"]
@@ -65,6 +67,13 @@ class _Movable:
         return self
 
 
+class LateRange(Part):
+    """A spatial range that a compiled graph knows only when it runs."""
+
+    def __init__(self, value: Cell | None) -> None:
+        self.value = value
+
+
 class SparseTensor(_Movable, Holder):
     """Holds whatever it is given; a layer reads `coords` when it needs them, edits included.
 
@@ -83,7 +92,7 @@ class SparseTensor(_Movable, Holder):
         self.spatial_range = None if spatial_range is None else make_ntuple(spatial_range, 4)
         self._caches = cache_for_new_tensor()
 
-    @property
+    @settable
     def F(self) -> Array:
         return self.feats
 
@@ -91,7 +100,15 @@ class SparseTensor(_Movable, Holder):
     def F(self, feats: Array) -> None:
         self.feats = feats
 
-    @property
+    @settable
+    def spatial_range(self) -> Cell | None:
+        return self._range.value if isinstance(self._range, LateRange) else self._range
+
+    @spatial_range.setter
+    def spatial_range(self, extent: Cell | None) -> None:
+        self._range: Cell | LateRange | None = extent
+
+    @settable
     def coords(self) -> Array:
         return self._coordinates.tensor
 
@@ -102,7 +119,7 @@ class SparseTensor(_Movable, Holder):
 
     C = coords
 
-    @property
+    @settable
     def stride(self) -> Cell:
         return self._stride
 
@@ -114,7 +131,7 @@ class SparseTensor(_Movable, Holder):
 
     s = stride
 
-    @property
+    @settable
     def cmaps(self) -> dict[Any, Any]:
         return self._caches.cmaps
 
@@ -123,7 +140,7 @@ class SparseTensor(_Movable, Holder):
         self._caches = copy.copy(self._caches)
         self._caches.cmaps = cmaps
 
-    @property
+    @settable
     def kmaps(self) -> dict[Any, Any]:
         return self._caches.kmaps
 
@@ -143,8 +160,13 @@ class SparseTensor(_Movable, Holder):
         total = Unread.add(self._rows(), other._rows()) if type(other) is SparseTensor else None
         return self._like(self.feats + other.feats if total is None else total)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle may name a property."""
+        for name, value in state.items():
+            setattr(self, name, value)
+
     def _like(self, feats: Array) -> SparseTensor:
-        tensor = tensor_on(feats, self._coordinates, self._stride, self.spatial_range, self._caches)
+        tensor = tensor_on(feats, self._coordinates, self._stride, self._range, self._caches)
         tensor._is_settled = self._is_settled
         return tensor
 
@@ -182,7 +204,7 @@ class SparseTensor(_Movable, Holder):
 
 
 def tensor_on(
-    feats: Array, coordinates: Coordinates, stride: Cell, extent: Cell | None, caches: TensorCache
+    feats: Array, coordinates: Coordinates, stride: Cell, extent: Cell | LateRange | None, caches: TensorCache
 ) -> SparseTensor:
     """A tensor from parts that are known to fit."""
     tensor = object.__new__(SparseTensor)
@@ -190,7 +212,7 @@ def tensor_on(
     tensor._coordinates = coordinates
     tensor._stride = stride
     tensor._is_settled = True
-    tensor.spatial_range = extent
+    tensor._range = extent
     tensor._caches = caches
     return tensor
 

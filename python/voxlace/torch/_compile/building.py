@@ -89,13 +89,18 @@ def _run(plan: str, inputs: list[Tensor], shape: object, device: object) -> tupl
     return handle_to(made), array
 
 
+def new_count() -> Any:
+    """`new_dynamic_size` would break the graph at each new set unless fullgraph=True."""
+    count = torch.library.get_ctx()._shape_env.create_unbacked_symint()
+    torch.fx.experimental.symbolic_shapes._constrain_range_for_size(count)
+    return count
+
+
 def _fake(
     plan: str, inputs: list[Tensor], shape: list[Any] | None, device: torch.device
 ) -> tuple[Tensor, Tensor]:
     if shape is None:
-        # `new_dynamic_size` would break the graph at each new set unless fullgraph=True.
-        shape = [torch.library.get_ctx()._shape_env.create_unbacked_symint(), 0]
-        torch.fx.experimental.symbolic_shapes._constrain_range_for_size(shape[0])
+        shape = [new_count(), 0]
     handle = torch.empty(1, dtype=torch.int64, device="cpu")
     return handle, torch.empty(shape, dtype=torch.int32, device=device)
 

@@ -3,6 +3,8 @@
 # It takes a SparseTensor where its PyTorch base takes a Tensor.
 # mypy: disable-error-code="misc"
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,44 +34,18 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
 
     def on_rows(self, feats: Tensor, padded: PlacedSet | None = None) -> Tensor:
         """PyTorch's operator takes what nothing else does better, and reports a mistake."""
-        is_fixed = not self.training and self.running_mean is not None
-        if is_compiling():  # That operator branches on the count of rows, which may be unknown.
-            if is_fixed:
-                return self._normalized(feats, self.running_mean, self.running_var)
-        elif not self._has_peers():
+        if not (is_compiling() or self._has_peers()):
             if (out := normalize(self, feats, padded=padded)) is not None:
                 return read(out)
-            if is_fixed or (padded is None and not is_transformed()):
+            if _is_fixed(self) or (padded is None and not is_transformed()):
                 return nn.BatchNorm1d.forward(self, feats)
-        return self._by_moments(feats, padded)
-
-    def _by_moments(self, feats: Tensor, padded: PlacedSet | None) -> Tensor:
-        values = feats.to(torch.promote_types(feats.dtype, torch.float32))
-        count, pivot, offset, squares = self._moments(values, padded)
-        if self.training and self.track_running_stats:
-            self._track((pivot + offset).detach(), squares.detach(), count.detach())
-        out = self._normalized(values - pivot, offset, squares / count.clamp(min=1))
-        return out.to(feats.dtype)
+        return by_formula(self, feats, partial(self._moments, padded=padded))
 
     def _has_peers(self) -> bool:
         return False
 
     def _moments(self, values: Tensor, padded: PlacedSet | None) -> Moments:
         return moments(padded, values)
-
-    def _normalized(self, feats: Tensor, mean: Any, var: Any) -> Tensor:
-        centred, scale = feats - mean, torch.rsqrt(var + self.eps)
-        out = centred * (scale if self.weight is None else scale * self.weight)
-        return (out if self.bias is None else out + self.bias).to(feats.dtype)  # type: ignore[no-any-return]
-
-    def _track(self, mean: Tensor, squares: Tensor, count: Tensor) -> None:
-        assert self.running_mean is not None and self.running_var is not None
-        assert self.num_batches_tracked is not None
-        self.num_batches_tracked.add_(1)
-        momentum = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
-        step = momentum * (count > 1).to(mean.dtype)  # Fewer than two rows have no variance.
-        self.running_mean.add_(step * (mean - self.running_mean))
-        self.running_var.add_(step * (squares / (count - 1).clamp(min=1) - self.running_var))
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_frozen = type(vars(self).get("_buffers", {}).get(name)) is FrozenParameter
@@ -84,3 +60,32 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
         for name in frozen:
             buffers[name].__class__ = FrozenParameter
         return self
+
+
+def by_formula(norm: Any, feats: Tensor, moments_of: Callable[[Tensor], Moments]) -> Tensor:
+    """Unlike PyTorch's operator, it has no branch on the count of rows, which may be unknown."""
+    if _is_fixed(norm):
+        return _normalized(norm, feats, norm.running_mean, norm.running_var)
+    values = feats.to(torch.promote_types(feats.dtype, torch.float32))
+    count, pivot, offset, squares = moments_of(values)
+    if norm.training and norm.track_running_stats:
+        _track(norm, (pivot + offset).detach(), squares.detach(), count.detach())
+    return _normalized(norm, values - pivot, offset, squares / count.clamp(min=1)).to(feats.dtype)
+
+
+def _is_fixed(norm: Any) -> bool:
+    return not norm.training and norm.running_mean is not None
+
+
+def _normalized(norm: Any, feats: Tensor, mean: Tensor, var: Tensor) -> Tensor:
+    centred, scale = feats - mean, torch.rsqrt(var + norm.eps)
+    out = centred * (scale if norm.weight is None else scale * norm.weight)
+    return (out if norm.bias is None else out + norm.bias).to(feats.dtype)  # type: ignore[no-any-return]
+
+
+def _track(norm: Any, mean: Tensor, squares: Tensor, count: Tensor) -> None:
+    norm.num_batches_tracked.add_(1)
+    momentum = 1 / norm.num_batches_tracked if norm.momentum is None else norm.momentum
+    step = momentum * (count > 1).to(mean.dtype)  # Fewer than two rows have no variance.
+    norm.running_mean.add_(step * (mean - norm.running_mean))
+    norm.running_var.add_(step * (squares / (count - 1).clamp(min=1) - norm.running_var))

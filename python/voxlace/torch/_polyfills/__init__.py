@@ -5,19 +5,13 @@ A polyfill works out sizes and strides, and leaves the work and its checks to a 
 
 from importlib import import_module
 
-import torch
-
 from voxlace.torch._compile import stand_ins
 from voxlace.torch._polyfills import calls, relations, rows, tensors  # noqa: F401
-from voxlace.torch._polyfills.base import POLYFILLS
+from voxlace.torch._polyfills.base import CAN_TRACE
 
 
 def install() -> None:
     """Tells `torch.compile` how to trace voxlace."""
     stand_ins.install()
-    # Before 2.6 the compiler cannot trace the polyfills, so voxlace breaks the graph.
-    if torch.__version__ < "2.6":
+    if not CAN_TRACE:  # voxlace then breaks the graph.
         import_module("torch._dynamo.trace_rules").add("voxlace")
-        return
-    for original, polyfill in POLYFILLS.items():
-        vars(original)["_torchdynamo_inline"] = polyfill

@@ -3,14 +3,23 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+
 from voxlace.torch._compile.building import constant
 
 Function = Callable[..., Any]
 POLYFILLS: dict[Function, Function] = {}
+CAN_TRACE = torch.__version__ >= "2.6"
 
 
 def polyfill_of(original: Any) -> Callable[[Function], Function]:
-    return lambda polyfill: POLYFILLS.setdefault(original, polyfill)
+    def install(polyfill: Function) -> Function:
+        POLYFILLS[original] = polyfill
+        if CAN_TRACE:
+            vars(original)["_torchdynamo_inline"] = polyfill
+        return polyfill
+
+    return install
 
 
 def spelled_out(value: Any, dims: int) -> Sequence[int]:

@@ -17,6 +17,7 @@ from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._errors import UsageError
 from voxlace.compat._missing import not_provided
 from voxlace.compat._multiset import Multiset
+from voxlace.compat._property import settable
 from voxlace.compat.spconv._indice_data import IndiceData
 from voxlace.compat.spconv._window import expand_nd, refuse_outside, units_for
 from voxlace.compat.spconv.core import ConvAlgo
@@ -77,7 +78,7 @@ class SparseConvTensor:
         indices = x.ne(0).any(-1).nonzero()
         return cls(x[indices.unbind(1)], indices.int().contiguous(), x.shape[1:-1], len(x))
 
-    @property
+    @settable
     def features(self) -> Tensor:
         return self._features
 
@@ -85,7 +86,7 @@ class SparseConvTensor:
     def features(self, value: Tensor) -> None:
         raise ValueError("[features] cannot be assigned; write x = x.replace_feature(features)")
 
-    @property
+    @settable
     def indices(self) -> Tensor:
         return self._coordinates.tensor  # type: ignore[no-any-return]
 
@@ -94,7 +95,7 @@ class SparseConvTensor:
         if not self._coordinates.holds(value):
             self._coordinates = self._coordinates_for(value)
 
-    @property
+    @settable
     def spatial_shape(self) -> list[int]:
         return self._shape
 

@@ -68,7 +68,7 @@ class SparseSequential(SparseModule):
                 input = fused
             elif isinstance(module, _TAKE_TENSORS):
                 input = module(input)
-            elif example_of(input._features.shape[0]) or _has_peers(module):
+            elif is_compiling() or example_of(input._features.shape[0]) or _has_peers(module):
                 input = input.replace_feature(read(_on_features.call(module, input._features)))
         return input
 

@@ -7,6 +7,7 @@ from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._missing import not_provided
 from voxlace.compat._multiset import Link
 from voxlace.compat._taps import Cell
+from voxlace.torch._compile.parts import Part
 
 
 class KernelMap(NamedTuple):
@@ -21,7 +22,7 @@ class KernelMap(NamedTuple):
     output_range: Cell | None
 
 
-class TensorCache:
+class TensorCache(Part):
     """`cmaps` has the first coordinates seen at each stride.
 
     `kmaps` has a list of KernelMaps for each (input stride, size, stride, dilation). A layer reuses
@@ -44,6 +45,7 @@ class TensorCache:
         return coordinates
 
     def __copy__(self) -> "TensorCache":
+        self._settle()
         alike = TensorCache()
         vars(alike).update(vars(self))
         return alike

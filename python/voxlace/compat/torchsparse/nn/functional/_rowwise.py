@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from voxlace import ops
+from voxlace._types import PoolMode
 from voxlace.compat.torchsparse.tensor import SparseTensor
 from voxlace.torch import _fusion
 
@@ -28,12 +29,16 @@ def leaky_relu(
 
 def global_avg_pool(inputs: SparseTensor) -> Tensor:
     """(B, C), with zeros for a batch item that has no rows."""
-    return cast(Tensor, ops.global_pool(inputs._by_item(), mode="avg"))
+    return global_pool(inputs, "avg")
 
 
 def global_max_pool(inputs: SparseTensor) -> Tensor:
     """(B, C), with zeros for a batch item that has no rows."""
-    return cast(Tensor, ops.global_pool(inputs._by_item(), mode="max"))
+    return global_pool(inputs, "max")
+
+
+def global_pool(x: SparseTensor, mode: PoolMode) -> Tensor:
+    return cast(Tensor, ops.global_pool(x._by_item(), mode=mode))
 
 
 def spcrop(
