@@ -1,5 +1,7 @@
 """MinkUNet's layers as the users of each front end write them."""
 
+# mypy: disable-error-code="attr-defined"
+
 from typing import Any
 
 import torch
@@ -103,7 +105,12 @@ class Spconv(_DropIn):
         return x.features
 
 
-DIALECTS = {"vt": Native(), "minkowski": Minkowski(), "torchsparse": TorchSparse(), "spconv": Spconv()}
+DIALECTS = {
+    "vt": Native(),
+    "minkowski": Minkowski(),
+    "torchsparse": TorchSparse(),
+    "spconv": Spconv(),
+}
 
 
 class Residual(nn.Module):
@@ -148,7 +155,9 @@ class MinkUNet(nn.Module):
             c_in = widths[level]
             down = sequential(dialect.conv(c_in, c_in, 2, level), *activation(c_in))
             self.downs.append(nn.Sequential(down, blocks(c_in, c_out, level + 1)))
-        for level, c_in, c_out in zip((3, 2, 1, 0), (widths[-1], *UP_WIDTHS), UP_WIDTHS, strict=False):
+        for level, c_in, c_out in zip(
+            (3, 2, 1, 0), (widths[-1], *UP_WIDTHS), UP_WIDTHS, strict=False
+        ):
             self.ups.append(dialect.transposed(c_in, c_out, level))
             self.activations.append(sequential(*activation(c_out)))
             self.blocks.append(blocks(c_out + widths[level], c_out, level))

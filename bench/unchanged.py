@@ -24,7 +24,7 @@ from bench.tables import markdown, number
 WRAPPERS: dict[str, Callable[[Any], Any]] = {
     "unchanged": lambda network: network,
     "frozen": vt.freeze,
-    "accelerated": lambda network: vt.accelerate(network),
+    "accelerated": vt.accelerate,
     "compiled": partial(torch.compile, fullgraph=True, dynamic=True),
 }
 ENTRANTS = (*WRAPPERS, "file")
@@ -38,7 +38,9 @@ class Scene:
         self.feats = torch.randn(len(cells), IN_CHANNELS).to(device, dtype)
         self.labels = torch.randint(CLASSES, (len(cells),)).to(device)
         self.items = int(cells[:, 0].max()) + 1
-        self.extent = ((cells[:, 1:].max(0) // workloads.ALIGNMENT + 1) * workloads.ALIGNMENT).tolist()
+        self.extent = (
+            (cells[:, 1:].max(0) // workloads.ALIGNMENT + 1) * workloads.ALIGNMENT
+        ).tolist()
 
     def tensor(self, dialect: Native) -> Any:
         return dialect.tensor(self.coords, self.feats, self.items, self.extent)
@@ -82,7 +84,9 @@ def measure(task: str, name: str, scene: Scene, options: argparse.Namespace) -> 
     device, dtype = scene.feats.device, scene.feats.dtype
     network = MinkUNet(DIALECTS[name]).to(device, dtype)
     runs = {
-        entrant: (inference if task == "inference" else training)(entrant, copy.deepcopy(network), scene)
+        entrant: (inference if task == "inference" else training)(
+            entrant, copy.deepcopy(network), scene
+        )
         for entrant in options.entrants
         if task == "inference" or entrant not in INFERENCE_ONLY
     }
@@ -94,7 +98,9 @@ def measure(task: str, name: str, scene: Scene, options: argparse.Namespace) -> 
             raise RuntimeError(f"{name}, {entrant}, gives another result in {task}")
     samplers = [partial(timing.wall_clock, run, device) for run in runs.values()]
     cells = {}
-    for (entrant, run), time in zip(runs.items(), timing.medians(samplers, options.seconds), strict=True):
+    for (entrant, run), time in zip(
+        runs.items(), timing.medians(samplers, options.seconds), strict=True
+    ):
         memory = timing.peak_memory(run, device) if device.type == "cuda" else None
         cells[entrant] = number(time * 1e3) + (f" ({memory / 2**20:,.0f})" if memory else "")
     torch.compiler.reset()
@@ -108,12 +114,16 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--workloads", nargs="+", choices=workloads.WORKLOADS, default=["kitti"])
     parser.add_argument("--dialects", nargs="+", choices=DIALECTS, default=list(DIALECTS))
     parser.add_argument("--entrants", nargs="+", choices=ENTRANTS, default=ENTRANTS)
-    parser.add_argument("--tasks", nargs="+", choices=["inference", "training"], default=["inference"])
+    parser.add_argument(
+        "--tasks", nargs="+", choices=["inference", "training"], default=["inference"]
+    )
     parser.add_argument("--seconds", type=float, default=1, help="for each entrant")
     options = parser.parse_args(arguments)
     device = torch.device(options.device)
     dtype = getattr(torch, options.dtype or ("float16" if device.type == "cuda" else "float32"))
-    print(f"{timing.hardware(device.type)}, {dtype}: wall clock in ms, and a GPU's peak MiB in brackets")
+    print(
+        f"{timing.hardware(device.type)}, {dtype}: wall clock in ms, and a GPU's peak MiB in brackets"
+    )
     for task in options.tasks:
         lines = [[task, *options.entrants]]
         for workload in options.workloads:

@@ -11,9 +11,8 @@ namespace {
 nb::any convolve_packed(const KernelRelation& relation, nb::handle feats,
                         const PackedWeight& weight) {
   const Operand input = to_operand(feats, "feats");
-  return input.place.run([&](const Context& ctx) {
-    return convolve(ctx, relation, input.array, weight);
-  });
+  return input.place.run(
+      [&](const Context& ctx) { return convolve(ctx, relation, input.array, weight); });
 }
 
 /// The gradients for the features and for a (K, C_in, C_out) weight of one group.

@@ -261,3 +261,17 @@ class CoordinateManager:
             lease = target and cache.until_freed(target, key)
             cache.keep(key, pair, fine_to_coarse, made, lease)
         return pair.relation(fine_to_coarse, source, made or target or source)
+
+    def _native_relation(
+        self, source: PlacedSet, request: Request
+    ) -> tuple[_core.KernelRelation, PlacedSet]:
+        """`_relation`, ready for a call, and its output set. A hit makes no Python object."""
+        try:
+            pair, fine_to_coarse, made, _ = source.relations[request]
+            native = pair._natives[fine_to_coarse]
+            self._hits += 1
+        except (KeyError, TypeError):
+            relation = self._relation(source, request)
+            native, made = relation._native, relation._output
+        source.place.enter()
+        return native, made or source

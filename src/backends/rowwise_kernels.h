@@ -13,8 +13,14 @@ namespace voxlace {
 
 enum class NormKind : std::uint8_t { batch, layer, rms };
 
-/// Of `norm_factors`: means, scales and shifts, padded with zeros for the widest load of a kernel.
-inline Shape factors_shape(std::int64_t channels) { return {3, round_up(channels, 16)}; }
+/// Each row of a norm's factors is followed by zeros up to a multiple of this, for whole loads.
+inline constexpr std::int64_t kFactorStep = 16;
+
+/// (3, C), for the means, the scales and the shifts.
+inline Array empty_factors(const Context& ctx, std::int64_t channels, DType feature_dtype) {
+  return ctx.empty({3, round_up(channels, kFactorStep)}, accumulator_of(feature_dtype))
+      .slice(1, 0, channels);
+}
 
 struct RowwiseKernels : Kernels {
   /// `fill` where the cell is present and `index` is negative, else the row of `rows`.
@@ -25,7 +31,7 @@ struct RowwiseKernels : Kernels {
   /// The arrays of `norm` have any float type.
   virtual void normalize(const Context& ctx, NormKind kind, const Array& feats, const Norm& norm,
                          const Array& active_rows, const Array& out) const = 0;
-  /// Likewise. `out` has the `factors_shape`, and the type of the features' accumulator.
+  /// Likewise. `out` is from `empty_factors`.
   virtual void norm_factors(const Context& ctx, const Norm& norm, DType feature_dtype,
                             const Array& out) const = 0;
   virtual void apply_epilogue(const Context& ctx, const Array& feats, const Epilogue& epilogue,

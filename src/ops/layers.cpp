@@ -75,17 +75,20 @@ Epilogue checked_epilogue(const Context& ctx, const Checks& check, const Epilogu
   }
   if (epilogue.norm.defined()) {
     check.dtype("norm", epilogue.norm, accumulator_of(dtype));
-    check.shape("norm", epilogue.norm, factors_shape(shape[1]));
+    check.shape("norm", epilogue.norm, {3, shape[1]});
+    check.that(epilogue.norm.strides() == Shape{round_up(shape[1], kFactorStep), 1},
+               "norm must be what norm_factors gave, and not a copy of it");
   }
-  return {packed(ctx, epilogue.residual), epilogue.relu, packed(ctx, epilogue.norm)};
+  return {packed(ctx, epilogue.residual), epilogue.relu, epilogue.norm};
 }
 
 Array norm_factors(const Context& ctx, const Norm& norm, DType feature_dtype) {
   const Checks check(ctx, "batch_norm");
   const std::int64_t channels = norm.var.defined() ? norm.var.size() : 0;
   check_fixed_norm(check, norm, channels);
+  check.that(channels > 0, "the norm has no channel");
   check.that(is_float(feature_dtype), "features are floats, not ", feature_dtype);
-  Array out = ctx.empty(factors_shape(channels), accumulator_of(feature_dtype));
+  Array out = empty_factors(ctx, channels, feature_dtype);
   backend_of(ctx).rowwise.norm_factors(ctx, norm, feature_dtype, out);
   return out;
 }

@@ -57,6 +57,8 @@ TEST_P(EveryBackend, AnEpilogueTakesANormThenAnAdditionThenARelu) {
   const Epilogue steps{column({10, 0, 1}), true, norm_factors(ctx(), norm, DType::float32)};
   EXPECT_THAT(floats(apply_epilogue(ctx(), column({0, 0, 6}), steps)), ElementsAre(8, 0, 8));
   EXPECT_THAT([&] { return apply_epilogue(ctx(), column({0}), steps); }, Fails("residual"));
+  const Array wider = column({0, 0}).reshaped({1, 2});
+  EXPECT_THAT([&] { return apply_epilogue(ctx(), wider, {.norm = steps.norm}); }, Fails("norm"));
   EXPECT_THAT([&] { return apply_epilogue(ctx(), column({0}), {}); }, Fails("needs a norm"));
   EXPECT_THAT([&] { return norm_factors(ctx(), {}, DType::float32); }, Fails("needs a mean"));
 }

@@ -72,7 +72,8 @@ def test_one_tap_gives_a_row_the_same_bits_anywhere(device, out_channels):
     out = convolve(Multiset.read(coords).one_tap(feats), feats, weight[None])
     torch.testing.assert_close(out, feats @ weight, atol=1e-4, rtol=1e-4)
     assert torch.equal(
-        convolve(Multiset.read(coords[order]).one_tap(feats), feats[order], weight[None]), out[order]
+        convolve(Multiset.read(coords[order]).one_tap(feats), feats[order], weight[None]),
+        out[order],
     )
 
 
@@ -83,7 +84,9 @@ def test_an_edit_in_place_is_noticed(device, mode, holder):
         coordinates = Coordinates(line([0, 1, 2], device), CELLS)
         multiset = coordinates.multiset()
         if holder != "given":
-            coordinates = coordinates.kept() if holder == "kept" else Coordinates.of(multiset, CELLS)
+            coordinates = (
+                coordinates.kept() if holder == "kept" else Coordinates.of(multiset, CELLS)
+            )
         assert coordinates.tensor[:, 1].tolist() == [0, 1, 2]
         assert coordinates.multiset() is multiset
         coordinates.tensor[:, 1:] *= 2

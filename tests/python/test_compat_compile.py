@@ -1,4 +1,4 @@
-"""The drop-ins compile to one graph, which gives what eager mode does on scans that it has not seen."""
+"""The drop-ins compile to one graph, which gives eager results on scans that it has not seen."""
 
 import copy
 import pickle
@@ -36,7 +36,10 @@ class SpconvNet(nn.Module):
         self.stem = spconv.SparseSequential(
             spconv.SubMConv3d(3, 4, 3, bias=False, indice_key="fine"), nn.BatchNorm1d(4), nn.ReLU()
         )
-        self.down, self.norm = spconv.SparseConv3d(4, 6, 3, 2, 1, indice_key="down"), nn.BatchNorm1d(6)
+        self.down, self.norm = (
+            spconv.SparseConv3d(4, 6, 3, 2, 1, indice_key="down"),
+            nn.BatchNorm1d(6),
+        )
         self.middle, self.pool = spconv.SubMConv3d(6, 6, 1), spconv.SparseMaxPool3d(2)
         self.up = spconv.SparseInverseConv3d(6, 4, 3, indice_key="down")
         self.last = spconv.SubMConv3d(8, 2, 3, indice_key="fine")
@@ -69,7 +72,10 @@ class MinkowskiNet(nn.Module):
             ME.MinkowskiAvgPooling(3, dimension=3),
             ME.MinkowskiLinear(8, 2),
         )
-        self.pool, self.scale = ME.MinkowskiGlobalMaxPooling(), ME.MinkowskiBroadcastMultiplication()
+        self.pool, self.scale = (
+            ME.MinkowskiGlobalMaxPooling(),
+            ME.MinkowskiBroadcastMultiplication(),
+        )
         self.prune = ME.MinkowskiPruning()
 
     tensor = staticmethod(lambda feats, coords: ME.SparseTensor(feats, coords))
@@ -119,7 +125,9 @@ def test_a_network_trains_in_one_graph_on_any_scan(device, kind, makes_tensor):
     fast = inner if makes_tensor else lambda *x: inner(kind.tensor(*x))
     for rows, copies in (90, 0), (120, 0), (70, 9):
         given = scan(device, rows, copies)
-        assert_close(step(twin, fast, *given), step(eager, lambda *x: eager(kind.tensor(*x)), *given))
+        assert_close(
+            step(twin, fast, *given), step(eager, lambda *x: eager(kind.tensor(*x)), *given)
+        )
 
 
 @needs_one_graph
@@ -130,7 +138,9 @@ def test_the_default_compiler_may_reuse_any_memory(device, kind):
     fast = torch.compile(lambda *x: twin(kind.tensor(*x)), fullgraph=True, dynamic=True)
     for rows in 90, 120:
         given = scan(device, rows, 5)
-        assert_close(step(twin, fast, *given), step(eager, lambda *x: eager(kind.tensor(*x)), *given))
+        assert_close(
+            step(twin, fast, *given), step(eager, lambda *x: eager(kind.tensor(*x)), *given)
+        )
 
 
 @pytest.mark.parametrize("kind", NETWORKS)

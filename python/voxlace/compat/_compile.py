@@ -30,7 +30,7 @@ _norm_as_written = FunctionType(_NORM.__code__, _NORM.__globals__)
 
 @polyfill_of(_NORM)
 def _batch_norm(self: Any, input: Tensor) -> Any:
-    """Users apply PyTorch's norm to features. It could not be traced for an unknown count of rows."""
+    """Users apply PyTorch's norm to features. It cannot be traced for unknown rows."""
     is_known = torch.fx.experimental.symbolic_shapes.statically_known_true
     if input.dim() != 2 or is_known(input.shape[0] > 1) or is_known(input.shape[0] <= 1):
         return _norm_as_written(self, input)

@@ -78,8 +78,8 @@ class Coordinates:
             cells = self.units.to_cells(tensor)
             multiset = self._multiset = Multiset.read_with_box(cells, self.units.stride)
             self._remember(tensor)
-        elif tensor is not None and self._version is self._copy is None:  # As a graph leaves it.
-            self._remember(tensor)
+        elif tensor is not None and self._version is None and self._copy is None:
+            self._remember(tensor)  # A compiled graph has left it so.
         if self._copy is None:
             self._lent = False
         return multiset

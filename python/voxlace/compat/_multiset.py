@@ -199,7 +199,9 @@ class Link:
     def has_copies(self) -> bool:
         return self.source.copies is not None or self.output.copies is not None
 
-    def convolve(self, layer: _fusion.Weighted, rows: Rows, weight: Tensor, bias: Tensor | None) -> Rows:
+    def convolve(
+        self, layer: _fusion.Weighted, rows: Rows, weight: Tensor, bias: Tensor | None
+    ) -> Rows:
         """As `_fusion.convolve`."""
         if not self.has_copies:
             return _fusion.convolve(layer, self.relation, rows, weight, bias)

@@ -29,8 +29,9 @@ def call(module: Any, rows: Rows) -> Any:
     """`module(features)`."""
     if is_compiling():
         return module(read(rows))
-    if is_plain_norm(module) or is_plain_relu(module):
-        return forward(module.forward, rows)
+    function = type(module).forward
+    if (function is _NORM or function is _RELU) and is_only_forward(module):
+        return _run(function, module, rows)
     if isinstance(module, nn.BatchNorm1d):
         with _OwnArithmetic(module):
             return module(read(rows))
@@ -41,12 +42,15 @@ def forward(method: Any, rows: Rows) -> Any:
     """`method(features)`, for the bound `forward` of a module."""
     if is_compiling():
         return method(read(rows))
-    module = method.__self__
-    if method.__func__ is _RELU:
+    return _run(method.__func__, method.__self__, rows)
+
+
+def _run(function: Callable[..., Any], module: Any, rows: Rows) -> Any:
+    if function is _RELU:
         return relu(rows, module.inplace)
-    is_norm = method.__func__ is _NORM and isinstance(module, nn.BatchNorm1d)
+    is_norm = function is _NORM and isinstance(module, nn.BatchNorm1d)
     out = normalize(module, rows) if is_norm else None
-    return method(read(rows)) if out is None else out
+    return function(module, read(rows)) if out is None else out
 
 
 class _OwnArithmetic(TorchFunctionMode):

@@ -1,5 +1,6 @@
 """What the library's kernels need to know of a `torch.nn.BatchNorm1d`, or of a subclass."""
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import torch
@@ -24,20 +25,21 @@ def state_of(norm: Any) -> State:
         return norm.weight, norm.bias, norm.running_mean, norm.running_var
 
 
-def fits(norm: Any, state: State, shape: tuple[int, ...], dtype: torch.dtype) -> bool:
-    """Whether the kernels take the norm, in its mode, and such features."""
-    if len(shape) != 2 or not shape[1] == norm.num_features > 0 or not norm.eps > 0:
-        return False
+def can_train(
+    norm: Any, state: State, shape: tuple[int, ...], dtype: torch.dtype, padded: PlacedSet | None
+) -> bool:
+    """Whether the training kernels take the norm and such features."""
     for x in state:
         if x is not None and (
             type(x) not in PLAIN_KINDS
             or not (x.dtype is dtype or (x.dtype is torch.float32 and dtype in _HALF_TYPES))
         ):
             return False
-    if not norm.training:
-        return state[2] is not None and state[3] is not None
     return (
-        dtype.is_floating_point
+        shape[1] == norm.num_features > 0
+        and (shape[0] > 1 or padded is not None)
+        and dtype.is_floating_point
+        and norm.eps > 0
         and norm.momentum is not None
         and (state[2] is None or (state[2].is_contiguous() and state[3].is_contiguous()))
     )
@@ -59,7 +61,7 @@ def trained(
     *,
     counts: bool = True,
 ) -> Tensor:
-    """The training norm, after any convolution. It needs two rows, or padding."""
+    """The training norm, after any convolution."""
     weight, bias, mean, var = state
     batches = norm._buffers.get("num_batches_tracked") if counts else None
     running = (mean, var, batches, norm.momentum) if norm.track_running_stats else _UNTRACKED
@@ -70,14 +72,27 @@ def trained(
 _UNTRACKED = None, None, None, 0.0
 
 
-def factors_or_fields(norm: Any, state: State, dtype: torch.dtype) -> Any:
-    """A norm in evaluation mode as C++ takes it. A frozen one keeps its factors."""
-    if type(state[3]) is FrozenParameter:
-        owner = state[3] if state[0] is None else state[0]
-        if (factors := prepared_copy(owner, state, (dtype, norm.eps), _factors)) is not None:
+def factors_or_fields(norm: Any, state: State, channels: int, dtype: torch.dtype) -> Any:
+    """A norm in evaluation mode as C++ takes it, if it does. A frozen one keeps its factors."""
+    (weight, _, mean, var), eps = state, norm.eps
+    if not (channels == norm.num_features > 0 and eps > 0) or mean is None:
+        return None
+    if type(var) is FrozenParameter:
+        owner = var if weight is None else weight
+        if (factors := prepared_copy(owner, state, (dtype, eps), _factors)) is not None:
             return factors
-    return "batch_norm", *state, norm.eps
+    if type(var) not in PLAIN_KINDS or not (weight is None or type(weight) in PLAIN_KINDS):
+        return None
+    return "batch_norm", *state, eps
 
 
-def _factors(state: tuple[Any, ...], key: tuple[torch.dtype, float]) -> _core.Array:
-    return _core.norm_factors(("batch_norm", *state, key[1]), dtype_name(key[0]))
+def factors_of(given: Any, dtype: torch.dtype) -> Any:
+    """Of what `factors_or_fields` gave."""
+    return _core.norm_factors(given, _name_of(dtype)) if type(given) is tuple else given
+
+
+_name_of = cache(dtype_name)
+
+
+def _factors(state: tuple[Any, ...], key: tuple[torch.dtype, float]) -> Any:
+    return factors_of(("batch_norm", *state, key[1]), key[0])

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from threading import Lock
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
 from torch.autograd.graph import increment_version
-
-Preparer: TypeAlias = Callable[[tuple[Any, ...], Any], Any]
-"""Makes what a kernel reads from a layer's tensors, which may include None, and from a key."""
 
 _packing = Lock()
 
@@ -53,10 +50,12 @@ def frozen_copies(tensors: Iterable[Tensor]) -> dict[int, Tensor]:
     return copies
 
 
-def prepared_copy(owner: Tensor, given: tuple[Any, ...], key: Hashable, prepare: Preparer) -> Any:
+def prepared_copy(
+    owner: Tensor, given: tuple[Any, ...], key: Hashable, prepare: Callable[..., Any], *others: Any
+) -> Any:
     """What `prepare` makes, now or earlier; or None if a later write might go unseen.
 
-    `owner`, which is one of the `given` tensors, keeps it.
+    It is called with the other arguments. `owner`, one of the `given` tensors, keeps the result.
     """
     if type(owner) is not FrozenParameter:
         return None
@@ -68,7 +67,7 @@ def prepared_copy(owner: Tensor, given: tuple[Any, ...], key: Hashable, prepare:
         aliases = [alias for x in tensors if (alias := _watched(x)) is not None]
         if len(aliases) < len(tensors):
             return None
-        copy = _Copy(prepare(given, key), aliases, owner, given)
+        copy = _Copy(prepare(given, key, *others), aliases, owner, given)
         for x in tensors:  # A kernel breaks a seal merely to read.
             _seal(x)
     if owner.is_cuda:  # Any stream may read it from now on.

@@ -7,9 +7,8 @@ only if the next one joined it the last time, and only if all that it reads is a
 from __future__ import annotations
 
 from contextlib import ExitStack
-from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
-from weakref import WeakKeyDictionary, ref
+from typing import Any, TypeAlias
+from weakref import finalize, ref
 
 import torch
 from torch import Tensor, is_inference_mode_enabled
@@ -18,14 +17,8 @@ from torch.compiler import is_compiling
 from voxlace import _core
 from voxlace.torch._modes import is_watched
 
-
-class Stage(IntEnum):
-    """The steps of one kernel, in their order."""
-
-    LAYER = 0
-    NORM = 1
-    SUM = 2
-    RELU = 3
+# The stages of one kernel, in their order. An Enum's members take longer to look up.
+LAYER, NORM, SUM, RELU = range(4)
 
 
 class Habit:
@@ -33,18 +26,22 @@ class Habit:
 
     __slots__ = ("is_joined", "of_sum", "stage")
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: int) -> None:
         self.stage = stage
         self.is_joined: bool | None = None
         """Whether each went to a later stage and nowhere else. None before the first has gone."""
-        self.of_sum = Habit(Stage.SUM) if stage is Stage.NORM else None
+        self.of_sum = Habit(SUM) if stage == NORM else None
 
 
-_habits: WeakKeyDictionary[object, Habit] = WeakKeyDictionary()
+_habits: dict[int, Habit] = {}
 
 
-def habit_of(module: object, stage: Stage) -> Habit:
-    return _habits.get(module) or _habits.setdefault(module, Habit(stage))
+def habit_of(layer: object, stage: int) -> Habit:
+    """It is not an attribute, which pickles and copies would take along."""
+    if (habit := _habits.get(key := id(layer))) is None:
+        habit = _habits[key] = Habit(stage)
+        finalize(layer, _habits.pop, key, None)
+    return habit
 
 
 class Loan:
@@ -64,18 +61,32 @@ def setting_on(gpu: int) -> Setting:
     return is_inference_mode_enabled(), None if gpu < 0 else torch._C._cuda_getCurrentStream(gpu)
 
 
-class Steps(NamedTuple):
+class Steps:
     """Work that has been put off. It answers for its result's shape and type, as a tensor would."""
 
-    source: _core.DeferredLayer | Tensor
-    factors: _core.Array | None
-    residual: Tensor | None
-    loans: tuple[Loan, ...]
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-    gpu: int
-    setting: Setting
-    requires_grad: bool = False
+    __slots__ = ("dtype", "factors", "gpu", "loans", "residual", "setting", "shape", "source")
+    requires_grad = False
+
+    def __init__(
+        self,
+        source: _core.DeferredLayer | Tensor,
+        factors: _core.Array | None,
+        loans: object,
+        shape: tuple[int, ...],
+        like: Tensor | Steps,
+    ) -> None:
+        self.source, self.factors, self.loans, self.shape = source, factors, loans, shape
+        self.residual: Tensor | None = None
+        self.dtype: torch.dtype = like.dtype
+        self.gpu: int = like.get_device()
+        self.setting: Setting = like.setting if type(like) is Steps else setting_on(self.gpu)
+
+    def followed_by(
+        self, factors: _core.Array | None, residual: Tensor | None, loan: Loan | None = None
+    ) -> Steps:
+        longer = Steps(self.source, factors, (self.loans, loan), self.shape, self)
+        longer.residual = residual
+        return longer
 
     def get_device(self) -> int:
         return self.gpu
@@ -119,7 +130,7 @@ class Unread:
             self._settle(steps, feats)
         return self.content  # type: ignore[return-value]
 
-    def join(self, stage: Stage) -> Tensor | Steps:
+    def join(self, stage: int) -> Tensor | Steps:
         """What a step of that stage starts from."""
         habit, content = self.habit, self.content
         if (
@@ -152,21 +163,20 @@ class Unread:
         ):
             return None
         assert habit is not None
-        start = rows.join(Stage.SUM)
+        start: Any = rows.join(SUM)
         total: Tensor | Steps
         if type(start) is not Steps:
-            total = start + residual if not in_place else rows.writable(start).add_(residual)  # type: ignore[arg-type]
+            total = start + residual if not in_place else rows.writable(start).add_(residual)
         elif habit.is_joined and can_lend(other, residual):
-            loans = *start.loans, other.lend(habit)  # type: ignore[union-attr]
-            total = Steps(start.source, start.factors, residual, loans, *start[4:])
+            total = start.followed_by(start.factors, residual, other.lend(habit))  # type: ignore[union-attr]
         else:
             total = start.run(False, None, residual)
         return rows.become(total, habit) if in_place else Unread(total, habit)
 
     def lend(self, habit: Habit) -> Loan:
         """For steps that will read the finished features later."""
-        loan = Loan(habit)
-        self.loans = *(earlier for earlier in self.loans if earlier() is not None), ref(loan)
+        loan, living = Loan(habit), self.loans and [x for x in self.loans if x() is not None]
+        self.loans = *living, ref(loan)
         return loan
 
     def become(self, content: Tensor | Steps, habit: Habit | None) -> Unread:
@@ -213,7 +223,7 @@ def can_lend(rows: Rows, content: Tensor | Steps) -> bool:
 
 
 def _is_from_norm(rows: Rows) -> bool:
-    return type(rows) is Unread and rows.habit is not None and rows.habit.stage is Stage.NORM
+    return type(rows) is Unread and rows.habit is not None and rows.habit.stage == NORM
 
 
 def _as_it_was(steps: Steps) -> ExitStack:
@@ -222,7 +232,7 @@ def _as_it_was(steps: Steps) -> ExitStack:
     stack.enter_context(torch.inference_mode(was_inference))
     if stream is not None:
         fields = dict(zip(("stream_id", "device_index", "device_type"), stream, strict=True))
-        stack.enter_context(torch.cuda.stream(torch.cuda.Stream(**fields)))  # type: ignore[no-untyped-call]
+        stack.enter_context(torch.cuda.stream(torch.cuda.Stream(**fields)))
     return stack
 
 

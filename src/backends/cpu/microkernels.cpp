@@ -271,9 +271,8 @@ void store_rows(const RowStores<Real>& stores) {
   const RowStores<Real> p = stores;
   if (p.factors.means == nullptr)
     return store_rows_after<T>(p, [](Real sum, std::int64_t /*c*/) HWY_ATTR { return sum; });
-  store_rows_after<T>(p, [factors = p.factors](Real sum, std::int64_t c) HWY_ATTR {
-    return factors.template normed<T>(rounded<T>(sum), c);
-  });
+  store_rows_after<T>(p, [factors = p.factors](Real sum, std::int64_t c)
+                             HWY_ATTR { return factors.template normed<T>(rounded<T>(sum), c); });
 }
 
 template <class T, class Words, class Real>

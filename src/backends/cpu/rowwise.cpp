@@ -68,7 +68,7 @@ struct Rowwise final : portable::Rowwise<Executor> {
       return cpu::batch_norm(ctx, feats, active.count({}), norm, out);
     }
     if (norm.mean.defined() && norm.var.defined()) {
-      const Array factors = ctx.empty(factors_shape(feats.cols()), accumulator_of(feats.dtype()));
+      const Array factors = empty_factors(ctx, feats.cols(), feats.dtype());
       norm_factors(ctx, norm, feats.dtype(), factors);
       return apply_epilogue(ctx, feats, {.norm = factors}, out);
     }

@@ -20,7 +20,7 @@ struct NormFactors {
   static NormFactors of(const Array& factors) {
     if (!factors.defined()) return {};
     Real* first = factors.data<Real>();
-    return {first, first + factors.cols(), first + 2 * factors.cols()};
+    return {first, first + factors.strides()[0], first + 2 * factors.strides()[0]};
   }
 
   /// What the norm gives for `value`, as a value of the features' type `T`.

@@ -92,8 +92,8 @@ struct Rowwise : RowwiseKernels {
                     const Array& out) const override {
     const Norm readable = in_types_of(ctx, norm, feature_dtype);
     visit_float(feature_dtype, [&]<class T>() {
-      Executor::for_each(ctx, out.cols(),
-                         WriteFactors<T>{GivenStatistics<T>(readable), norm.var.size(),
+      Executor::for_each(ctx, out.strides()[0],
+                         WriteFactors<T>{GivenStatistics<T>(readable), out.cols(),
                                          NormFactors<Accumulator<T>>::of(out)});
     });
   }

@@ -140,7 +140,7 @@ def _instance_norm(self: Any, input: Features) -> Any:
 
 @polyfill_of(_sets.MinkowskiPruning.forward)
 def _prune(self: Any, input: SparseTensor, mask: Tensor) -> SparseTensor:
-    call = self, "forward", {}, input, mask
+    call: Any = self, "forward", {}, input, mask
     return _on_new_rows(input, input._key.stride, input._F.shape[1], *call)
 
 
@@ -155,7 +155,7 @@ def _rows_beside(self: Features, other: Any, where: str) -> Any:
         return other
     if _is_alike(self, other):
         return other._F
-    call = _rows_alone(self), "_operand", {}, other, where
+    call: Any = _rows_alone(self), "_operand", {}, other, where
     return _on_rows_of(self, other._F, other._F.shape[1], *call)._F
 
 
@@ -203,7 +203,9 @@ def _init(
     device: Any = None,
 ) -> None:
     key, manager = coordinate_map_key, coordinate_manager
-    if requires_grad is not None or (coordinates is None) != (key is not None and manager is not None):
+    if requires_grad is not None or (coordinates is None) != (
+        key is not None and manager is not None
+    ):
         outside_the_graph(int)
     features = features if device is None else features.to(device)
     if coordinates is not None:
@@ -230,7 +232,7 @@ def _sparse(
 ) -> SparseTensor:
     key = coordinate_map_key
     stride = spelled_out(tensor_stride, self._manager.D) if key is None else key.stride
-    call = self, "sparse", {}, tensor_stride, key, quantization_mode
+    call: Any = self, "sparse", {}, tensor_stride, key, quantization_mode
     return _on_new_rows(self, stride, self._F.shape[1], *call)
 
 

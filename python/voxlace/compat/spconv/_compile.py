@@ -70,7 +70,9 @@ def _apply(layer: Any, x: SparseConvTensor, parameters: dict[str, Any]) -> Any:
     return out._features, (out._coordinates, *out.indice_dict.values())
 
 
-def _through(layer: Any, x: SparseConvTensor, feats: Tensor, channels: int, **parameters: Any) -> Any:
+def _through(
+    layer: Any, x: SparseConvTensor, feats: Tensor, channels: int, **parameters: Any
+) -> Any:
     """The result of a layer with a window."""
     layer._check_input(x)
     if layer.record_voxel_count:

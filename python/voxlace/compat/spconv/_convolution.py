@@ -112,8 +112,15 @@ class SparseConvolution(WindowLayer, _fusion.Weighted):
         if type(self).forward is not _FORWARD or self.act_type.value or not is_only_forward(self):
             return None
         out, link = self._start(input)
-        operands = link.relation, input._features, *parameters_of(self), 1
-        if link.has_copies or (rows := _fusion.run_block(self, *operands, norm, relu)) is None:
+        if link.has_copies:
+            return None
+        relation, given = link.relation, (input._features, *parameters_of(self))
+        rows = (
+            _fusion.train_block(self, (relation, *given), 1, norm, relu)
+            if norm.training
+            else _fusion.run_block(self, relation._in_use(), *given, norm, relu)
+        )
+        if rows is None:
             return None
         out._features = read(rows)
         return out

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from voxlace._types import PoolMode
 from voxlace.compat import _compile as shared
 from voxlace.compat.torchsparse import _dialect
 from voxlace.compat.torchsparse._geometry import Rules
@@ -27,7 +28,6 @@ def _find_cache(like: Tensor) -> Any:
 
 @polyfill_of(tensor_cache.cache_for_new_tensor)
 def _cache_for_new_tensor() -> tensor_cache.TensorCache:
-    # The compiler would take two calls with equal arguments for one.
     like = torch.empty(0, dtype=torch.float32, device="cpu")
     return tensor_cache.TensorCache._standing_for(run(_find_cache, (like,), (0,), like)[1], "")
 
@@ -78,10 +78,10 @@ def _convolve(
 
 
 @step
-def _pool_items(x: SparseTensor, mode: str) -> tuple[Tensor, None]:
+def _pool_items(x: SparseTensor, mode: PoolMode) -> tuple[Tensor, None]:
     return _rowwise.global_pool(x, mode), None
 
 
 @polyfill_of(_rowwise.global_pool)
-def _global_pool(x: SparseTensor, mode: str) -> Tensor:
+def _global_pool(x: SparseTensor, mode: PoolMode) -> Tensor:
     return run(_pool_items, (_given(x, x.feats), mode), (None, x.feats.shape[1]), x.feats)[0]

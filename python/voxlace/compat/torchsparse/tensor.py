@@ -204,7 +204,11 @@ class SparseTensor(_Movable, Holder):
 
 
 def tensor_on(
-    feats: Array, coordinates: Coordinates, stride: Cell, extent: Cell | LateRange | None, caches: TensorCache
+    feats: Array,
+    coordinates: Coordinates,
+    stride: Cell,
+    extent: Cell | LateRange | None,
+    caches: TensorCache,
 ) -> SparseTensor:
     """A tensor from parts that are known to fit."""
     tensor = object.__new__(SparseTensor)

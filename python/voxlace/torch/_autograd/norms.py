@@ -98,7 +98,7 @@ def _differentiable_grads(
 def join_relu(out: Tensor) -> bool:
     """Applies a ReLU in place within the node of `out`, which nothing has used, if it can."""
     node: Any = out.grad_fn
-    if type(node) is not _Trained._backward_cls or not is_grad_enabled():  # type: ignore[attr-defined]
+    if not isinstance(getattr(node, "steps", None), Steps) or not is_grad_enabled():
         return False
     node.steps = node.steps._replace(relu=True)
     out.detach().relu_()

@@ -1,4 +1,4 @@
-"""Objects that a graph passes from step to step without looking inside, such as a drop-in's keys."""
+"""Objects that a graph passes from step to step unopened, such as a drop-in's keys."""
 
 import weakref
 from typing import TYPE_CHECKING, Any, Self
@@ -10,7 +10,6 @@ from torch._compile import _disable_dynamo
 from voxlace.torch._compile.handles import follow, handle_to
 from voxlace.torch._compile.stand_ins import outside_the_graph
 from voxlace.torch._modes import unwatched
-
 
 _handles: dict[int, Tensor] = {}
 

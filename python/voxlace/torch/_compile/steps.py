@@ -66,7 +66,9 @@ class _Tape:
         self.inputs = [x.detach().requires_grad_(i in places) for i, x in enumerate(inputs)]
         self.leaves = [self.inputs[place] for place in places]
 
-    def record(self, function: Callable[[list[Tensor]], tuple[Tensor, Any]], saves_inputs: bool) -> Any:
+    def record(
+        self, function: Callable[[list[Tensor]], tuple[Tensor, Any]], saves_inputs: bool
+    ) -> Any:
         saved: list[Any] = []
         inputs = self.inputs  # The hooks must not refer to the tape, which would be a cycle.
 
@@ -98,7 +100,7 @@ class _Tape:
 
 def _own(x: Tensor, others: list[Tensor]) -> Tensor:
     """`x`, or a copy if it shares its memory."""
-    is_shared = any(torch._C._is_alias_of(x, other) for other in others)  # type: ignore[attr-defined]
+    is_shared = any(torch._C._is_alias_of(x, other) for other in others)
     return x.clone() if is_shared else x
 
 
@@ -151,7 +153,9 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> 
     _, tensors, _, ctx.places, saves_inputs, *_ = inputs
     if not saves_inputs:  # They may then be overwritten, as in eager mode.
         tensors = [x.new_empty(()).expand(x.shape) for x in tensors]
-    ctx.empty = [[] if type(x) is list and not x else None for x in inputs[2:]]  # PyTorch takes [] for tensors.
+    ctx.empty = [
+        [] if type(x) is list and not x else None for x in inputs[2:]
+    ]  # PyTorch takes [] for tensors.
     ctx.save_for_backward(output[2], *tensors)
 
 

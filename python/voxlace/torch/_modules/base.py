@@ -45,10 +45,9 @@ def rows_of(x: SparseTensor, layer: nn.Module) -> Rows:
 
 def parameters_of(layer: Any, weight: str = "weight") -> tuple[Any, Any]:
     """Its weight, under that name, and its bias. This is quicker than a module's attributes."""
-    own = layer._parameters
-    if weight in own and "bias" in own:
-        return own[weight], own["bias"]
-    return getattr(layer, weight), layer.bias  # A wrapper has taken one over, or there is no bias.
+    own = layer._parameters  # It lacks one that a wrapper has taken over, and some that are None.
+    taps = own[weight] if weight in own else getattr(layer, weight)
+    return taps, own["bias"] if "bias" in own else layer.bias  # noqa: SIM401
 
 
 def check_input(x: SparseTensor, where: str) -> None:

@@ -1,7 +1,7 @@
 """Batch norm, and the choice of the code that computes it."""
 
 # It takes a SparseTensor where its PyTorch base takes a Tensor.
-# mypy: disable-error-code="misc"
+# mypy: disable-error-code="misc, override"
 
 from collections.abc import Callable
 from functools import partial
@@ -80,7 +80,7 @@ def _is_fixed(norm: Any) -> bool:
 def _normalized(norm: Any, feats: Tensor, mean: Tensor, var: Tensor) -> Tensor:
     centred, scale = feats - mean, torch.rsqrt(var + norm.eps)
     out = centred * (scale if norm.weight is None else scale * norm.weight)
-    return (out if norm.bias is None else out + norm.bias).to(feats.dtype)  # type: ignore[no-any-return]
+    return (out if norm.bias is None else out + norm.bias).to(feats.dtype)
 
 
 def _track(norm: Any, mean: Tensor, squares: Tensor, count: Tensor) -> None:

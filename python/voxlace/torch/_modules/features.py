@@ -4,7 +4,7 @@ Most are their `torch.nn` namesakes, with the same arguments and state, applied 
 """
 
 # Each class takes a SparseTensor where its PyTorch base takes a Tensor.
-# mypy: disable-error-code="misc"
+# mypy: disable-error-code="misc, override"
 
 from torch import Tensor, nn
 from torch.compiler import is_compiling

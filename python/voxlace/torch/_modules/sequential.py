@@ -8,9 +8,9 @@ from torch.compiler import is_compiling
 from torch.nn.modules import module as registry
 
 from voxlace._tensor import SparseTensor
-from voxlace.torch._fusion import normalize, run_block
+from voxlace.torch._fusion import normalize, run_block, train_block
 from voxlace.torch._modes import is_watched
-from voxlace.torch._modules.base import Layer, rows_of, tensor_holding
+from voxlace.torch._modules.base import Layer, parameters_of, rows_of, tensor_holding
 from voxlace.torch._modules.batch_norm import BatchNorm
 from voxlace.torch._modules.conv import Convolution
 from voxlace.torch._modules.features import ReLU
@@ -116,16 +116,17 @@ class _Block:
         return x
 
     def _at_once(self, x: SparseTensor) -> SparseTensor | None:
-        layer, norm, cells = self.layer, self.norm, x._cells
-        if norm.training:
-            if norm._has_peers():
-                return None
-        elif not self.relu or (layer is None and cells.is_padded):
-            return None  # Apart they fuse too, and an addition can join them.
+        layer, norm, cells, rows = self.layer, self.norm, x._cells, None
         if layer is None:
-            rows = normalize(norm, rows_of(x, norm), True, cells if cells.is_padded else None)
-        else:
-            operands = layer._operands(x, None)
-            cells = operands[0]._output
-            rows = run_block(layer, *operands, layer.groups, norm, self.relu)
+            if not norm._has_peers() and (norm.training or not cells.is_padded):
+                rows = normalize(norm, rows_of(x, norm), True, cells if cells.is_padded else None)
+        elif norm.training:
+            if not norm._has_peers():
+                operands = layer._operands(x, None)
+                cells = operands[0]._output
+                rows = train_block(layer, operands, layer.groups, norm, self.relu)
+        elif layer.groups == 1 and cells.dims == layer.dims:
+            given = rows_of(x, layer)
+            relation, cells = x._manager._native_relation(cells, layer._request)
+            rows = run_block(layer, relation, given, *parameters_of(layer), norm, self.relu)
         return None if rows is None else tensor_holding(cells, rows, x._manager)

@@ -52,7 +52,9 @@ def _reveal(x: Any) -> bool:
 
 
 def _reveal_now(context: Any) -> None:
-    _withholding.reveal(context.get_local("x")._i_will_not_complain_if_bc_breaks_VariableTracker().value)
+    _withholding.reveal(
+        context.get_local("x")._i_will_not_complain_if_bc_breaks_VariableTracker().value
+    )
 
 
 @polyfill_of(_tensor._fused_sum)

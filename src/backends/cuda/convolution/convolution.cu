@@ -93,11 +93,12 @@ struct Convolution final : ConvolutionKernels {
     const Array residual = in_whole_chunks(ctx, epilogue.residual);
     visit_float(weight.dtype, [&]<class T>() {
       const Array wide = has_whole_chunks(out) ? out : empty_in_whole_chunks(ctx, out);
-      run_layer(ctx,
-                Layer<T>{tiles_of(ctx, relation), inputs.data<T>(), weight.values.data<T>(),
-                         weight.bias.data<Accumulator<T>>(), portable::NormFactors<Accumulator<T>>::of(epilogue.norm), residual.data<T>(), wide.data<T>(),
-                         WeightFormat(ctx.device(), weight), static_cast<int>(inputs.cols()),
-                         static_cast<int>(wide.cols()), epilogue.relu});
+      run_layer(ctx, Layer<T>{tiles_of(ctx, relation), inputs.data<T>(), weight.values.data<T>(),
+                              weight.bias.data<Accumulator<T>>(),
+                              portable::NormFactors<Accumulator<T>>::of(epilogue.norm),
+                              residual.data<T>(), wide.data<T>(),
+                              WeightFormat(ctx.device(), weight), static_cast<int>(inputs.cols()),
+                              static_cast<int>(wide.cols()), epilogue.relu});
       if (!has_whole_chunks(out)) resize_rows(ctx, wide, out);
     });
   }

@@ -190,7 +190,9 @@ def _conv3d(
         spelled_out(padding, "padding", 0),
         spelled_out(dilation, "dilation"),
     )
-    return convolve(NO_LAYER, input, as_taps(weight), bias, geometry, config, transposed, generative)
+    return convolve(
+        NO_LAYER, input, as_taps(weight), bias, geometry, config, transposed, generative
+    )
 
 
 def _old_conv3d(
