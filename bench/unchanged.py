@@ -122,7 +122,7 @@ def main(arguments: list[str] | None = None) -> None:
     device = torch.device(options.device)
     dtype = getattr(torch, options.dtype or ("float16" if device.type == "cuda" else "float32"))
     print(
-        f"{timing.hardware(device.type)}, {dtype}: wall clock in ms, and a GPU's peak MiB in brackets"
+        f"{timing.hardware(device.type)}, {dtype}: ms, with a GPU's peak MiB in brackets"
     )
     for task in options.tasks:
         lines = [[task, *options.entrants]]

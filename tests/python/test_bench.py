@@ -13,7 +13,7 @@ import voxlace as vl
 
 torch = pytest.importorskip("torch")
 
-from bench import chart, libraries, minkunet, tables, timing, workloads  # noqa: E402
+from bench import chart, libraries, minkunet, tables, timing, unchanged, workloads  # noqa: E402
 from bench.cells import ALGEBRA_SUITES, SCENES, SPARSE_SUITES, SUITES, Cell  # noqa: E402
 from bench.libraries.base import Sites  # noqa: E402
 from bench.libraries.pytorch import PyTorch  # noqa: E402
@@ -216,3 +216,14 @@ def test_tridiagonal_solves_are_checked_for_each_library(kind, columns, device):
 
 def test_overlapping_kernels_count_once():
     assert timing.covered([(5, 9), (0, 2), (1, 3), (6, 7)]) == 7
+
+
+def test_a_network_is_timed_in_each_front_end(capsys, monkeypatch):
+    for name in "DOWN_WIDTHS", "UP_WIDTHS":
+        monkeypatch.setattr(f"bench.dialects.{name}", (8, 4, 4, 8))
+    options = "--device cpu --workloads tiny-shells --seconds 0 --tasks inference training"
+    unchanged.main([*options.split(), "--entrants", "unchanged", "frozen", "accelerated"])
+    rows = [
+        line.split("|")[2:-1] for line in capsys.readouterr().out.splitlines() if "tiny" in line
+    ]
+    assert [sum(bool(cell.strip()) for cell in row) for row in rows] == [3] * 4 + [2] * 4

@@ -212,6 +212,29 @@ def test_an_edit_of_coordinates_is_seen_inside_a_graph_and_after_it(device, kind
     assert_close(*results)
 
 
+@pytest.mark.parametrize("kind", [SpconvNet, TorchSparseNet])
+def test_assignments_inside_a_graph_count(device, kind):
+    layer = halves(kind)[0].to(device).double()
+
+    def assigned(x):
+        if kind is SpconvNet:
+            x.indices, x.spatial_shape = x.indices // 2, [8, 8, 8]
+        else:
+            x.F, x.C, x.s = 2 * x.F, x.C // 2, 2
+        return layer(x)
+
+    results = [run(kind.tensor(*scan(device, 90))) for run in (compiled(assigned), assigned)]
+    assert_close(*map(contents, results))
+
+
+def test_spconvs_tables(device):
+    branches = spconv.ConcatTable().add(spconv.SubMConv3d(3, 3, 3)).add(spconv.Identity())
+    layers = branches, spconv.AddTable(), spconv.SparseBatchNorm(3), branches, spconv.JoinTable()
+    network = spconv.SparseSequential(*layers, spconv.ToDense()).to(device).double()
+    runs = compiled(network), network
+    assert_close(*(run(SpconvNet.tensor(*scan(device, 90))) for run in runs))
+
+
 @pytest.mark.parametrize("dialect", ["1.4", "2.0"])
 def test_the_earlier_dialects_of_torchsparse(device, dialect):
     compat.install(torchsparse=dialect)
