@@ -120,6 +120,7 @@ class Model {
   void save(const std::filesystem::path& path) const;
 
  private:
+  friend class LiveModel;
   struct State;
   explicit Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
 

@@ -11,6 +11,7 @@
 #include "voxlace/join.h"
 #include "voxlace/layers.h"
 #include "voxlace/linear.h"
+#include "voxlace/live_model.h"
 #include "voxlace/matrix_io.h"
 #include "voxlace/model.h"
 #include "voxlace/neighbors.h"

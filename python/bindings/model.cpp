@@ -46,11 +46,7 @@ SparseTensor move_tensor(const Context& from, const Context& to, const SparseTen
 
 ModelValues run_where_due(const LoadedModel& self, const Context& ctx, const ModelValues& inputs) {
   const auto& [model, gpu] = self;
-  if (ctx.device().is_cuda()) {
-    const Context lean(ctx.device(), ctx.stream(), std::make_shared<MemoryOnly>(ctx));
-    return model.run(lean.with_tf32(ctx.allows_tf32()), inputs);
-  }
-  if (!gpu) return model.run(ctx, inputs);
+  if (ctx.device().is_cuda() || !gpu) return model.run(for_a_model(ctx), inputs);
   ModelValues moved = inputs;
   for (auto& [name, value] : moved) {
     if (const auto* const tensor = std::get_if<SparseTensor>(&value)) {
@@ -188,4 +184,11 @@ void bind(nb::module_& module) {
 const Subject subject(bind);
 
 }  // namespace
+
+Context for_a_model(const Context& ctx) {
+  if (!ctx.device().is_cuda()) return ctx;
+  const Context lean(ctx.device(), ctx.stream(), std::make_shared<MemoryOnly>(ctx));
+  return lean.with_tf32(ctx.allows_tf32());
+}
+
 }  // namespace voxlace::python

@@ -11,14 +11,25 @@ bool is_submanifold(const KernelSpec& spec) {
          std::ranges::all_of(spec.size, [](int size) { return size % 2 == 1; });
 }
 
+KernelRelation relation_to_new_cells(const Frame& frame, bool to_finer, const CoordinateSet& input,
+                                     const KernelSpec& spec, const OutputOptions& options) {
+  if (frame.manager == nullptr) {
+    return to_finer ? build_transposed_kernel_relation(frame.ctx, input, spec, options)
+                    : build_kernel_relation(frame.ctx, input, spec, options);
+  }
+  const CoordinateMapKey key = frame.manager->insert(input);
+  return to_finer ? frame.manager->transposed_kernel_relation(frame.ctx, key, spec, options)
+                  : frame.manager->kernel_relation(frame.ctx, key, spec, options);
+}
+
 Slot Builder::emit_packed(const OpenConvolution& open) {
   const std::size_t index = program.layers.size();
   program.layers.push_back(open.layer);
-  return emit(
-      StepKind::layer, {open.link.relation, open.feats, open.residual}, [=](const Frame& frame) {
-        return convolve(frame.ctx, open.link.in(frame), frame.get<Array>(open.feats),
-                        frame.weights.layers[index], {frame.array(open.residual), open.relu});
-      });
+  return emit(StepKind::layer, {open.link.relation, open.feats, open.residual},
+              [=](const Frame& frame) {
+                return convolve(frame.ctx, open.link.in(frame), frame.get<Array>(open.feats),
+                                frame.layer(index), {frame.array(open.residual), open.relu});
+              });
 }
 
 Slot Builder::emit_grouped(const OpenConvolution& open) {
@@ -115,13 +126,14 @@ std::optional<std::pair<Slot, std::size_t>> Builder::join_between(const Cells& o
   return {};
 }
 
-Link Builder::emit_with_new_cells(BuildRelation build, const Cells& input, const KernelSpec& spec,
+Link Builder::emit_with_new_cells(bool to_finer, const Cells& input, const KernelSpec& spec,
                                   const Axes& output_stride) {
   const Link link{new_slot(), {new_slot(), output_stride}};
   program.steps.push_back(
       {StepKind::relation, {input.slot}, {link.relation, link.output.slot}, [=](Frame& frame) {
-         KernelRelation relation = build(frame.ctx, frame.get<CoordinateSet>(input.slot), spec,
-                                         {.capacity = frame.capacity(link.output.slot)});
+         KernelRelation relation =
+             relation_to_new_cells(frame, to_finer, frame.get<CoordinateSet>(input.slot), spec,
+                                   {.capacity = frame.capacity(link.output.slot)});
          frame.slots[link.output.slot] = relation.output();
          frame.slots[link.relation] = std::move(relation);
        }});
@@ -134,7 +146,7 @@ Link Builder::forward(const Cells& fine, const KernelSpec& spec) {
     return onto(fine, known->second, spec);
   }
   const Axes stride = stride_across(fine.stride, spec.stride, /*to_finer=*/false, "conv");
-  const Link link = emit_with_new_cells(build_kernel_relation, fine, spec, stride);
+  const Link link = emit_with_new_cells(/*to_finer=*/false, fine, spec, stride);
   parents_[{fine.slot, spec.stride}] = link.output;
   add_level(fine, link.output);
   onto_[{fine.slot, link.output.slot, spec}] = link.relation;
@@ -147,9 +159,15 @@ Link Builder::onto(const Cells& fine, const Cells& coarse, const KernelSpec& spe
     const bool submanifold = fine.slot == coarse.slot && is_submanifold(spec);
     entry->second = emit(StepKind::relation, {fine.slot, coarse.slot}, [=](const Frame& frame) {
       const auto& input = frame.get<CoordinateSet>(fine.slot);
+      const auto& target = frame.get<CoordinateSet>(coarse.slot);
+      if (const CoordinateManager* const manager = frame.manager) {
+        const CoordinateMapKey key = manager->insert(input);
+        return submanifold
+                   ? manager->submanifold_kernel_relation(frame.ctx, key, spec)
+                   : manager->target_kernel_relation(frame.ctx, key, manager->insert(target), spec);
+      }
       return submanifold ? build_submanifold_kernel_relation(frame.ctx, input, spec)
-                         : build_target_kernel_relation(
-                               frame.ctx, input, frame.get<CoordinateSet>(coarse.slot), spec);
+                         : build_target_kernel_relation(frame.ctx, input, target, spec);
     });
   }
   return {entry->second, coarse};
@@ -160,7 +178,7 @@ Link Builder::transposed(const Cells& coarse, const KernelSpec& spec) {
       stride_across(coarse.stride, spec.stride, /*to_finer=*/true, "conv_transpose");
   const auto [entry, is_new] = transposed_.try_emplace({coarse.slot, spec});
   if (is_new) {
-    entry->second = emit_with_new_cells(build_transposed_kernel_relation, coarse, spec, stride);
+    entry->second = emit_with_new_cells(/*to_finer=*/true, coarse, spec, stride);
   }
   return entry->second;
 }

@@ -40,6 +40,8 @@ struct OpenConvolution {
   std::int64_t groups = 1;
   Slot residual = kNoSlot;
   bool relu = false;
+  /// Whether the layer's norm is more than a scale and a shift, so that no other can join it.
+  bool has_statistics = false;
 };
 
 struct OpenElementwise {
@@ -128,9 +130,7 @@ class Builder {
   [[nodiscard]] Link back_onto(const Cells& coarse, const Cells& fine, const KernelSpec& spec);
 
  private:
-  using BuildRelation = KernelRelation (*)(const Context&, const CoordinateSet&, const KernelSpec&,
-                                           const OutputOptions&);
-  Link emit_with_new_cells(BuildRelation build, const Cells& input, const KernelSpec& spec,
+  Link emit_with_new_cells(bool to_finer, const Cells& input, const KernelSpec& spec,
                            const Axes& output_stride);
   Slot emit_packed(const OpenConvolution& open);
   /// Leaves out the residual and the ReLU, which the kernels of groups do not take.
@@ -141,6 +141,12 @@ class Builder {
   std::map<std::pair<Slot, KernelSpec>, Link> transposed_;
   std::map<std::pair<std::vector<Slot>, Join>, std::pair<Cells, Slot>> joined_;
 };
+
+/// From `input` onto new cells, by way of the frame's manager if it has one.
+[[nodiscard]] KernelRelation relation_to_new_cells(const Frame& frame, bool to_finer,
+                                                   const CoordinateSet& input,
+                                                   const KernelSpec& spec,
+                                                   const OutputOptions& options);
 
 /// Whether the kernel is centred on each cell and does not stride.
 [[nodiscard]] bool is_submanifold(const KernelSpec& spec);

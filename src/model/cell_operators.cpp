@@ -163,7 +163,11 @@ Value compile_cells(Builder& builder, Node& node) {
     const OutputOptions options{to == Destination::reached ? Support::reached : Support::parents,
                                 clipping.for_source(frame, set, spec.stride),
                                 frame.capacity(cells.slot)};
-    frame.slots[cells.slot] = (to_finer ? finer_set : coarser_set)(frame.ctx, set, spec, options);
+    // A manager keeps the set, and the relation that a layer is about to ask for.
+    frame.slots[cells.slot] =
+        frame.manager != nullptr && has_taps
+            ? relation_to_new_cells(frame, to_finer, set, spec, options).output()
+            : (to_finer ? finer_set : coarser_set)(frame.ctx, set, spec, options);
   };
   if (to == Destination::parents) builder.add_level(source, cells);
   builder.program.steps.push_back(

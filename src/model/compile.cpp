@@ -83,7 +83,8 @@ bool counts_rows(const JsonValue& node) {
 
 class Compiler {
  public:
-  Compiler(const JsonValue& graph, const ModelFile& file) : weights_(file.weights) {
+  Compiler(const JsonValue& graph, const ModelFile& file)
+      : weights_(file.weights), is_live_(file.is_live) {
     check_keys(graph, {"inputs", "nodes", "outputs", "classes"});
     const std::vector<JsonValue> nodes = limited_list(graph["nodes"]);
     const std::vector<JsonValue> outputs = limited_list(graph["outputs"]);
@@ -134,6 +135,11 @@ class Compiler {
 
   void add_input(const JsonValue& json) {
     const Port& port = info().inputs.emplace_back(parse_input(json));
+    if (is_live_ && port.kind == PortKind::sparse) {
+      const Cells cells{builder_.new_slot(), port.stride};
+      builder_.program.inputs.push_back({.cells = cells.slot});
+      return define(json, builder_.target(cells));
+    }
     const Binding binding{builder_.new_slot(),
                           port.kind == PortKind::sparse ? builder_.new_slot() : kNoSlot,
                           json.has("imposes_stride") && json["imposes_stride"].boolean()};
@@ -177,10 +183,13 @@ class Compiler {
     if (!output_names_.insert(name).second) json.refuse("repeats the name ", in_quotes(name));
     info().outputs.push_back({name, value.kind, value.channels, value.cells.dims(),
                               value.cells.stride, value.per_point});
-    builder_.program.outputs.push_back({builder_.close(value), value.cells.slot});
+    const bool is_set = is_live_ && value.kind == PortKind::sparse;
+    builder_.program.outputs.push_back(
+        {is_set ? kNoSlot : builder_.close(value), value.cells.slot});
   }
 
   const io::NamedArrays& weights_;
+  bool is_live_;
   Builder builder_;
   std::map<std::string, int> uses_;
   /// The readers that need no features of a sparse tensor, which `uses_` leaves out.

@@ -57,6 +57,12 @@ KernelRelation relate_rows(const Context& ctx, std::int64_t count) {
                                            {.size = 1});
 }
 
+Array as_one_tap(const Array& matrix) {
+  return {
+      matrix.address(), matrix.dtype(), {1, matrix.rows(), matrix.cols()},
+      matrix.device(),  matrix.owner(), {matrix.size(), matrix.strides()[0], matrix.strides()[1]}};
+}
+
 Value compile_conv(Builder& builder, Node& node) {
   const KernelSpec spec = kernel_of(node);
   const Link link = forward_link(builder, node, spec);
@@ -87,10 +93,8 @@ Value compile_normalized_conv_transpose(Builder& builder, Node& node) {
 
 Value compile_linear(Builder& builder, Node& node) {
   Value& input = node.features(0);
-  const Array weight =
-      packed(Context(), node.weight("weight", {input.weight_channels(), kAnyChannels}));
-  const LayerWeights layer{weight.reshaped({1, weight.rows(), weight.cols()}),
-                           node.optional_weight("bias", {weight.cols()})};
+  const Array weight = node.weight("weight", {input.weight_channels(), kAnyChannels});
+  const LayerWeights layer{as_one_tap(weight), node.optional_weight("bias", {weight.cols()})};
   if (input.kind == PortKind::sparse) {
     return convolution(builder, node, layer, builder.forward(input.cells, kernel_of(node)));
   }

@@ -2,6 +2,7 @@
 // scale and shift, then a residual, then an activation.
 
 #include <algorithm>
+#include <array>
 
 #include "model/operators.h"
 #include "voxlace/folding.h"
@@ -44,6 +45,12 @@ Norm composed(const Norm& first, const Norm& second) {
   return as_norm(scale, shift);
 }
 
+/// The kernels of groups take a weight that was folded before the run.
+bool takes_scale_shift(const Value& value) {
+  const auto* const conv = std::get_if<OpenConvolution>(&value.data);
+  return conv == nullptr || !(conv->has_statistics || (conv->groups > 1 && conv->layer.has_lent()));
+}
+
 Value row_norm(Builder& builder, Node& node,
                Array (*normalize)(const Context&, const Array&, const Norm&)) {
   const Value& value = node.features(0);
@@ -77,13 +84,38 @@ Value compile_scale_shift(Builder& builder, Node& node) {
   const Array scale = node.optional_weight("scale", {value.weight_channels()});
   const Array shift = node.optional_weight("shift", {value.weight_channels()});
   if (!scale.defined() && !shift.defined()) return value;
-  if (free_residual(value) == nullptr) start_elementwise(builder, value);
+  if (is_lent(scale) || is_lent(shift)) node.json.refuse("cannot take lent arrays");
+  if (free_residual(value) == nullptr || !takes_scale_shift(value))
+    start_elementwise(builder, value);
   auto* const conv = std::get_if<OpenConvolution>(&value.data);
   std::optional<Norm>& norm =
       conv != nullptr ? conv->layer.norm : std::get<OpenElementwise>(value.data).norm;
   const Norm next = as_norm(scale, shift);
   norm = norm ? node.checked([&] { return composed(*norm, next); }) : next;
   return value;
+}
+
+Value compile_batch_norm(Builder& builder, Node& node) {
+  Value& value = node.features(0);
+  const Array mean = node.weight("mean", {value.weight_channels()});
+  const Norm norm{node.optional_weight("scale", mean.shape()),
+                  node.optional_weight("shift", mean.shape()), mean,
+                  node.weight("var", mean.shape()), node.positive("eps", Norm().eps)};
+  auto* const conv = std::get_if<OpenConvolution>(&value.data);
+  if (conv != nullptr && conv->groups == 1 && !conv->layer.norm &&
+      free_residual(value) != nullptr) {
+    conv->layer.norm = norm;
+    conv->has_statistics = true;
+    return value;
+  }
+  const std::array arrays{builder.constant(norm.weight), builder.constant(norm.bias),
+                          builder.constant(norm.mean), builder.constant(norm.var)};
+  return map_features(
+      builder, value, [arrays, eps = norm.eps](const Frame& frame, const Array& feats) {
+        return batch_norm(frame.ctx, feats,
+                          {frame.constant(arrays[0]), frame.constant(arrays[1]),
+                           frame.constant(arrays[2]), frame.constant(arrays[3]), eps});
+      });
 }
 
 Value compile_activation(Builder& builder, Node& node) {
@@ -203,6 +235,7 @@ std::vector<Operator> feature_operators() {
   const std::vector<std::string_view> join{"join", "lhs_fill", "rhs_fill"};
   return {
       {"scale_shift", compile_scale_shift, 1, 1, {"scale", "shift"}, in_place},
+      {"batch_norm", compile_batch_norm, 1, 1, {"scale", "shift", "mean", "var", "eps"}, in_place},
       {"activation", compile_activation, 1, 1, {"kind", "slope", "beta", "threshold"}, in_place},
       {"layer_norm", compile_layer_norm, 1, 1, {"scale", "shift", "eps"}, in_place},
       {"rms_norm", compile_rms_norm, 1, 1, {"scale", "shift", "eps"}, in_place},

@@ -8,6 +8,7 @@
 #include "model/model_file.h"
 #include "model/ports.h"
 #include "model/replay.h"
+#include "voxlace/live_model.h"
 
 namespace voxlace {
 namespace {
@@ -18,21 +19,8 @@ struct Resident {
   Resident(const Context& caller, const model::Program& program, DType dtype)
       : ctx(caller.is_reference() ? Context::reference() : Context(caller.device())),
         pool(make_pool_allocator(caller.device())),
+        weights(model::place_weights(ctx, program, dtype)),
         replayer(program, weights, dtype) {
-    const auto place = [&](const Array& array) {
-      return to_device(ctx, packed(Context(), array, accumulator_of(dtype)));
-    };
-    const auto place_norm = [&](const Norm& norm) {
-      return Norm{place(norm.weight), place(norm.bias), place(norm.mean), place(norm.var),
-                  norm.eps};
-    };
-    for (const auto& [weight, bias, norm] : program.layers) {
-      weights.layers.push_back(
-          norm ? pack_weight(ctx, place(weight), place(bias), dtype, place_norm(*norm))
-               : pack_weight(ctx, place(weight), place(bias), dtype));
-    }
-    for (const Array& constant : program.constants) weights.constants.push_back(place(constant));
-    for (const auto& [name, array] : program.arrays) weights.arrays[name] = to_device(ctx, array);
     ctx.synchronize();  // any stream may read them from now on
   }
 
@@ -55,6 +43,13 @@ io::NamedArrays own_copy(const io::NamedArrays& weights) {
     copy_into(host, array, copies[name] = host.empty(array.shape(), array.dtype()));
   }
   return copies;
+}
+
+model::ModelFile live_file(std::string_view graph, const io::NamedArrays& weights,
+                           const io::NamedArrays& lent) {
+  model::ModelFile file{.graph = std::string(graph), .weights = own_copy(weights), .is_live = true};
+  for (const auto& [name, array] : lent) file.weights[name] = model::as_lent(array);
+  return file;
 }
 
 template <class Result>
@@ -156,6 +151,24 @@ SparseTensor Model::operator()(const Context& ctx, const SparseTensor& x) const 
 
 void Model::save(const std::filesystem::path& path) const {
   model::write_model_file(path, state_->file);
+}
+
+LiveModel::LiveModel(std::string_view graph, const io::NamedArrays& weights,
+                     const io::NamedArrays& lent, DType dtype)
+    : model_(std::make_shared<Model::State>(live_file(graph, weights, lent), "model",
+                                            ModelOptions{.dtype = dtype})) {}
+
+std::vector<LiveModel::Value> LiveModel::run(
+    const Context& ctx, std::span<const Value> inputs,
+    const std::optional<CoordinateManager>& manager) const {
+  Model::State& state = *model_.state_;
+  const Resident& resident = state.resident_on(ctx);
+  const Context pooled = ctx.with_default_allocator(resident.pool);
+  model::Frame frame{pooled, resident.weights, state.dtype, model::Slots(state.program.slot_count)};
+  frame.manager = manager ? &*manager : nullptr;
+  model::bind_inputs(state.program, inputs, frame);
+  state.program.run(frame, [](model::Slot) {});
+  return model::collect_outputs(state.program, inputs, frame);
 }
 
 }  // namespace voxlace

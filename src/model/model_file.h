@@ -18,6 +18,8 @@ struct ModelFile {
   /// For a graph that was translated: the file that it came from, and what messages call each node.
   std::string graph_path{};
   std::map<std::string, std::string> origins{};
+  /// Whether it is a LiveModel's.
+  bool is_live = false;
 };
 
 /// Reads a file, a built-in model or an exported folder, and checks its version and checksum but

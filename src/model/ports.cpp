@@ -14,8 +14,8 @@ template <class E, class... Parts>
   fail<E>("model", "input ", io::in_quotes(port.name), ' ', parts...);
 }
 
-template <class T>
-const T& value_as(const Port& port, const ModelValue& value, std::string_view kind) {
+template <class T, class Value>
+const T& value_as(const Port& port, const Value& value, std::string_view kind) {
   if (!std::holds_alternative<T>(value)) refuse<TypeError>(port, "must be ", kind);
   return std::get<T>(value);
 }
@@ -100,6 +100,13 @@ Array tensor_for(Frame& frame, const Port& port, Array array) {
                            : arrays::packed_on(frame.arrays, ctx, array, dtype);
 }
 
+/// For a port that is neither points nor sparse.
+Array array_for(Frame& frame, const Port& port, const Array& array) {
+  if (port.kind == PortKind::integers) return integers_for(frame.ctx, port, array);
+  return port.kind == PortKind::tensor ? tensor_for(frame, port, array)
+                                       : features_for(frame, port, array);
+}
+
 /// The inputs' size sets the limit on that of an array.
 void count_inputs(const ModelValues& inputs, arrays::Workspace& space) {
   for (const auto& [name, value] : inputs) {
@@ -154,6 +161,19 @@ void check_sets(const Context& ctx, const ModelValues& values) {
   }
 }
 
+void check_sets(const Context& ctx, std::span<const LiveModel::Value> values) {
+  for (const LiveModel::Value& value : values) {
+    if (const auto* const set = std::get_if<CoordinateSet>(&value)) set->check(ctx);
+  }
+}
+
+/// A fault that is left unread makes floats NaN, but integers would look right.
+bool could_hide_faults(const Program& program) {
+  return program.has_tensors || std::ranges::any_of(program.info.outputs, [](const Port& port) {
+           return port.kind == PortKind::labels || port.kind == PortKind::integers;
+         });
+}
+
 }  // namespace
 
 void bind_inputs(const Program& program, const ModelValues& inputs, Frame& frame) {
@@ -176,12 +196,8 @@ void bind_inputs(const Program& program, const ModelValues& inputs, Frame& frame
       const auto& tensor = value_as<SparseTensor>(port, value, "a SparseTensor");
       frame.slots[cells] = cells_for(frame.ctx, port, tensor, imposes_stride);
       frame.slots[data] = features_for(frame, port, tensor.feats());
-    } else if (port.kind == PortKind::integers) {
-      frame.slots[data] = integers_for(frame.ctx, port, value_as<Array>(port, value, "an array"));
-    } else if (port.kind == PortKind::tensor) {
-      frame.slots[data] = tensor_for(frame, port, value_as<Array>(port, value, "an array"));
     } else {
-      frame.slots[data] = features_for(frame, port, value_as<Array>(port, value, "an array"));
+      frame.slots[data] = array_for(frame, port, value_as<Array>(port, value, "an array"));
     }
   }
 }
@@ -200,10 +216,48 @@ ModelValues collect_outputs(const Program& program, const ModelValues& inputs, c
                       SparseTensor(set, result_at(program, frame, data), manager_for(set, inputs)));
     }
   }
-  // A fault that is left unread makes floats NaN, but integers would look right.
-  if (program.has_tensors || std::ranges::any_of(program.info.outputs, [](const Port& port) {
-        return port.kind == PortKind::labels || port.kind == PortKind::integers;
-      })) {
+  if (could_hide_faults(program)) {
+    check_sets(frame.ctx, inputs);
+    check_sets(frame.ctx, outputs);
+  }
+  return outputs;
+}
+
+void bind_inputs(const Program& program, std::span<const LiveModel::Value> inputs, Frame& frame) {
+  const std::vector<Port>& ports = program.info.inputs;
+  if (inputs.size() != ports.size()) {
+    fail<ValueError>("model", "takes ", ports.size(), " inputs, but got ", inputs.size());
+  }
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const Port& port = ports[i];
+    if (port.kind != PortKind::sparse) {
+      const auto& array = value_as<Array>(port, inputs[i], "an array");
+      frame.arrays.count_input(array);
+      frame.slots[program.inputs[i].data] = array_for(frame, port, array);
+      continue;
+    }
+    const auto& set = value_as<CoordinateSet>(port, inputs[i], "a CoordinateSet");
+    if (set.device() != frame.ctx.device() || set.stride() != port.stride) {
+      refuse<ValueError>(port, "must have stride ", port.stride, " on ", frame.ctx.device(),
+                         ", but has stride ", set.stride(), " on ", set.device());
+    }
+    frame.arrays.count_input(set.coords());
+    frame.slots[program.inputs[i].cells] = set;
+  }
+}
+
+std::vector<LiveModel::Value> collect_outputs(const Program& program,
+                                              std::span<const LiveModel::Value> inputs,
+                                              const Frame& frame) {
+  std::vector<LiveModel::Value> outputs;
+  for (const Binding& output : program.outputs) {
+    if (output.data == kNoSlot) {
+      outputs.emplace_back(frame.get<CoordinateSet>(output.cells));
+    } else {
+      outputs.emplace_back(frame.get<Array>(output.data));
+    }
+  }
+  if (could_hide_faults(program)) {
     check_sets(frame.ctx, inputs);
     check_sets(frame.ctx, outputs);
   }

@@ -10,6 +10,7 @@
 
 #include "arrays/workspace.h"
 #include "model/model_file.h"
+#include "model/weights.h"
 #include "voxlace/convolution.h"
 #include "voxlace/join.h"
 #include "voxlace/layers.h"
@@ -22,13 +23,6 @@ namespace voxlace::model {
 
 using Slot = int;
 inline constexpr Slot kNoSlot = -1;
-
-/// A program's parameters on one device.
-struct DeviceWeights {
-  std::vector<PackedWeight> layers;
-  std::vector<Array> constants;
-  io::NamedArrays arrays;
-};
 
 /// The rows to which the set or input in a slot is padded.
 using Capacities = std::map<Slot, std::int64_t>;
@@ -45,6 +39,8 @@ struct Frame {
   Slots slots;
   /// Null unless the run is padded, and so never waits.
   const Capacities* capacities = nullptr;
+  /// Where relations are sought and left, if anywhere.
+  const CoordinateManager* manager = nullptr;
   arrays::Workspace arrays{ctx};
 
   [[nodiscard]] std::optional<std::int64_t> capacity(Slot slot) const {
@@ -60,7 +56,13 @@ struct Frame {
   }
   /// Not defined for a negative index.
   [[nodiscard]] Array constant(int index) const {
-    return index < 0 ? Array() : weights.constants[index];
+    if (index < 0) return {};
+    const Array& array = weights.constants[index];
+    return is_lent(array) ? packed(ctx, array, accumulator_of(dtype)) : array;
+  }
+  [[nodiscard]] PackedWeight layer(std::size_t index) const {
+    const auto* const lent = std::get_if<LayerWeights>(&weights.layers[index]);
+    return lent != nullptr ? lent->pack(ctx, dtype) : std::get<PackedWeight>(weights.layers[index]);
   }
 };
 
@@ -91,19 +93,12 @@ struct Step {
 
 /// Where a port's value lies in a frame.
 struct Binding {
+  /// A live model's sparse ports have none.
   Slot data = kNoSlot;
   /// A sparse tensor's coordinate set.
   Slot cells = kNoSlot;
   /// Whether an input at stride 1 is taken to have the port's stride.
   bool imposes_stride = false;
-};
-
-/// As stored in the file: (K, C_in, C_out), and a bias that may not be defined.
-struct LayerWeights {
-  Array weight;
-  Array bias;
-  /// What follows the layer. It is folded in when the type of the features is known.
-  std::optional<Norm> norm{};
 };
 
 /// The voxels that some points made, or the parents of a finer level.

@@ -9,7 +9,7 @@ namespace {
 std::vector<bool> output_slots(const Program& program) {
   std::vector<bool> marked(program.slot_count);
   for (const Binding& output : program.outputs) {
-    marked[output.data] = true;
+    if (output.data != kNoSlot) marked[output.data] = true;
     if (output.cells != kNoSlot) marked[output.cells] = true;
   }
   return marked;

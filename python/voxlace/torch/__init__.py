@@ -2,6 +2,7 @@
 
 from voxlace.ops import cat
 from voxlace.torch import _pickles, _polyfills
+from voxlace.torch._accelerate import accelerate, explain
 from voxlace.torch._autograd.custom_transpose import custom_transpose
 from voxlace.torch._export import export
 from voxlace.torch._freeze import freeze
@@ -141,8 +142,10 @@ __all__ = [
     "TrilinearUpsample3d",
     "TrilinearUpsample4d",
     "Voxelize",
+    "accelerate",
     "cat",
     "custom_transpose",
+    "explain",
     "export",
     "freeze",
     "from_torch_sparse",

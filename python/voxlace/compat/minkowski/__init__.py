@@ -4,7 +4,7 @@
 from voxlace import cuda_is_available as is_cuda_available
 from voxlace.compat._install import MINKOWSKI_FILES
 from voxlace.compat._missing import not_provided, stand_for_files
-from voxlace.compat.minkowski import MinkowskiFunctional, modules, utils
+from voxlace.compat.minkowski import MinkowskiFunctional, _forms, modules, utils
 from voxlace.compat.minkowski._common import (
     convert_to_int_list,
     convert_to_int_tensor,

@@ -2,6 +2,7 @@
 
 from voxlace.compat._install import torchsparse_dialect
 from voxlace.compat._missing import not_provided, stand_for_files
+from voxlace.compat.torchsparse import _forms as _forms
 from voxlace.compat.torchsparse import backend, backends, nn, utils
 from voxlace.compat.torchsparse.operators import cat, generative_add
 from voxlace.compat.torchsparse.tensor import PointTensor, SparseTensor

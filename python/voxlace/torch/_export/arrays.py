@@ -62,15 +62,22 @@ def constant(tensor: Tensor) -> Value:
     return value
 
 
+def lent(tensor: Tensor) -> Value:
+    """Its values as they will be in each run."""
+    own = tensor.detach()
+    return Value("constant", [], {"array": own}, own.dtype, tuple(own.shape), lent=own)
+
+
 def as_value(x: Operand) -> Value:
     return x if isinstance(x, Value) else number(x, torch.bool if isinstance(x, bool) else None)
 
 
 def cast(x: Operand, dtype: torch.dtype) -> Value:
-    """Features keep the type in which the model runs, unless they are widened to float64."""
+    """A model file's features keep the type in which it runs, unless they become float64."""
     if not isinstance(x, Value):
         return number(x, dtype)
-    if x.dtype is dtype or (x.is_features and dtype.is_floating_point and dtype.itemsize < 8):
+    is_open = x.is_features and current.get().dtype is None
+    if x.dtype is dtype or (is_open and dtype.is_floating_point and dtype.itemsize < 8):
         return x
     if dtype is torch.bool:
         return apply("ne", x, 0)

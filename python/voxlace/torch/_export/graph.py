@@ -38,6 +38,8 @@ class Value:
     bounds: list[Dim] = field(default_factory=list)
     """Those that the set was clipped to, the lower ones first."""
     constant: Tensor | None = None
+    lent: Tensor | None = None
+    """In a live graph, the network's own tensor. Its values are known only in a run."""
     is_number: bool = False
     """Whether it stands for one of Python's, which takes the type of the array beside it."""
     example: int | None = None
@@ -57,6 +59,11 @@ class Value:
         return len(self.shape)
 
     @property
+    def weights(self) -> Tensor | None:
+        """The tensor that a layer can take for it."""
+        return self.constant if self.lent is None else self.lent
+
+    @property
     def is_features(self) -> bool:
         return self.kind in ("sparse", "array")
 
@@ -67,6 +74,8 @@ Dim: TypeAlias = int | Value
 
 @dataclass
 class Graph:
+    dtype: torch.dtype | None = None
+    """That of all features, in a live graph. A model file leaves it to whoever loads it."""
     inputs: dict[str, Value] = field(default_factory=dict)
     outputs: dict[str, Value] = field(default_factory=dict)
     checks: list[Value] = field(default_factory=list)
@@ -107,6 +116,7 @@ def node(
     given = {name: value for name, value in attributes.items() if value is not None}
     key = op, *inputs, repr([(k, id(v) if isinstance(v, Tensor) else v) for k, v in given.items()])
     if key not in graph.known:
+        dtype = (graph.dtype or dtype) if kind in ("sparse", "array") else dtype
         value = graph.known[key] = Value(op, [*inputs], given, dtype, (), kind, graph.where)
         value.follows_features = op != "size" and any(x.follows_features for x in inputs)
         value.shape = tuple(

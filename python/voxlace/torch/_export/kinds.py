@@ -1,12 +1,15 @@
 """From general arrays to the kinds of value that layers and sets take."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
 from voxlace.torch._export import arrays
-from voxlace.torch._export.graph import Dim, Value, layer, node, refuse
+from voxlace.torch._export.graph import Dim, Value, current, layer, node, refuse
+
+Arrangement: TypeAlias = Callable[[Tensor], Tensor]
 
 
 def fixed(dim: Dim, what: str = "a channel count") -> int:
@@ -15,15 +18,21 @@ def fixed(dim: Dim, what: str = "a channel count") -> int:
     return dim
 
 
-def weight(value: Value | None) -> Tensor | None:
-    """The values of a parameter, as float64."""
-    return None if value is None else required_weight(value)
+def weight(value: Value | None, arrange: Arrangement = Tensor.detach) -> Tensor | None:
+    return None if value is None else required_weight(value, arrange)
 
 
-def required_weight(value: Value) -> Tensor:
+def required_weight(value: Value, arrange: Arrangement = Tensor.detach) -> Tensor:
+    """The values of a parameter as float64, or a view of it if it is lent."""
+    if value.lent is not None:
+        view = arrange(value.lent)
+        if not torch._C._is_alias_of(view, value.lent):  # type: ignore[attr-defined]
+            refuse("weights that must be copied into another order")
+        return view
     if value.constant is None:
-        refuse("weights that depend on the input")
-    return value.constant.double()
+        is_live = current.get().dtype is not None
+        refuse("weights that are computed" if is_live else "weights that depend on the input")
+    return arrange(value.constant.double())
 
 
 def as_features(x: Value) -> Value:
@@ -47,7 +56,7 @@ def on_cells(x: Value, cells: Value) -> Value:
     if x.op == "features" and x.inputs[0].cells is cells:
         return x.inputs[0]
     placed = layer("replace", [cells, as_array(x)], cells, x.shape[1])
-    placed.dtype = x.dtype
+    placed.dtype = current.get().dtype or x.dtype
     return placed
 
 

@@ -1,13 +1,11 @@
 """Where in the user's network a step is taken."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 from typing import NoReturn
-
-from torch import nn
 
 _HERE = __name__.rpartition(".")[0]
 
@@ -50,7 +48,9 @@ def network_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def run_network(module: nn.Module, args: tuple[object, ...], named: Mapping[str, object]) -> object:
+def run_network(
+    module: Callable[..., object], args: tuple[object, ...], named: Mapping[str, object]
+) -> object:
     return module(*args, **named)
 
 

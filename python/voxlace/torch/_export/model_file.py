@@ -13,6 +13,12 @@ from voxlace.torch._export.graph import Graph, Value
 
 def save(graph: Graph, path: str | PathLike[str], dtype: torch.dtype) -> None:
     """Layers' weights are stored as `dtype`, and biases and norms as float32 or wider."""
+    text, arrays = described(graph)
+    _core.save_model(path, text, {name: _stored(name, x, dtype) for name, x in arrays.items()})
+
+
+def described(graph: Graph) -> tuple[str, dict[str, Tensor]]:
+    """The graph as JSON, and the arrays that it names."""
     names = {value: name for name, value in graph.inputs.items()}
     taken, arrays, nodes = set(graph.inputs), {}, []
     for value in graph.nodes():
@@ -25,17 +31,17 @@ def save(graph: Graph, path: str | PathLike[str], dtype: torch.dtype) -> None:
         for key, given in value.attributes.items():
             entry[key] = f"{name}.{key}" if isinstance(given, Tensor) else given
             if isinstance(given, Tensor):
-                arrays[entry[key]] = _stored(entry[key], key, given, dtype)
+                arrays[entry[key]] = given.to(torch.uint8) if given.dtype is torch.bool else given
         if value.where.line and value.op not in ("constant", "size", "check"):
             entry["source"] = str(value.where).removeprefix("in ")
         nodes.append(entry)
-    described = {
+    whole = {
         "inputs": [value.attributes for value in graph.inputs.values()],
         "nodes": nodes,
         "outputs": [{"name": name, "value": names[value]} for name, value in graph.outputs.items()],
         "classes": graph.classes,
     }
-    _core.save_model(path, json.dumps(described, separators=(",", ":")), arrays)
+    return json.dumps(whole, separators=(",", ":")), arrays
 
 
 def _free_name(value: Value, taken: set[str]) -> str:
@@ -51,9 +57,9 @@ def _free_name(value: Value, taken: set[str]) -> str:
     return free
 
 
-def _stored(name: str, key: str, values: Tensor, dtype: torch.dtype) -> Tensor:
-    if key == "array":
-        return values.to(torch.uint8) if values.dtype is torch.bool else values
+def _stored(name: str, values: Tensor, dtype: torch.dtype) -> Tensor:
+    if (key := name.rpartition(".")[2]) == "array":
+        return values
     kind = dtype if key == "weight" else torch.promote_types(dtype, torch.float32)
     if not (stored := values.to(kind)).isfinite().all():
         raise ValueError(f"[export] {name} has values that are not finite as {kind}")

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -18,6 +19,9 @@ from voxlace.torch._modules.sequential import Sequential
 
 Scene: TypeAlias = dict[str, SparseTensor | Tensor]
 """A value for each input of the model file."""
+
+is_exporting = ContextVar("is_exporting", default=False)
+"""Whether an accelerated network must run its own code, to which a file is compared."""
 
 
 @dataclass
@@ -53,6 +57,7 @@ class Network:
         modes = [(part, part.training) for part in self.module.modules()]
         tables: list[Any] = [t for x in parts for t in (x._parameters, x._buffers, vars(x))]
         before = [(table, dict(table)) for table in tables]
+        token = is_exporting.set(True)
         try:
             for part in parts:
                 state: Any = (part._parameters, False), (part._buffers, True)
@@ -65,6 +70,7 @@ class Network:
             with torch.no_grad():
                 yield
         finally:
+            is_exporting.reset(token)
             for table, own in before:
                 table.clear()
                 table.update(own)
@@ -74,7 +80,7 @@ class Network:
 
 def argument_names(module: nn.Module, count: int | None) -> Sequence[str]:
     """The first `count` of `forward`, or else those that it requires."""
-    if type(module).forward in (nn.Sequential.forward, Sequential.forward):
+    if inspect.unwrap(type(module).forward) in (nn.Sequential.forward, Sequential.forward):
         required = names = ["x"]
     else:
         parameters = inspect.signature(module.forward).parameters.values()

@@ -66,8 +66,7 @@ class Recorder(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, _name_of(func)
-        is_seen = _RANDOM.fullmatch(name) or any(map(self._is_recorded, leaves((args, kwargs))))
-        if not is_seen or _gate.recorder() is not self or _QUESTIONS.fullmatch(name):
+        if _gate.recorder() is not self or not self._is_step(func, name, args, kwargs):
             with _gate.recording(None):
                 return func(*mapped(example_of, args), **mapped(example_of, kwargs))
         if func is functional.multi_head_attention_forward:
@@ -103,6 +102,11 @@ class Recorder(TorchFunctionMode):
                 topology = NativeMap(given, index, given.source_rows, weights)
             value = of_primitive(primitive, result, topology, self._operands(arguments[1:]))
             return self._attach(result, value)
+
+    def _is_step(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+        """Whether a function of PyTorch belongs in the graph."""
+        is_seen = _RANDOM.fullmatch(name) or any(map(self._is_recorded, leaves((args, kwargs))))
+        return bool(is_seen) and not _QUESTIONS.fullmatch(name)
 
     def _torch_step(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if not args and "input" in kwargs:

@@ -1,6 +1,7 @@
 """From a network and a scene to a graph."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,16 +18,29 @@ from voxlace.torch._export.network import Network, Scene
 from voxlace.torch._export.recorder import Backstop, Recorder
 from voxlace.torch._export.sizes import Number, recording_builtins
 
+R = TypeVar("R", bound=Recorder)
+T = TypeVar("T")
+
 
 def record(network: Network, scene: Scene) -> Graph:
-    """Runs the network until none of its modules needs more of the recording builtins."""
+    def run(recorder: Recorder) -> Graph:
+        given = fresh(scene)
+        with network.evaluating():
+            _run(recorder, network, given)
+        return recorder.graph
+
+    return recorded(lambda: Recorder(network.module), run)
+
+
+def recorded(new_recorder: Callable[[], R], run: Callable[[R], T]) -> T:
+    """Runs a network until none of its modules needs more of the recording builtins."""
     builtins: dict[tuple[int, str], dict[str, Any]] = {}
     while True:
-        recorder = Recorder(network.module)
-        token, given = graph.current.set(recorder.graph), fresh(scene)
+        recorder = new_recorder()
+        token = graph.current.set(recorder.graph)
         try:
-            with network.evaluating(), recording_builtins(builtins):
-                _run(recorder, network, given)
+            with recording_builtins(builtins):
+                result = run(recorder)
         except Exception as error:
             if recorder.graph.builtins.keys() <= builtins.keys():
                 raise recorder.refusal or _failure(recorder, error) from error
@@ -34,7 +48,7 @@ def record(network: Network, scene: Scene) -> Graph:
             if recorder.graph.builtins.keys() <= builtins.keys():
                 if recorder.refusal is not None:
                     raise recorder.refusal
-                return recorder.graph
+                return result
         finally:
             graph.current.reset(token)
         builtins |= recorder.graph.builtins

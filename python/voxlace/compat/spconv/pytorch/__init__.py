@@ -1,6 +1,7 @@
 """spconv's PyTorch interface."""
 
 from voxlace.compat._missing import not_provided
+from voxlace.compat.spconv import _forms as _forms
 from voxlace.compat.spconv.core import ConvAlgo
 from voxlace.compat.spconv.pytorch import conv, functional, modules, ops, pool, tables
 from voxlace.compat.spconv.pytorch import utils as utils

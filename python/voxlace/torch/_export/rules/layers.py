@@ -29,7 +29,7 @@ def linear(x: Value, matrix: torch.Tensor, bias: torch.Tensor | None = None) -> 
 
 @rule("matmul", "mm", "bmm", "mv", "dot")
 def matmul(input: Value, other: Value) -> Value:
-    if other.constant is not None and other.rank == 2 and input.follows_features:
+    if other.weights is not None and other.rank == 2 and input.follows_features:
         return linear(input, required_weight(other))
     a = input if input.rank > 1 else unsqueeze(input, 0)
     b = other if other.rank > 1 else unsqueeze(other, 1)
@@ -45,7 +45,7 @@ def _broadcast(a: Sequence[Dim], b: Sequence[Dim]) -> Sequence[Dim]:
 
 @rule()
 def _linear(input: Value, weight: Value, bias: Value | None = None) -> Value:
-    is_constant = weight.constant is not None and (bias is None or bias.constant is not None)
+    is_constant = weight.weights is not None and (bias is None or bias.weights is not None)
     if is_constant and (input.follows_features or input.dtype is not torch.float64):
         return linear(input, required_weight(weight).T, values_of(bias))
     product = matmul(input, arrays.permute(weight, [1, 0]))
@@ -97,12 +97,12 @@ def _conv1d(
     (step,), (margin,), (gap,) = (
         x if isinstance(x, Sequence) else [x] for x in (stride, padding, dilation)
     )
-    taps, padded = required_weight(weight), move_axis(pad(input, [margin, margin]), 1, 2)
-    size = taps.shape[2]
+    matrix = required_weight(weight, lambda taps: taps.permute(2, 1, 0).flatten(0, 1))
+    size, padded = fixed(weight.shape[2]), move_axis(pad(input, [margin, margin]), 1, 2)
     windows = [
         arrays.cut(padded, 1, gap * t, gap * (t + 1 - size) or None, step) for t in range(size)
     ]
-    rows = linear(arrays.concat(windows, 2), taps.permute(2, 1, 0).flatten(0, 1), values_of(bias))
+    rows = linear(arrays.concat(windows, 2), matrix, values_of(bias))
     return move_axis(rows, 2, 1)
 
 
@@ -120,13 +120,19 @@ def _batch_norm(
     x = move_axis(input, 1, -1)
     if training or running_mean is None or running_var is None:
         return move_axis(_affine(_standardised(x, range(x.rank - 1), eps), weight, bias), -1, 1)
-    scale = (required_weight(running_var) + eps).rsqrt()
-    scale = scale if weight is None else scale * required_weight(weight)
-    shift = -required_weight(running_mean) * scale
-    shift = shift if bias is None else shift + required_weight(bias)
-    out = on_rows(
-        x, lambda rows: layer("scale_shift", [rows], rows, len(scale), scale=scale, shift=shift)
-    )
+    state = {"scale": weight, "shift": bias, "mean": running_mean, "var": running_var}
+    if any(each is not None and each.lent is not None for each in state.values()):
+        op, options = (
+            "batch_norm",
+            {key: values_of(each) for key, each in state.items()} | {"eps": eps},
+        )
+    else:
+        scale = (required_weight(running_var) + eps).rsqrt()
+        scale = scale if weight is None else scale * required_weight(weight)
+        shift = -required_weight(running_mean) * scale
+        shift = shift if bias is None else shift + required_weight(bias)
+        op, options = "scale_shift", {"scale": scale, "shift": shift}
+    out = on_rows(x, lambda rows: layer(op, [rows], rows, running_var.shape[0], **options))
     return move_axis(out, -1, 1)
 
 
@@ -147,9 +153,7 @@ def _affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
 
 def _row_norm(op: str, x: Value, shape: Sequence[Dim], weight: Any, bias: Any, eps: float) -> Value:
     channels = fixed(arrays.product(shape))
-    scale, shift = (
-        None if each is None else required_weight(each).flatten() for each in (weight, bias)
-    )
+    scale, shift = (values_of(each, torch.flatten) for each in (weight, bias))
     rows = arrays.reshape(x, [*x.shape[: -len(shape)], channels])
     out = on_rows(rows, lambda x: layer(op, [x], x, channels, scale=scale, shift=shift, eps=eps))
     return arrays.reshape(out, x.shape)

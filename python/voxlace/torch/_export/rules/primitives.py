@@ -17,8 +17,7 @@ from voxlace.torch._export.sets import value_of
 
 def _taps(given: Value) -> Tensor:
     """A convolution's weight as (K, C_in, C_out)."""
-    values = required_weight(given)
-    return values.flatten(1, -2).permute(1, 2, 0) if values.dim() > 3 else values
+    return required_weight(given, lambda x: x.flatten(1, -2).permute(1, 2, 0) if x.dim() > 3 else x)
 
 
 def _over(
