@@ -4,6 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <utility>
+
 #include "arguments.h"
 #include "arrays.h"
 #include "model.h"
@@ -23,6 +25,12 @@ io::NamedArrays to_arrays(const NamedObjects& objects) {
 struct BoundModel {
   LiveModel model;
   std::vector<Array> layouts;
+};
+
+/// A run's tape, and the arrays in which its weights lie.
+struct Saved {
+  LiveModel::Tape tape;
+  std::vector<Array> lenders;
 };
 
 BoundModel make(std::string_view graph, const NamedObjects& weights, const NamedObjects& lent,
@@ -51,8 +59,8 @@ nb::any result_of(const Place& place, const Array& array) {
 
 /// None, and nothing runs, if one of `lenders` has moved.
 std::optional<nb::list> run(const BoundModel& self, const Place& place, const nb::list& lenders,
-                            const nb::list& given,
-                            const std::optional<CoordinateManager>& manager) {
+                            const nb::list& given, const std::optional<CoordinateManager>& manager,
+                            Saved* saved) {
   std::vector<Array> held;
   held.reserve(self.layouts.size());
   for (const Array& layout : self.layouts) {
@@ -67,8 +75,11 @@ std::optional<nb::list> run(const BoundModel& self, const Place& place, const nb
       inputs.emplace_back(to_array(value, "input"));
     }
   }
-  const std::vector<LiveModel::Value> outputs = place.run(
-      [&](const Context& ctx) { return self.model.run(for_a_model(ctx), inputs, manager); });
+  const std::vector<LiveModel::Value> outputs = place.run([&](const Context& ctx) {
+    return self.model.run(for_a_model(ctx), inputs, manager,
+                          saved != nullptr ? &saved->tape : nullptr);
+  });
+  if (saved != nullptr) saved->lenders = std::move(held);
   nb::list results;
   for (const LiveModel::Value& value : outputs) {
     if (const auto* const set = std::get_if<CoordinateSet>(&value)) {
@@ -80,11 +91,26 @@ std::optional<nb::list> run(const BoundModel& self, const Place& place, const nb
   return results;
 }
 
+/// None stands for a gradient that was not asked for. `saved` is used up, unless it is to be kept.
+nb::list backward(const BoundModel& self, const Place& place, Saved& saved, const nb::list& given,
+                  bool keep) {
+  std::vector<Array> grads;
+  for (const nb::handle grad : given) grads.push_back(to_optional_array(grad, "grad"));
+  Saved own = keep ? saved : std::exchange(saved, {});
+  const std::vector<Array> found = place.run(
+      [&](const Context& ctx) { return self.model.backward(ctx, std::move(own.tape), grads); });
+  nb::list results;
+  for (const Array& grad : found)
+    results.append(grad.defined() ? nb::object(place.to_python(grad)) : nb::none());
+  return results;
+}
+
 void bind(nb::module_& module) {
+  nb::class_<Saved>(module, "Saved").def(nb::init<>());
   nb::class_<BoundModel>(module, "LiveModel")
       .def_static("make", make, "graph"_a, "weights"_a, "lent"_a, "lenders"_a, "dtype"_a)
-      .def("info", [](const BoundModel& self) { return self.model.info(); })
-      .def("run", run, "place"_a, "lenders"_a, "inputs"_a, "manager"_a.none());
+      .def("run", run, "place"_a, "lenders"_a, "inputs"_a, "manager"_a.none(), "saved"_a.none())
+      .def("backward", backward, "place"_a, "saved"_a, "grads"_a, "keep"_a);
 }
 
 const Subject subject(bind);

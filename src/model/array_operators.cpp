@@ -119,9 +119,14 @@ Value compile_size(Builder& builder, Node& node) {
 }
 
 Value compile_cast(Builder& builder, Node& node) {
-  return tensor_from(builder, node, [dtype = dtype_in(node.json)](Frame& frame, Operands x) {
+  const DType dtype = dtype_in(node.json);
+  Value result = tensor_from(builder, node, [dtype](Frame& frame, Operands x) {
     return arrays::cast(frame.arrays, x[0], dtype);
   });
+  if (is_float(dtype)) {
+    builder.derivations[builder.close(result)] = Conversion{builder.close(node.inputs[0])};
+  }
+  return result;
 }
 
 Value compile_elementwise(Builder& builder, Node& node) {
@@ -293,6 +298,7 @@ Slot float_rows(Builder& builder, Node& node, std::int64_t cols, bool as_feature
     return arrays::packed_on(frame.arrays, frame.ctx, x[0],
                              as_features ? frame.dtype : accumulator_of(x[0].dtype()));
   });
+  builder.derivations[builder.close(rows)] = Conversion{builder.close(first.inputs[0])};
   return builder.close(rows);
 }
 

@@ -25,11 +25,32 @@ KernelRelation relation_to_new_cells(const Frame& frame, bool to_finer, const Co
 Slot Builder::emit_packed(const OpenConvolution& open) {
   const std::size_t index = program.layers.size();
   program.layers.push_back(open.layer);
-  return emit(StepKind::layer, {open.link.relation, open.feats, open.residual},
-              [=](const Frame& frame) {
-                return convolve(frame.ctx, open.link.in(frame), frame.get<Array>(open.feats),
-                                frame.layer(index), {frame.array(open.residual), open.relu});
-              });
+  const Slot result = emit(
+      StepKind::layer, {open.link.relation, open.feats, open.residual}, [=](const Frame& frame) {
+        return convolve(frame.ctx, open.link.in(frame), frame.get<Array>(open.feats),
+                        frame.layer(index), {frame.array(open.residual), open.relu});
+      });
+  derivations[result] = open;
+  return result;
+}
+
+Slot Builder::emit_training_norm(const OpenTrainingNorm& open) {
+  const Slot result = new_slot();
+  const auto train = [=](Frame& frame) {
+    const Array feats = frame.array(open.feats);
+    if (feats.rows() == 1) fail<ValueError>("model", "a norm cannot train on one row");
+    const TrainedNorm trained = train_batch_norm(frame.ctx, feats, open.norm, open.running);
+    frame.slots[result] = trained.out;
+    frame.slots[open.factors] = trained.factors;
+  };
+  const bool tracks = open.running.mean.defined() || open.running.batches.defined();
+  program.steps.push_back({.reads = {open.feats},
+                           .writes = {result, open.factors},
+                           .run = train,
+                           .is_always_needed = tracks,
+                           .writes_state = tracks});
+  derivations[result] = open;
+  return result;
 }
 
 Slot Builder::emit_grouped(const OpenConvolution& open) {
@@ -61,12 +82,17 @@ Slot Builder::close(Value& value) {
   if (const auto* const open = std::get_if<OpenElementwise>(&value.data)) {
     const int scale = open->norm ? constant(open->norm->weight) : -1;
     const int shift = open->norm ? constant(open->norm->bias) : -1;
-    value.data =
+    const Slot result =
         emit(StepKind::layer, {open->feats, open->residual}, [=, step = *open](const Frame& frame) {
           return elementwise(frame.ctx, frame.get<Array>(step.feats),
                              {frame.constant(scale), frame.constant(shift),
                               frame.array(step.residual), step.activation});
         });
+    derivations[result] = *open;
+    value.data = result;
+  }
+  if (const auto* const open = std::get_if<OpenTrainingNorm>(&value.data)) {
+    value.data = emit_training_norm(*open);
   }
   program.steps.back().origin = value.origin;
   return std::get<Slot>(value.data);

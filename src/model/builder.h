@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "model/program.h"
+#include "voxlace/norm_training.h"
 
 namespace voxlace::model {
 
@@ -31,7 +32,7 @@ struct Link {
   }
 };
 
-// Two kinds of step stay open, so that the nodes after them can join them.
+// These kinds of step stay open, so that the nodes after them can join them.
 
 struct OpenConvolution {
   Link link;
@@ -52,6 +53,28 @@ struct OpenElementwise {
   Activation activation{};
 };
 
+/// A live model's batch norm in training mode. Its arrays are lent.
+struct OpenTrainingNorm {
+  Slot feats = kNoSlot;
+  NormTraining norm;
+  RunningStatistics running;
+  Slot factors = kNoSlot;
+};
+
+struct Concatenation {
+  /// With the channels of each.
+  std::vector<std::pair<Slot, std::int64_t>> parts;
+};
+
+/// The same values, perhaps of another float type.
+struct Conversion {
+  Slot source = kNoSlot;
+};
+
+/// What a step does, for those that can have a derivative.
+using Derivation =
+    std::variant<OpenConvolution, OpenElementwise, OpenTrainingNorm, Concatenation, Conversion>;
+
 /// Extents of a weight that the weight itself settles.
 inline constexpr std::int64_t kAnyChannels = -1;
 inline constexpr std::int64_t kAnyRows = -2;
@@ -63,7 +86,7 @@ struct Value {
   std::int64_t channels = 0;
   /// For a sparse tensor.
   Cells cells{};
-  std::variant<Slot, OpenConvolution, OpenElementwise> data = kNoSlot;
+  std::variant<Slot, OpenConvolution, OpenElementwise, OpenTrainingNorm> data = kNoSlot;
   bool per_point = false;
   /// For an array that a linear layer made: the relation of its rows to themselves.
   Slot row_relation = kNoSlot;
@@ -80,6 +103,9 @@ struct Value {
 class Builder {
  public:
   Program program;
+  bool is_live = false;
+  /// By the slot of each step's result.
+  std::map<Slot, Derivation> derivations;
   /// For (points, cells): the slot that holds each point's row in those cells.
   std::map<std::pair<Slot, Slot>, Slot> voxel_of_point;
   /// For the sources, queries, k and radius of a neighbour search: the slots of its results.
@@ -133,6 +159,7 @@ class Builder {
   Link emit_with_new_cells(bool to_finer, const Cells& input, const KernelSpec& spec,
                            const Axes& output_stride);
   Slot emit_packed(const OpenConvolution& open);
+  Slot emit_training_norm(const OpenTrainingNorm& open);
   /// Leaves out the residual and the ReLU, which the kernels of groups do not take.
   Slot emit_grouped(const OpenConvolution& open);
 

@@ -3,6 +3,7 @@
 
 #include "io/text.h"
 #include "model/array_operators.h"
+#include "model/backward.h"
 #include "voxlace/size_limits.h"
 
 namespace voxlace::model {
@@ -83,9 +84,11 @@ bool counts_rows(const JsonValue& node) {
 
 class Compiler {
  public:
-  Compiler(const JsonValue& graph, const ModelFile& file)
-      : weights_(file.weights), is_live_(file.is_live) {
-    check_keys(graph, {"inputs", "nodes", "outputs", "classes"});
+  Compiler(const JsonValue& graph, const ModelFile& file) : weights_(file.weights) {
+    builder_.is_live = file.is_live;
+    constexpr std::string_view kOfLiveModels[] = {"backward"};
+    check_keys(graph, {"inputs", "nodes", "outputs", "classes"},
+               std::span(kOfLiveModels).first(file.is_live ? 1 : 0));
     const std::vector<JsonValue> nodes = limited_list(graph["nodes"]);
     const std::vector<JsonValue> outputs = limited_list(graph["outputs"]);
     if (outputs.empty()) graph.refuse("has no output");
@@ -103,6 +106,7 @@ class Compiler {
       add_node(node.called(origin), origin);
     }
     for (const JsonValue& output : outputs) add_output(output);
+    if (graph.has("backward")) differentiate(graph["backward"]);
   }
 
   Program finish() && {
@@ -121,7 +125,8 @@ class Compiler {
     if (value.kind == PortKind::tensor) builder_.program.has_tensors = true;
     // Only its one reader may add to an open step.
     const int readers = uses_[name] + (value.kind == PortKind::sparse ? 0 : row_counts_[name]);
-    if (readers > 1) builder_.close(value);
+    const bool is_needed = std::holds_alternative<OpenTrainingNorm>(value.data);
+    if (readers > 1 || (is_needed && uses_[name] == 0)) builder_.close(value);
     if (!values_.emplace(name, value).second) json.refuse("repeats the name ", in_quotes(name));
   }
 
@@ -135,7 +140,7 @@ class Compiler {
 
   void add_input(const JsonValue& json) {
     const Port& port = info().inputs.emplace_back(parse_input(json));
-    if (is_live_ && port.kind == PortKind::sparse) {
+    if (builder_.is_live && port.kind == PortKind::sparse) {
       const Cells cells{builder_.new_slot(), port.stride};
       builder_.program.inputs.push_back({.cells = cells.slot});
       return define(json, builder_.target(cells));
@@ -183,13 +188,37 @@ class Compiler {
     if (!output_names_.insert(name).second) json.refuse("repeats the name ", in_quotes(name));
     info().outputs.push_back({name, value.kind, value.channels, value.cells.dims(),
                               value.cells.stride, value.per_point});
-    const bool is_set = is_live_ && value.kind == PortKind::sparse;
+    const bool is_set = builder_.is_live && value.kind == PortKind::sparse;
     builder_.program.outputs.push_back(
         {is_set ? kNoSlot : builder_.close(value), value.cells.slot});
   }
 
+  /// `results` names outputs, and `sources` inputs and lent arrays.
+  void differentiate(const JsonValue& json) {
+    check_keys(json, {"results", "sources"});
+    const Program& program = builder_.program;
+    const auto slot_of = [&](const auto& ports, const auto& bindings, const std::string& name) {
+      const auto port = std::ranges::find(ports, name, &Port::name);
+      const Slot slot = port == ports.end() ? kNoSlot : bindings[port - ports.begin()].data;
+      if (slot == kNoSlot) json.refuse("cannot differentiate ", in_quotes(name));
+      return slot;
+    };
+    std::vector<Slot> results;
+    for (const std::string& name : json.texts("results")) {
+      results.push_back(slot_of(info().outputs, program.outputs, name));
+    }
+    std::vector<std::variant<Slot, Array>> sources;
+    for (const std::string& name : json.texts("sources")) {
+      if (const auto lent = weights_.find(name); lent != weights_.end() && is_lent(lent->second)) {
+        sources.emplace_back(lent->second);
+      } else {
+        sources.emplace_back(slot_of(info().inputs, program.inputs, name));
+      }
+    }
+    add_backward(builder_, results, sources);
+  }
+
   const io::NamedArrays& weights_;
-  bool is_live_;
   Builder builder_;
   std::map<std::string, int> uses_;
   /// The readers that need no features of a sparse tensor, which `uses_` leaves out.

@@ -118,6 +118,24 @@ Value compile_batch_norm(Builder& builder, Node& node) {
       });
 }
 
+Value compile_train_batch_norm(Builder& builder, Node& node) {
+  if (!builder.is_live) node.json.refuse("trains, which a model file cannot");
+  Value& value = node.features(0);
+  const auto lent = [&](std::string_view key) {
+    if (!node.json.has(key)) return Array();
+    const auto found = node.weights.find(node.json[key].text());
+    if (found == node.weights.end() || !is_lent(found->second))
+      node.json.refuse("needs a lent array as its ", key);
+    return found->second;
+  };
+  value.data =
+      OpenTrainingNorm{builder.close(value),
+                       {lent("scale"), lent("shift"), node.positive("eps", Norm().eps)},
+                       {lent("mean"), lent("var"), lent("batches"), node.number("momentum", 0)},
+                       builder.new_slot()};
+  return value;
+}
+
 Value compile_activation(Builder& builder, Node& node) {
   Activation activation{node.choice<ActivationKind>(
       "kind", {"none", "relu", "leaky_relu", "silu", "gelu", "sigmoid", "tanh", "gelu_tanh",
@@ -129,8 +147,11 @@ Value compile_activation(Builder& builder, Node& node) {
   Value& value = node.features(0);
   auto* const conv = std::get_if<OpenConvolution>(&value.data);
   auto* const rows = std::get_if<OpenElementwise>(&value.data);
+  auto* const trained = std::get_if<OpenTrainingNorm>(&value.data);
   if (conv != nullptr && activation.kind == ActivationKind::relu) {
     conv->relu = true;
+  } else if (trained != nullptr && activation.kind == ActivationKind::relu) {
+    trained->norm.relu = true;
   } else if (rows != nullptr && rows->activation.kind == ActivationKind::none) {
     rows->activation = activation;
   } else {
@@ -214,8 +235,10 @@ Value compile_cat(Builder& builder, Node& node) {
   Value result = node.inputs[0];
   result.channels = 0;
   std::vector<Slot> slots;
+  Concatenation joined;
   for (Value& part : node.inputs) {
     slots.push_back(builder.close(part));
+    joined.parts.emplace_back(slots.back(), part.channels);
     result.channels += part.channels;
   }
   if (std::ranges::count(node.inputs, 0, &Value::channels) > 0) result.channels = 0;
@@ -225,6 +248,7 @@ Value compile_cat(Builder& builder, Node& node) {
     for (const Slot slot : slots) parts.push_back(frame.get<Array>(slot));
     return cat_channels(frame.ctx, parts);
   });
+  builder.derivations[builder.close(result)] = joined;
   return result;
 }
 
@@ -236,6 +260,11 @@ std::vector<Operator> feature_operators() {
   return {
       {"scale_shift", compile_scale_shift, 1, 1, {"scale", "shift"}, in_place},
       {"batch_norm", compile_batch_norm, 1, 1, {"scale", "shift", "mean", "var", "eps"}, in_place},
+      {"train_batch_norm",
+       compile_train_batch_norm,
+       1,
+       1,
+       {"scale", "shift", "mean", "var", "batches", "momentum", "eps"}},
       {"activation", compile_activation, 1, 1, {"kind", "slope", "beta", "threshold"}, in_place},
       {"layer_norm", compile_layer_norm, 1, 1, {"scale", "shift", "eps"}, in_place},
       {"rms_norm", compile_rms_norm, 1, 1, {"scale", "shift", "eps"}, in_place},

@@ -158,9 +158,9 @@ LiveModel::LiveModel(std::string_view graph, const io::NamedArrays& weights,
     : model_(std::make_shared<Model::State>(live_file(graph, weights, lent), "model",
                                             ModelOptions{.dtype = dtype})) {}
 
-std::vector<LiveModel::Value> LiveModel::run(
-    const Context& ctx, std::span<const Value> inputs,
-    const std::optional<CoordinateManager>& manager) const {
+std::vector<LiveModel::Value> LiveModel::run(const Context& ctx, std::span<const Value> inputs,
+                                             const std::optional<CoordinateManager>& manager,
+                                             Tape* tape) const {
   Model::State& state = *model_.state_;
   const Resident& resident = state.resident_on(ctx);
   const Context pooled = ctx.with_default_allocator(resident.pool);
@@ -168,7 +168,34 @@ std::vector<LiveModel::Value> LiveModel::run(
   frame.manager = manager ? &*manager : nullptr;
   model::bind_inputs(state.program, inputs, frame);
   state.program.run(frame, [](model::Slot) {});
-  return model::collect_outputs(state.program, inputs, frame);
+  std::vector<Value> outputs = model::collect_outputs(state.program, inputs, frame);
+  if (tape != nullptr)
+    tape->slots_ = std::make_shared<model::Slots>(state.program.saved_from(frame));
+  return outputs;
+}
+
+std::vector<Array> LiveModel::backward(const Context& ctx, Tape tape,
+                                       std::span<const Array> grads) const {
+  Model::State& state = *model_.state_;
+  const model::Program& program = state.program;
+  auto* const saved = static_cast<model::Slots*>(tape.slots_.get());
+  if (saved == nullptr || std::ssize(*saved) != program.slot_count ||
+      grads.size() != program.seeds.size()) {
+    fail<ValueError>("model", "backward needs the tape of a run, and ", program.seeds.size(),
+                     " gradients");
+  }
+  const Resident& resident = state.resident_on(ctx);
+  const Context pooled = ctx.with_default_allocator(resident.pool);
+  model::Frame frame{pooled, resident.weights, state.dtype,
+                     tape.slots_.use_count() == 1 ? std::move(*saved) : model::Slots(*saved)};
+  for (std::size_t i = 0; i < grads.size(); ++i) {
+    frame.slots[program.seeds[i]] = packed(pooled, grads[i], state.dtype);
+  }
+  program.run(program.backward, frame, [](model::Slot) {});
+  std::vector<Array> results;
+  results.reserve(program.gradients.size());
+  for (const model::Slot slot : program.gradients) results.push_back(frame.array(slot));
+  return results;
 }
 
 }  // namespace voxlace

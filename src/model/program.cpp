@@ -27,4 +27,12 @@ void Step::run_on(Frame& frame) const {
   }
 }
 
+Slots Program::saved_from(const Frame& frame) const {
+  Slots saved(slot_count);
+  for (const Step& step : backward) {
+    for (const Slot slot : step.reads) saved[slot] = frame.slots[slot];
+  }
+  return saved;
+}
+
 }  // namespace voxlace::model

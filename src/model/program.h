@@ -87,6 +87,9 @@ struct Step {
   bool is_always_needed = false;
   /// The node that its errors name, if any.
   std::string origin{};
+  /// Whether it changes a lent array.
+  bool writes_state = false;
+  bool is_backward = false;
 
   void run_on(Frame& frame) const;
 };
@@ -116,6 +119,10 @@ struct Program {
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;
   std::vector<Step> steps;
+  /// A live model may have these. They lead from the `seeds` to the `gradients`.
+  std::vector<Step> backward;
+  std::vector<Slot> seeds;
+  std::vector<Slot> gradients;
   std::vector<LayerWeights> layers;
   std::vector<Array> constants;
   /// Those that `constant` nodes read, which keep their types.
@@ -137,13 +144,20 @@ struct Program {
   /// Runs the steps on a frame whose inputs are bound. `inspect(slot)` follows each write.
   template <class Inspect>
   void run(Frame& frame, const Inspect& inspect) const {
-    for (const Step& step : steps) {
+    run(steps, frame, inspect);
+  }
+  template <class Inspect>
+  void run(const std::vector<Step>& pass, Frame& frame, const Inspect& inspect) const {
+    for (const Step& step : pass) {
       step.run_on(frame);
       for (const Slot slot : step.writes) inspect(slot);
       for (const Slot slot : step.drops) drop(frame, slot);
     }
     frame.arrays.settle();
   }
+
+  /// After a run: the values that `backward` reads.
+  [[nodiscard]] Slots saved_from(const Frame& frame) const;
 
   /// A set of the run's own would take its unread faults with it. A replay reads them at its end.
   void drop(Frame& frame, Slot slot) const {

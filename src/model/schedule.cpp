@@ -12,6 +12,7 @@ std::vector<bool> output_slots(const Program& program) {
     if (output.data != kNoSlot) marked[output.data] = true;
     if (output.cells != kNoSlot) marked[output.cells] = true;
   }
+  for (const Slot slot : program.gradients) marked[slot] = true;
   return marked;
 }
 
@@ -28,16 +29,35 @@ void remove_unneeded(Program& program) {
   std::erase_if(program.steps, [](const Step& step) { return !step.run; });
 }
 
-void put_topology_first(Program& program) {
-  std::vector<bool> follows_a_layer(program.slot_count);
+/// Moves the steps for which `is_late` holds, and all that depend on them, behind the others.
+template <class Test>
+void put_last(Program& program, const Test& is_late) {
+  std::vector<bool> is_behind(program.slot_count);
   for (const Step& step : program.steps) {
     const bool follows =
-        step.kind == StepKind::layer ||
-        std::ranges::any_of(step.reads, [&](Slot s) { return follows_a_layer[s]; });
-    for (const Slot slot : step.writes) follows_a_layer[slot] = follows;
+        is_late(step) || std::ranges::any_of(step.reads, [&](Slot s) { return is_behind[s]; });
+    for (const Slot slot : step.writes) is_behind[slot] = follows;
   }
-  std::ranges::stable_partition(
-      program.steps, [&](const Step& step) { return !follows_a_layer[step.writes.front()]; });
+  std::ranges::stable_partition(program.steps,
+                                [&](const Step& step) { return !is_behind[step.writes.front()]; });
+}
+
+/// A run that fails a check must have changed nothing, since its caller then takes another way.
+void put_checks_before_writes(Program& program) {
+  put_last(program, [](const Step& step) { return step.writes_state || step.is_backward; });
+  bool has_written = false;
+  for (const Step& step : program.steps) {
+    if (has_written && step.is_always_needed && !step.writes_state) {
+      fail<ValueError>("model", "cannot train with a check that follows a norm, at ", step.origin);
+    }
+    has_written = has_written || step.writes_state;
+  }
+}
+
+void split_off_backward(Program& program) {
+  const auto first = std::ranges::find(program.steps, true, &Step::is_backward);
+  program.backward.assign(first, program.steps.end());
+  program.steps.erase(first, program.steps.end());
 }
 
 void drop_at_last_use(Program& program) {
@@ -58,8 +78,10 @@ void schedule(Program& program) {
   for (Step& step : program.steps) std::erase(step.reads, kNoSlot);
   remove_unneeded(program);
   add_scale_check(program);
-  put_topology_first(program);
+  put_last(program, [](const Step& step) { return step.kind == StepKind::layer; });
+  put_checks_before_writes(program);
   drop_at_last_use(program);
+  split_off_backward(program);
   program.info.relations = std::ranges::count(program.steps, StepKind::relation, &Step::kind);
   program.info.layers = std::ranges::count(program.steps, StepKind::layer, &Step::kind);
 }

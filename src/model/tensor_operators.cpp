@@ -14,6 +14,7 @@ Value on_cells(Builder& builder, Node& node, const Cells& cells) {
     check_features(frame.get<CoordinateSet>(cells.slot), frame.get<Array>(feats), "model");
     return frame.get<Array>(feats);
   });
+  builder.derivations[checked] = Conversion{feats};
   return {PortKind::sparse, node.inputs[1].channels, cells, checked};
 }
 

@@ -5,8 +5,9 @@
 namespace voxlace::model {
 namespace {
 
+/// The deleter of a token that the views of one lent array share.
 struct Lent {
-  void operator()(void* /*address*/) const {}
+  void operator()(void* token) const { delete static_cast<char*>(token); }
 };
 
 }  // namespace
@@ -16,7 +17,7 @@ Array as_lent(const Array& array) {
           array.dtype(),
           array.shape(),
           array.device(),
-          std::shared_ptr<void>(array.address(), Lent()),
+          std::shared_ptr<void>(new char(), Lent()),
           array.strides()};
 }
 

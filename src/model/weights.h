@@ -12,7 +12,8 @@
 
 namespace voxlace::model {
 
-/// A view that is marked as lent, as its own views will be. It keeps no memory alive.
+/// A view that is marked as lent, as its own views will be. Their `owner` tells them from those of
+/// any other array, and keeps no values alive.
 [[nodiscard]] Array as_lent(const Array& array);
 [[nodiscard]] bool is_lent(const Array& array);
 

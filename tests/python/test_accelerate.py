@@ -1,13 +1,19 @@
 """An accelerated network gives what its own code does, whatever changes between its calls."""
 
 import copy
+import functools
+import gc
 import io
 import itertools
 import logging
+import os
 import pickle
 import random
+import sys
+import weakref
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,6 +22,7 @@ import torch
 from test_export import Net, tensor, trained
 from test_generated_networks import CHANGES, generated, run
 from torch import distributed, nn
+from torch.nn.utils import parametrize
 from torch.testing import assert_close
 
 import voxlace as vl
@@ -210,6 +217,61 @@ def test_globals_classes_closures_and_keywords_are_seen(device, monkeypatch):
     check(plain, fast, x)
 
 
+@functools.cache
+def cached_settings():
+    return {"gain": 1.0}
+
+
+def by_import():
+    from test_export import HIDDEN_GAIN
+
+    return HIDDEN_GAIN
+
+
+@dataclass(slots=True)
+class Settings:
+    gain: float = 1.0
+
+
+def test_settings_are_seen_wherever_they_are_kept(device, monkeypatch):
+    def scaled(x, layer):
+        gain = cached_settings()["gain"] * by_import() * slotted.gain * len(members)
+        gain *= float(os.environ.get("VOXLACE_TEST_GAIN", "1")) * getattr(layer, "gain_%d" % 1)  # noqa: UP031
+        return (y := layer(x)).replace(y.feats * gain)
+
+    slotted, members, layer = Settings(), {0}, block()
+    layer.gain_1 = 1.0
+    monkeypatch.setattr("test_export.HIDDEN_GAIN", 1.0, raising=False)
+    plain, fast = pair(Net(scaled, layer), device)
+    plain(x := tensor(device))
+    for change in [
+        lambda: None,
+        lambda: monkeypatch.setitem(cached_settings(), "gain", 2.0),
+        lambda: monkeypatch.setattr("test_export.HIDDEN_GAIN", 2.0),
+        lambda: setattr(slotted, "gain", 2.0),
+        lambda: members.add(1),
+        lambda: monkeypatch.setenv("VOXLACE_TEST_GAIN", "2"),
+        lambda: [setattr(net.parts[0], "gain_1", 2.0) for net in (plain, fast)],
+    ]:
+        change()
+        check(plain, fast, x)
+
+
+def test_nothing_outlives_its_use(device):
+    fast = vt.accelerate(UNet().to(device).eval())
+    y = fast(x := tensor(device))
+    replaced, weight = weakref.ref(fast.up.weight), weakref.ref(fast.down.weight)
+    results = [weakref.ref(each) for each in (x, y, x.feats, y.feats, x.coord_manager)]
+    fast.up.weight = nn.Parameter(fast.up.weight + 1)
+    fast(x)
+    del x, y
+    gc.collect()
+    assert not any(each() is not None for each in (*results, replaced))
+    del fast
+    gc.collect()
+    assert weight() is None
+
+
 @pytest.mark.parametrize("part", ["", "norm", "stem.1"])
 def test_a_part_in_training_mode_updates_its_statistics_once(device, part):
     plain, fast = pair(UNet(), device)
@@ -223,7 +285,7 @@ def test_a_part_in_training_mode_updates_its_statistics_once(device, part):
     check(plain.eval(), fast.eval(), x)
 
 
-def test_training_is_eager_and_evaluation_sees_it(device):
+def test_evaluation_sees_the_training_before_it(device):
     plain, fast = pair(UNet(), device)
     optimizers = [torch.optim.SGD(net.parameters(), 0.01) for net in (plain, fast)]
     for _ in range(2):
@@ -232,7 +294,6 @@ def test_training_is_eager_and_evaluation_sees_it(device):
             with torch.enable_grad():
                 network.train()(x).feats.square().mean().backward()
             optimizer.step()
-        assert "gradient" in reasons(fast)[""]
     assert_close(fast.state_dict(), plain.state_dict())
 
 
@@ -377,6 +438,27 @@ def test_a_write_to_an_argument_is_kept(device):
     assert x.feats.min() == 0
 
 
+def test_a_graph_comes_back_after_many_refusals(device):
+    plain, fast = pair(block(), device)
+    x = tensor(device)
+    padded = vl.SparseTensor(x.coords, x.feats, active_rows=x.coords.new_tensor([50]))
+    for given, reason in (padded, "a set with padding"), (x, None):
+        for _ in range(40):
+            assert_same(fast(given), plain(given))
+        assert reason in reasons(fast)[""] if reason else reasons(fast) == {"": None}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_scripts_and_computed_weights_run_eagerly(device):
+    computed = parametrize.register_parametrization(vt.SubmConv3d(4, 4), "weight", nn.Tanh())
+    scripted = vt.OnFeatures(torch.jit.script(nn.Linear(4, 4)))
+    for part, reason in (computed, "weights that are computed"), (scripted, "ScriptModule"):
+        plain, fast = pair(nn.Sequential(block(), part), device)
+        for _ in range(3):
+            assert_same(fast(x := tensor(device)), plain(x))
+        assert reason in reasons(fast)[""] and reasons(fast)["0"] is None
+
+
 def test_each_branch_on_a_size_gets_its_own_graph(device):
     network = Net(lambda x, a, b: a(x) if len(x.feats) > 100 else b(x), block(), block())
     plain, fast = pair(network, device)
@@ -470,6 +552,8 @@ def test_it_exports_compiles_and_transforms(device, tmp_path):
     vt.export(fast, path := tmp_path / "net.safetensors")
     assert_same(vl.load(path)(x=x), plain(x))
     assert_same(torch.compile(fast, backend="aot_eager")(x), plain(x))
+    broken = pair(Net(lambda x, layer: layer(torch._dynamo.graph_break() or x), block()), device)
+    assert_same(torch.compile(broken[1], backend="aot_eager")(x), broken[0](x))
     state = {name: 2 * value for name, value in plain.state_dict().items()}
     assert_same(*(torch.func.functional_call(net, state, x) for net in (fast, plain)))
     batch = torch.stack([x.feats, -x.feats])
@@ -478,7 +562,8 @@ def test_it_exports_compiles_and_transforms(device, tmp_path):
 
 
 @pytest.mark.parametrize("is_outside", [False, True])
-def test_distributed_data_parallel(device, tmp_path, is_outside):
+def test_distributed_data_parallel(device, tmp_path, monkeypatch, is_outside):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     plain = trained(nn.Sequential(block(), block())).to(device)
     inner, store = copy.deepcopy(plain), distributed.FileStore(str(tmp_path / "store"), 1)
     distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
@@ -488,7 +573,9 @@ def test_distributed_data_parallel(device, tmp_path, is_outside):
             fast = vt.accelerate(wrap(inner)) if is_outside else wrap(vt.accelerate(inner))
             x = tensor(device)
             for network in plain, fast:
-                network.train()(x).feats.sum().backward()
+                for _ in range(2):
+                    network.train()(x).feats.sin().mean().backward()
+        assert reasons(fast)["module"] is None
         assert_close(*([p.grad for p in net.parameters()] for net in (plain, fast)))
         assert_same(fast.eval()(x), plain.eval()(x))
         assert reasons(fast)["module"] is None

@@ -91,3 +91,22 @@ def test_a_layer_that_something_else_reads_is_left_as_it_is(device, head, tmp_pa
     plain = loaded(tmp_path, nodes[:1], arrays, "float64")(x)
     torch.testing.assert_close(out["n0"].feats, plain.feats)
     torch.testing.assert_close(out["n4"].feats, one_by_one(x))
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_a_batch_norm_joins_its_layer_or_runs_by_itself(tmp_path, device, head):
+    nodes, arrays, _ = chain(head, 1, seed=0)
+    x = scene(device)
+    mean, var = torch.randn(CHANNELS).double(), torch.rand(CHANNELS).double()
+    scale = (var + 0.5).rsqrt()
+    arrays |= {"mean": mean, "var": var, "scale": scale, "shift": -mean * scale}
+
+    def with_norm(**norm):
+        first = nodes[-3] | {"inputs": ["norm"]}
+        given = [*nodes[:-3], norm | {"name": "norm", "inputs": nodes[-3]["inputs"]}, first]
+        return loaded(tmp_path, [*given, *nodes[-2:]], arrays, "float64")(x).feats
+
+    wanted = with_norm(op="scale_shift", scale="scale", shift="shift")
+    torch.testing.assert_close(with_norm(op="batch_norm", mean="mean", var="var", eps=0.5), wanted)
+    with pytest.raises(ValueError, match="trains, which a model file cannot"):
+        with_norm(op="train_batch_norm", mean="mean", var="var")

@@ -9,7 +9,7 @@ from torch.compiler import is_compiling
 
 from voxlace._gate import is_recording
 from voxlace.torch._accelerate.accelerator import WRAPPERS, Accelerator
-from voxlace.torch._export.network import is_exporting
+from voxlace.torch._export.network import runs_own_code
 from voxlace.torch._modules.conv import Convolution
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -19,7 +19,7 @@ _FEWEST_LAYERS = 2
 
 
 def accelerate(network: Network) -> Network:
-    """Makes `network` run as a fused graph in C++ where it takes no gradient, and returns it.
+    """Makes `network` run as a fused graph in C++, forward and backward, and returns it.
 
     It is recorded in its first call, and again when its state or the kind of its arguments has
     changed. What cannot be recorded runs as before; `explain` tells which parts, and why.
@@ -120,7 +120,7 @@ def _accelerated(kind: Any) -> Any:
     @wraps(kind.forward)
     def forward(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         # DataParallel's replicas last for one call.
-        if is_compiling() or is_recording() or is_exporting.get() or "_is_replica" in vars(self):
+        if is_compiling() or is_recording() or runs_own_code.get() or "_is_replica" in vars(self):
             return kind.forward(self, *args, **kwargs)
         return _accelerator_of(self).run(partial(kind.forward, self), args, kwargs)
 

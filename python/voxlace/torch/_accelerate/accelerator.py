@@ -4,16 +4,17 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
+from torch.compiler import is_compiling
 
 from voxlace._caches import BoundedCache
 from voxlace.torch._accelerate.constants import Constants, state_of
-from voxlace.torch._accelerate.forms import TENSOR, Outline
+from voxlace.torch._accelerate.forms import Outline
 from voxlace.torch._accelerate.program import STALE, Program
-from voxlace.torch._accelerate.reach import GLOBAL_HOOKS, TABLES, Guard
+from voxlace.torch._accelerate.reach import BACKWARD_TABLES, GLOBAL_HOOKS, TABLES, Guard
 from voxlace.torch._accelerate.rehearsal import rehearse
 from voxlace.torch._export.graph import Graph
 from voxlace.torch._export.location import Refusal
@@ -24,9 +25,9 @@ WRAPPERS = ("torch.distributed", "torch.nn.parallel", "torch._dynamo", "torch.ji
 _EAGER = object()
 """In place of a result: the module's own `forward` must run."""
 
-_TRAINING = "a gradient is being recorded, and graphs are for inference"
 _MOST_PROGRAMS = 4
 _MOST_FAILURES = 8
+_STREAK = 32
 _OBJECTS_PER_LAYER = 15
 """Taking so many apart costs the host about what an eager layer does."""
 
@@ -39,12 +40,18 @@ _FOR_AN_EAGER_CALL = 0.001
 _recording = Lock()
 
 
+class _Refused(NamedTuple):
+    reason: str
+    guard: Guard
+    has_grad: bool
+
+
 @dataclass
 class _Case:
     """What is known of the calls that have one outline."""
 
     programs: list[Program] = field(default_factory=list)
-    refusals: list[tuple[Guard, str]] = field(default_factory=list)
+    refusals: list[_Refused] = field(default_factory=list)
     was_refused: bool = False
     """The first call may differ from the rest, as when it fills a cache."""
     failures: int = 0
@@ -58,6 +65,8 @@ class Accelerator:
         self._on_refusal = on_refusal
         self._cases = BoundedCache()
         self._credit = _CREDIT
+        self._last: _Refused | None = None
+        self._streak = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the module records for itself."""
@@ -67,11 +76,15 @@ class Accelerator:
         self, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """The result of `forward`, from a graph or from itself."""
-        case, result = None, _EAGER
+        if is_compiling():  # A compiler that has given up on the caller comes here.
+            return forward(*args, **kwargs)
+        case, result, has_grad = None, _EAGER, torch.is_grad_enabled()
         if is_watched() or _is_capturing():
             self._eager("a transformation, a dispatch mode or a capture must see each step")
-        elif (has_grad := torch.is_grad_enabled()) and _starts_by_learning(self.module):
-            self._eager(_TRAINING)
+        elif (refusal := self._standing(has_grad)) is not None:
+            self._eager(refusal.reason)
+        elif has_grad and _has_saved_tensor_hooks():
+            self._eager("a checkpoint or a hook must see the tensors that it saves")
         elif (case := self._case_of(given := Outline(), args, kwargs)) is not None:
             result = self._replay(case, given, has_grad)
             if result is STALE and self._record(case, forward, given):
@@ -83,16 +96,24 @@ class Accelerator:
         except Exception:
             if case is not None:  # The input is at fault, and not the network.
                 case.refusals, case.was_refused, case.failures = [], False, 0
-                self._credit = max(self._credit, 1)
+                self._credit, self._streak = max(self._credit, 1), 0
             raise
+
+    def _standing(self, has_grad: bool) -> _Refused | None:
+        """After many refusals in a row, most calls are spared the reading of their arguments."""
+        last = self._last
+        if last is None or last.has_grad != has_grad or not last.guard.holds():
+            self._last, self._streak = None, 0
+            return None
+        self._streak += 1
+        return last if self._streak > _STREAK and self._streak % _STREAK else None
 
     def _case_of(self, given: Outline, args: Any, kwargs: Any) -> _Case | None:
         """Fills `given`."""
         try:
             given.add((args, kwargs))
-            modes = torch.is_grad_enabled(), _autocast_types(), torch.get_default_dtype()
-            entry = self._cases.get(key := (*given.steps, modes))
-        except (TypeError, ValueError, RecursionError) as error:
+            entry = self._cases.get(key := (*given.steps, _modes()))
+        except Exception as error:  # The network's own code will tell, if it matters.
             self._eager(f"its arguments cannot be read: {error}")
             return None
         if entry is None:
@@ -106,15 +127,14 @@ class Accelerator:
 
     def _replay(self, case: _Case, given: Outline, has_grad: bool) -> Any:
         """STALE if another recording might serve the call."""
-        for guard, reason in case.refusals:
-            if guard.holds():
-                return self._eager(reason)
+        for refusal in case.refusals:
+            if refusal is self._last or refusal.guard.holds():
+                self._last = refusal
+                return self._eager(refusal.reason)
         failure, programs = None, case.programs
         for program in programs:
-            if not program.is_current():
+            if (has_grad and not program.has_gradients_for(given)) or not program.is_current():
                 continue
-            if has_grad and program.takes_gradient(given):
-                return self._eager(_TRAINING)
             try:
                 result = program.run(given)
             except (TypeError, ValueError) as error:  # The network's own code will tell.
@@ -125,7 +145,7 @@ class Accelerator:
                 continue
             if program is not programs[0]:
                 case.programs = sorted(case.programs, key=lambda other: other is not program)
-            self.reason, case.failures = None, 0
+            self.reason, self._last, case.failures = None, None, 0
             self._credit = min(self._credit + _FOR_A_GRAPH_CALL, _CREDIT)
             return result
         if failure is not None:
@@ -137,11 +157,12 @@ class Accelerator:
         return STALE
 
     def _record(self, case: _Case, forward: Callable[..., Any], given: Outline) -> bool:
-        if (obstacle := _obstacle(self.module, given)) is not None:
+        if (obstacle := _obstacle(self.module)) is not None:
             self._refuse(case, obstacle)
         elif self._credit < 1:
-            self._eager("its state or the kind of its arguments changes too often")
-            self._on_refusal(self.module)
+            reason = "its state or the kind of its arguments changes too often"
+            self._eager(reason)
+            self._last = self._last or self._refused(reason)
         elif sys.getprofile() is not None:
             self._eager("it cannot be recorded while a profiler runs")
         elif not _recording.acquire(blocking=False):
@@ -172,45 +193,52 @@ class Accelerator:
             case.programs = [x for x in case.programs if x.constants.may_serve(state)]
 
     def _refuse(self, case: _Case, reason: str) -> None:
-        """The verdict stands until a part, its mode or its hooks change."""
         self._eager(reason)
+        self._last = self._refused(reason)
+        case.refusals, case.failures = [self._last, *case.refusals][:_MOST_PROGRAMS], 0
+
+    def _refused(self, reason: str) -> _Refused:
+        """It stands until a part, its mode or its hooks change. The parts are tried instead."""
         self._on_refusal(self.module)
         parts = [*self.module.modules()]
-        tables = [vars(part)[name] for part in parts for name in TABLES[2:]]
+        tables = [vars(part)[name] for part in parts for name in (*TABLES[2:], *BACKWARD_TABLES)]
         modes = [(vars(part), "training") for part in parts]
+        tables = [table for table in tables if isinstance(table, dict)]  # TorchScript has others.
         guard = Guard([*tables, *GLOBAL_HOOKS], entries=modes)
-        case.refusals = [(guard, reason), *case.refusals][:_MOST_PROGRAMS]
-        case.failures = 0
+        return _Refused(reason, guard, torch.is_grad_enabled())
 
 
 def _is_capturing() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
-def _starts_by_learning(module: nn.Module) -> bool:
-    """Whether its first parameter takes a gradient, which spares training any other question."""
-    return getattr(next(module.parameters(), None), "requires_grad", False)
+def _has_saved_tensor_hooks() -> bool:
+    """PyTorch's only public way to tell is that it refuses to disable them."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):
+            return False
+    except RuntimeError:
+        return True
 
 
-def _autocast_types() -> tuple[Any, ...] | None:
-    if not is_any_autocast_enabled():
-        return None
-    kinds = "cpu", "cuda"
-    return tuple(torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in kinds)
+def _modes() -> tuple[Any, ...]:
+    """What layers ask of PyTorch. A synchronised norm has no peers before there is a group."""
+    kinds = ("cpu", "cuda") if is_any_autocast_enabled() else ()
+    autocast = [torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in kinds]
+    has_group = distributed.is_available() and distributed.is_initialized()
+    return torch.is_grad_enabled(), torch.get_default_dtype(), has_group, *autocast
 
 
-def _obstacle(module: nn.Module, given: Outline) -> str | None:
+def _obstacle(module: nn.Module) -> str | None:
     """What rules a graph out, and is known without a recording."""
     if any(GLOBAL_HOOKS):
         return "all modules have a global hook"
+    hooks = *TABLES[3:], *(BACKWARD_TABLES if torch.is_grad_enabled() else ())
     for name, part in module.named_modules():
-        if part is not module and (part._forward_hooks or part._forward_pre_hooks):
+        if part is not module and any(vars(part)[table] for table in hooks):
             return f"{name} has a hook"
         if type(part).__module__.startswith(WRAPPERS):
             return f"{name} is a {type(part).__name__}"
-    tensors = (x for x, step in zip(given.objects, given.steps, strict=True) if step[0] is TENSOR)
-    if torch.is_grad_enabled() and any(x.requires_grad for x in (*module.parameters(), *tensors)):
-        return _TRAINING
     return None
 
 
@@ -246,4 +274,5 @@ def _check_pays(graph: Graph, objects: int) -> None:
 
 
 def _reason_for(error: Exception) -> str:
-    return str(error).removeprefix("[export] ").replace("a model file cannot", "a graph cannot")
+    text = str(error).removeprefix("[export] ").replace("[model] ", "a graph ")
+    return text.replace("a model file cannot", "a graph cannot")

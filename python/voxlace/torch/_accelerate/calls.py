@@ -1,9 +1,11 @@
 """Follows the Python calls of a network that is being recorded, as a profiler would."""
 
+import dis
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
+from importlib.util import resolve_name
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -11,6 +13,7 @@ from voxlace.torch._accelerate.reach import LIBRARIES, Reach
 from voxlace.torch._export.live import LiveRecorder
 
 _RECORDING = ("voxlace.torch._export", "voxlace.torch._accelerate", "voxlace._gate")
+_STEERING_AUTOGRAD = ("torch.autograd.function", "torch.utils.checkpoint")
 
 # The modules of compiled functions that touch nothing but their arguments, and the exceptions.
 _PURE = {*LIBRARIES, "builtins", "math", "re", "itertools", "collections", "functools", "operator"}
@@ -60,6 +63,8 @@ def following(recorder: LiveRecorder, reach: Reach) -> Iterator[None]:
                 and (code.co_name in _SEEDING or author_of(frame.f_back) is _Author.USER)
             ):
                 recorder.stop(f"calls {code.co_name}")
+            if recorder.graph.trains and frame.f_globals.get("__name__") in _STEERING_AUTOGRAD:
+                recorder.stop("uses a checkpoint or an autograd function")
             if (key := (id(code), id(frame.f_globals) + is_users)) not in seen:
                 seen.add(key)
                 with recorder.step():
@@ -86,9 +91,26 @@ def _extend(reach: Reach, frame: FrameType, is_users: bool) -> None:
     reach.add_names([*code.co_names, *texts], is_users)
     if _author_of(frame) is _Author.USER:
         reach.add_globals(scope, code.co_names)
+        reach.add_modules(_imported_by(code, scope))
     elif scope.get("__name__", "").startswith("voxlace.compat"):  # The drop-ins have settings.
         names = scope.keys() & code.co_names
         reach.add_globals(scope, [name for name in names if _may_be_a_setting(scope[name])])
+
+
+def _imported_by(code: CodeType, scope: dict[str, Any]) -> list[ModuleType]:
+    """Those that are loaded of the modules that a function's own `import` statements name."""
+    steps = [*dis.get_instructions(code)]
+    names: list[str] = []
+    for place, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            level = next(
+                x.argval
+                for x in steps[place - 1 :: -1]
+                if type(x.argval) is int and x.opname.startswith("LOAD")
+            )
+            name = resolve_name("." * level + step.argval, scope.get("__package__"))
+            names += name, name.partition(".")[0]
+    return [sys.modules[name] for name in names if name in sys.modules]
 
 
 def _may_be_a_setting(value: Any) -> bool:

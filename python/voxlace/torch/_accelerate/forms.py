@@ -119,6 +119,16 @@ class Outline:
             self._shown[id(tensor)] = place
 
 
+def rebuilt(steps: Sequence[Step], leaf: Callable[[int], Any]) -> Outline:
+    """New objects around what `leaf` gives for the place of each leaf."""
+    outline = Outline()
+    for place, step in enumerate(steps):
+        form, settings, parts = step
+        given = (outline.objects[part] for part in parts)
+        outline.adopt(leaf(place) if form.make is None else form.make(settings, *given), step)
+    return outline
+
+
 def parts_of_set(cells: PlacedSet, manager: CoordinateManager) -> tuple[Any, ...]:
     return cells.native, cells.place, manager
 

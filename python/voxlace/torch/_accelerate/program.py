@@ -1,5 +1,6 @@
 """A recorded call, compiled: the graph, what it depends on, and the way to its Python result."""
 
+import json
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
@@ -12,6 +13,7 @@ from voxlace._manager import CoordinateManager
 from voxlace._types import dtype_name
 from voxlace.torch._accelerate.constants import Constants
 from voxlace.torch._accelerate.forms import NUMBER, PLACE, SET, SETTING, TENSOR, Outline
+from voxlace.torch._accelerate.gradients import Gradients, restoring, written_by
 from voxlace.torch._accelerate.rehearsal import Rehearsal
 from voxlace.torch._export.live import memory_id
 from voxlace.torch._export.location import Refusal
@@ -34,10 +36,16 @@ class Program:
         """The objects of the rehearsal's outline from `first` on are the network's own."""
         graph, outline = rehearsal.graph, rehearsal.outline
         self.text, arrays = described(graph)
+        gradients = Gradients(rehearsal, arrays, first) if graph.trains else None
+        self._gradients = gradients if gradients and gradients.results else None
+        if self._gradients is not None:
+            self.text = json.dumps(json.loads(self.text) | {"backward": self._gradients.described})
         self._lenders = frozen.keep(rehearsal.lenders)
         lent_memory = set(map(memory_id, self._lenders))
         lent = {name: x for name, x in arrays.items() if memory_id(x) in lent_memory}
-        own = {name: x.to("cpu", copy=True) for name, x in arrays.items() if name not in lent}
+        own = {
+            name: x.detach().to("cpu", copy=True) for name, x in arrays.items() if name not in lent
+        }
         self._model = _core.LiveModel.make(
             self.text, own, lent, self._lenders, dtype_name(graph.dtype)
         )
@@ -47,7 +55,9 @@ class Program:
         self._inputs = [*map(int, graph.inputs)]
         self._masks = [i for i, at in enumerate(self._inputs) if _is_mask(objects[at])]
         self._places = [at for at in range(first) if steps[at][0] is PLACE]
-        self._tensors = [at for at in range(first) if steps[at][0] is TENSOR]
+        self._tensors = [at for at in self._inputs if steps[at][0] is TENSOR]
+        self._learning = [x.requires_grad for x in self._lenders]
+        self._learning += [graph.inputs[str(at)].takes_gradient for at in self._tensors]
         kinds = map(type, objects[:first])
         self._manager = next(
             (at for at, kind in enumerate(kinds) if kind is CoordinateManager), None
@@ -72,16 +82,18 @@ class Program:
         ]
         self._result = rehearsal.result
 
-        self._check(outline, graph.dtype)
+        with restoring(written_by(graph, arrays)), torch.no_grad():
+            self._check(outline, graph.dtype)
         self._guard, self.constants = rehearsal.reach.guard(), frozen
         frozen.seal()
 
     def is_current(self) -> bool:
         return self._guard.holds() and self.constants.are_unchanged()
 
-    def takes_gradient(self, given: Outline) -> bool:
-        tensors = map(given.objects.__getitem__, self._tensors)
-        return any(map(_requires_grad, self._lenders)) or any(map(_requires_grad, tensors))
+    def has_gradients_for(self, given: Outline) -> bool:
+        """Whether the same tensors take one as in the recording."""
+        tensors = [*self._lenders, *map(given.objects.__getitem__, self._tensors)]
+        return [*map(_requires_grad, tensors)] == self._learning
 
     def run(self, given: Outline) -> Any:
         """The result, or STALE if a weight has moved. If it raises, it has changed nothing."""
@@ -90,11 +102,14 @@ class Program:
             objects[at].enter()
         place = _core.Place.of(self._anchor, "device")
         manager = None if self._manager is None else objects[self._manager]._native
-        outputs = self._outputs_for([objects[at] for at in self._inputs], place, manager)
+        saved = None if self._gradients is None else _core.Saved()
+        outputs = self._outputs_for([objects[at] for at in self._inputs], place, manager, saved)
         if outputs is None:
             return STALE
         for (at, convert), output in zip(self._outputs, outputs, strict=True):
             objects[at] = output if convert is None else convert(output)
+        if self._gradients is not None and saved is not None:
+            self._gradients.attach(self, saved, objects)
         for at in self._new_places:
             objects[at] = place
         part = objects.__getitem__
@@ -104,16 +119,19 @@ class Program:
             update(objects[at], settings, *map(part, parts))
         return objects[self._result]
 
-    def _outputs_for(self, inputs: list[Any], place: _core.Place, manager: Any) -> Any:
+    def backward(self, saved: _core.Saved, grads: list[Tensor | None], keep: bool) -> list[Any]:
+        return self._model.backward(_core.Place.of(self._anchor, "device"), saved, grads, keep)
+
+    def _outputs_for(self, inputs: list[Any], place: _core.Place, manager: Any, saved: Any) -> Any:
         for i in self._masks:
             inputs[i] = inputs[i].view(torch.uint8)
-        return self._model.run(place, self._lenders, inputs, manager)
+        return self._model.run(place, self._lenders, inputs, manager, saved)
 
     def _check(self, recorded: Outline, dtype: Any) -> None:
         """The graph must give what the network did while it was recorded."""
         objects, place = recorded.objects, _core.Place.of(self._anchor, "device")
         inputs = [x if isinstance(x := objects[at], Tensor) else x.real for at in self._inputs]
-        outputs = self._outputs_for(inputs, place, None)
+        outputs = self._outputs_for(inputs, place, None, None)
         for (at, convert), got in zip(self._outputs, outputs, strict=True):
             wanted = objects[at]
             if convert is None:

@@ -4,15 +4,18 @@ If a recording changes any of it, the network has a side effect. If any of it ch
 graph is stale.
 """
 
+import gc
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from copy import copy
 from enum import Enum
-from functools import partial
+from functools import _lru_cache_wrapper, partial
 from itertools import chain, repeat
 from operator import is_
+from threading import local
 from types import (
     BuiltinMethodType,
     CellType,
@@ -36,13 +39,13 @@ from voxlace.torch._export.location import Refusal
 
 LIBRARIES = ("torch", "numpy", "voxlace")
 TABLES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
-GLOBAL_HOOKS = registry._global_forward_hooks, registry._global_forward_pre_hooks
+BACKWARD_TABLES = ("_backward_hooks", "_backward_pre_hooks")
+GLOBAL_HOOKS = [getattr(registry, f"_global{name}") for name in (*TABLES[3:], *BACKWARD_TABLES)]
 
 _ABSENT = object()
 _MOST_ENTRIES = 100_000
 _MOST_BYTES = 1 << 16
 _IMMUTABLE = NoneType, int, float, complex, str, bytes, Enum, torch.dtype, torch.device
-_OF_NO_FORWARD = vars(nn.Module()).keys() - TABLES
 _BY_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
 
 
@@ -84,8 +87,9 @@ class Guard:
 
 
 class Reach:
-    def __init__(self, module: nn.Module) -> None:
-        self._names = {*TABLES, "forward"}
+    def __init__(self, module: nn.Module, trains: bool) -> None:
+        self._names = {*TABLES, *(BACKWARD_TABLES if trains else ()), "forward"}
+        self._of_pytorch = vars(nn.Module()).keys() - self._names
         self._users_names: set[str] = set()
         self._seen: dict[int, Any] = {}
         self._size = 0
@@ -115,6 +119,9 @@ class Reach:
 
     def add_globals(self, scope: dict[str, Any], names: Iterable[str]) -> None:
         self._visit(self._watched(scope, names))
+
+    def add_modules(self, modules: Iterable[ModuleType]) -> None:
+        self._visit([(module, module.__name__) for module in modules])
 
     def undo(self) -> list[str]:
         """Puts back what has changed since it was found, and names it."""
@@ -169,7 +176,7 @@ class Reach:
         if self._users_names & _BY_ANY_NAME:
             chosen |= {name for name in table if name[0] != "_"}
         if "_modules" in table:
-            chosen -= _OF_NO_FORWARD
+            chosen -= self._of_pytorch
         return [(table[name], name) for name in chosen]
 
     def _watched(self, scope: Any, names: Iterable[str]) -> list[tuple[Any, str]]:
@@ -231,6 +238,10 @@ class Reach:
                 return (x(),)
             case MappingProxyType():
                 return x.values()
+            case _lru_cache_wrapper():
+                return gc.get_referents(x)
+            case ContextVar() | local():
+                raise Refusal(f"it can read {name!r}, which each thread has for itself")
             case type():
                 return x.__mro__[1:-1]
             case Iterator() if not hasattr(x, "fileno"):

@@ -19,6 +19,7 @@ from voxlace.torch._accelerate.forms import (
     TENSOR,
     Outline,
     Step,
+    rebuilt,
 )
 from voxlace.torch._accelerate.reach import Reach
 from voxlace.torch._export import arrays, sets
@@ -34,6 +35,8 @@ from voxlace.torch._export.trees import leaves
 
 @dataclass
 class Rehearsal:
+    module: nn.Module
+    forward: Callable[..., Any]
     graph: Graph
     """Its inputs and outputs are named by their places in `outline`."""
     outline: Outline
@@ -51,7 +54,7 @@ def rehearse(
     """The last object of `given` is the pair of the arguments and the keywords."""
 
     def run(recorder: LiveRecorder) -> Rehearsal:
-        reach = Reach(module)
+        reach = Reach(module, recorder.graph.trains)
         try:
             with recorder.watching():
                 outline = _stand_ins(recorder, given)
@@ -72,7 +75,7 @@ def rehearse(
         if changed:
             recorder.refusal = Refusal(f"it changes {changed[0]!r}, which a graph would not")
         lenders = [*recorder.memory.lenders.values()]
-        return Rehearsal(recorder.graph, outline, place, updates, lenders, reach)
+        return Rehearsal(module, forward, recorder.graph, outline, place, updates, lenders, reach)
 
     takes_gradients = torch.is_grad_enabled()
     # The tensors of inference mode do not count their writes.
@@ -87,8 +90,8 @@ class _Unseen:
         object.__setattr__(self, "_use", (recorder, kind))
 
     def _refuse(self, *_: Any) -> NoReturn:
-        recorder: LiveRecorder
-        recorder, kind = object.__getattribute__(self, "_use")
+        use: tuple[LiveRecorder, type] = object.__getattribute__(self, "_use")
+        recorder, kind = use
         recorder.stop(
             f"uses {_UNSEEN.get(kind.__name__, f'an argument of the type {kind.__name__}')}"
         )
@@ -116,15 +119,10 @@ def _stand_ins(recorder: LiveRecorder, given: Outline) -> Outline:
                 elif step[0] is wanted:
                     cells = made.get(rows_of.get(place))  # type: ignore[arg-type]
                     made[place] = _tensor_input(recorder, str(place), x, cells)
-    outline = Outline()
-    for place, (x, step) in enumerate(zip(given.objects, given.steps, strict=True)):
-        form, settings, parts = step
-        if form.make is not None:
-            x = form.make(settings, *(outline.objects[part] for part in parts))
-        elif form is not PLACE:
-            x = _Unseen(recorder, type(x)) if form is OPAQUE else made[place]
-        outline.adopt(x, step)
-    return outline
+    for place, (x, (form, _, _)) in enumerate(zip(given.objects, given.steps, strict=True)):
+        if form in (PLACE, OPAQUE):
+            made[place] = x if form is PLACE else _Unseen(recorder, type(x))
+    return rebuilt(given.steps, made.__getitem__)
 
 
 def _set_input(recorder: LiveRecorder, name: str, real: Any, place: _core.Place) -> NativeSet:
@@ -139,15 +137,18 @@ def _set_input(recorder: LiveRecorder, name: str, real: Any, place: _core.Place)
 
 def _tensor_input(recorder: LiveRecorder, name: str, real: Tensor, cells: Any) -> Tensor:
     x, graph = real.detach().clone(), recorder.graph
+    takes_gradient = graph.trains and real.requires_grad
     is_on_cells = cells is not None and x.dim() == 2 and len(x) == cells.real.summary()[0]
     if is_on_cells and x.dtype is graph.dtype:
         shape, port = [cells.value.shape[0], x.shape[1]], {"kind": "array", "channels": x.shape[1]}
         graph.inputs[name] = node("input", [], x.dtype, shape, "array", name=name, **port)
+        graph.inputs[name].takes_gradient = takes_gradient
         value = on_cells(graph.inputs[name], cells.value)
     else:
         shape = [None, *x.shape[1:]][: x.dim()]
         port = {"kind": "tensor", "dtype": arrays.type_name(x.dtype), "shape": shape}
         value = graph.inputs[name] = node("input", [], x.dtype, shape, name=name, **port)
+        value.takes_gradient = takes_gradient
     recorder.memory.define(x, value)
     return x
 
@@ -172,6 +173,8 @@ def _note_ports(
     recorder: LiveRecorder, outline: Outline, first: int, updates: list[tuple[int, Step]]
 ) -> None:
     graph, memory = recorder.graph, recorder.memory
+    if graph.counter is not None:
+        raise Refusal("it writes to one of its tensors")
     settings = [step[1] for step in (*outline.steps[first:], *(step for _, step in updates))]
     if any(isinstance(x, Number | Tensor) for x in leaves(settings)):
         raise Refusal("its result has a key or a setting that depends on the data")

@@ -64,8 +64,12 @@ def constant(tensor: Tensor) -> Value:
 
 def lent(tensor: Tensor) -> Value:
     """Its values as they will be in each run."""
-    own = tensor.detach()
-    return Value("constant", [], {"array": own}, own.dtype, tuple(own.shape), lent=own)
+    value = Value("constant", [], {"array": tensor}, tensor.dtype, tuple(tensor.shape), lent=tensor)
+    value.takes_gradient, value.where = (
+        current.get().trains and tensor.requires_grad,
+        current.get().where,
+    )
+    return value
 
 
 def as_value(x: Operand) -> Value:

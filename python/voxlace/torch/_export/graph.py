@@ -51,6 +51,7 @@ class Value:
     length_of: Value | None = None
     """For the column of each row's Euclidean length, those rows."""
     follows_features: bool = False
+    takes_gradient: bool = False
     refusal: Refusal | None = None
     """Why it cannot be computed. That matters only if an output needs it."""
 
@@ -76,6 +77,10 @@ Dim: TypeAlias = int | Value
 class Graph:
     dtype: torch.dtype | None = None
     """That of all features, in a live graph. A model file leaves it to whoever loads it."""
+    trains: bool = False
+    """Whether it is a live graph that is recorded with gradients enabled."""
+    counter: Tensor | None = None
+    """The count of batches that the next training norm has added one to."""
     inputs: dict[str, Value] = field(default_factory=dict)
     outputs: dict[str, Value] = field(default_factory=dict)
     checks: list[Value] = field(default_factory=list)
@@ -119,6 +124,10 @@ def node(
         dtype = (graph.dtype or dtype) if kind in ("sparse", "array") else dtype
         value = graph.known[key] = Value(op, [*inputs], given, dtype, (), kind, graph.where)
         value.follows_features = op != "size" and any(x.follows_features for x in inputs)
+        value.takes_gradient = (graph.trains and dtype.is_floating_point) and (
+            any(x.takes_gradient for x in inputs)
+            or any(isinstance(x, Tensor) and x.requires_grad for x in given.values())
+        )
         value.shape = tuple(
             _extent(value, axis) if dim is None else dim for axis, dim in enumerate(shape)
         )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from voxlace.torch._export import arrays
 from voxlace.torch._export.graph import Dim, Value, current, layer, node, refuse
+from voxlace.torch._export.location import Refusal
 
 Arrangement: TypeAlias = Callable[[Tensor], Tensor]
 
@@ -18,20 +19,27 @@ def fixed(dim: Dim, what: str = "a channel count") -> int:
     return dim
 
 
-def weight(value: Value | None, arrange: Arrangement = Tensor.detach) -> Tensor | None:
+def _as_it_is(x: Tensor) -> Tensor:
+    return x
+
+
+def weight(value: Value | None, arrange: Arrangement = _as_it_is) -> Tensor | None:
     return None if value is None else required_weight(value, arrange)
 
 
-def required_weight(value: Value, arrange: Arrangement = Tensor.detach) -> Tensor:
+def required_weight(value: Value, arrange: Arrangement = _as_it_is) -> Tensor:
     """The values of a parameter as float64, or a view of it if it is lent."""
     if value.lent is not None:
         view = arrange(value.lent)
         if not torch._C._is_alias_of(view, value.lent):  # type: ignore[attr-defined]
-            refuse("weights that must be copied into another order")
+            raise Refusal(
+                f"it has weights that are laid out in another order, {current.get().where}"
+            )
         return view
+    if value.constant is None and current.get().dtype is not None:
+        raise Refusal(f"it has weights that are computed, {current.get().where}")
     if value.constant is None:
-        is_live = current.get().dtype is not None
-        refuse("weights that are computed" if is_live else "weights that depend on the input")
+        refuse("weights that depend on the input")
     return arrange(value.constant.double())
 
 

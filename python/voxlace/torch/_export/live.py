@@ -5,6 +5,7 @@ A tensor that was there before the recording is lent to the graph, and is never 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, NoReturn
 
@@ -18,10 +19,20 @@ from voxlace.torch._export import arrays
 from voxlace.torch._export.graph import Value, refuse
 from voxlace.torch._export.location import Refusal
 from voxlace.torch._export.memory import Memory
-from voxlace.torch._export.recorder import Backstop, Recorder
+from voxlace.torch._export.recorder import Backstop, Recorder, name_of
 from voxlace.torch._export.trees import leaves, mapped
 
 _OF_LAYOUT = ("shape", "size", "numel", "nelement", "__len__", "stride")
+_NORMS = ("batch_norm", "torch.batch_norm")
+_DETACHING = (
+    "detach",
+    "detach_",
+    "data",
+    "requires_grad_",
+    "requires_grad",
+    "__deepcopy__",
+    "tensor",
+)
 _NAMESPACES = ("aten", "prim", "prims", "profiler")
 _TYPES = (
     torch.uint8,
@@ -77,6 +88,8 @@ class LiveMemory(Memory):
 
     def read(self, x: Tensor) -> Value:
         if not self.is_lent(x):
+            if x.requires_grad and not self.knows(x):
+                refuse("a new tensor that takes a gradient")
             self.tensors_read.add(id(x))
             return super().read(x)
         if not is_plain(x):
@@ -95,6 +108,7 @@ class LiveRecorder(Recorder):
     def __init__(self, module: nn.Module, dtype: torch.dtype) -> None:
         super().__init__(module)
         self.graph.dtype, self.memory = dtype, LiveMemory()
+        self.graph.trains = torch.is_grad_enabled()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -113,7 +127,30 @@ class LiveRecorder(Recorder):
         return self._in_one_type(super().bind, primitive, arguments)
 
     def _torch_step(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self.graph.trains and name in _NORMS:
+            func = partial(self._on_copies, func)
+        elif name in _DETACHING and self._takes_gradient((args, kwargs)):
+            self.stop("cuts a gradient off")
         return self._in_one_type(super()._torch_step, func, name, args, kwargs)
+
+    def _on_copies(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        """A norm that trains must leave the network's statistics to the graph."""
+        args, kwargs = mapped(lambda x: x.clone() if self.memory.is_lent(x) else x, (args, kwargs))
+        return func(*args, **kwargs)
+
+    def _takes_gradient(self, operands: Any) -> bool:
+        tensors = (x for x in leaves(operands) if isinstance(x, Tensor))
+        return self.graph.trains and any(
+            self.memory.read(x).takes_gradient if self.memory.knows(x) else x.requires_grad
+            for x in tensors
+        )
+
+    def _counts_a_batch(self, name: str, args: Any, kwargs: Any) -> bool:
+        if not self.graph.trains or name != "add_" or kwargs or not self.memory.is_lent(args[0]):
+            return False
+        with torch._C.DisableTorchFunction():
+            is_count = args[0].dtype is torch.int64 and args[0].dim() == 0
+        return is_count and type(args[1]) is int and args[1] == 1 and self.graph.counter is None
 
     def _is_recorded(self, x: Any) -> bool:
         return super()._is_recorded(x) or self.memory.is_lent(x)
@@ -128,11 +165,21 @@ class LiveRecorder(Recorder):
             self.stop(f"sets {name} of one of its tensors")
         if not super()._is_step(func, name, args, kwargs):
             return False
+        if lent and name not in _OF_LAYOUT:
+            self._check_keeps_gradient(lent)
         if not lent or any(Recorder._is_recorded(self, x) for x in operands):
             return True
         return not (name in _OF_LAYOUT or self._gives_views(func, args, kwargs, lent[0]))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = name_of(func) if _gate.recorder() is self else ""
+        if self._counts_a_batch(name, args, kwargs):
+            self.memory.borrow(args[0])
+            self.graph.counter = args[0]
+            return args[0]
+        if name == "requires_grad" and func.__name__ == "__get__":
+            with self.step():
+                return self._takes_gradient(args) or (self.memory.is_lent(args[0]) and func(*args))
         result = super().__torch_function__(func, types, args, kwargs)
         if sources := {memory_id(x) for x in leaves((args, kwargs)) if self.memory.is_lent(x)}:
             for x in leaves(result):
@@ -147,8 +194,15 @@ class LiveRecorder(Recorder):
             isinstance(x, Tensor) and memory_id(x) == memory_id(source) for x in results
         )
 
+    def _check_keeps_gradient(self, operands: Any) -> None:
+        if self.graph.trains and not torch.is_grad_enabled():
+            with self.step():
+                if self._takes_gradient(operands):
+                    self.stop("cuts a gradient off")
+
     def _in_one_type(self, step: Callable[..., Any], *arguments: Any) -> Any:
         """The runtime has one type for features. A layer in another would lose its precision."""
+        self._check_keeps_gradient(arguments)
         count = len(self.graph.known)
         result = step(*arguments)
         added = islice(reversed(self.graph.known.values()), len(self.graph.known) - count)

@@ -32,7 +32,8 @@ def described(graph: Graph) -> tuple[str, dict[str, Tensor]]:
             entry[key] = f"{name}.{key}" if isinstance(given, Tensor) else given
             if isinstance(given, Tensor):
                 arrays[entry[key]] = given.to(torch.uint8) if given.dtype is torch.bool else given
-        if value.where.line and value.op not in ("constant", "size", "check"):
+        is_located = value.where.line or (graph.dtype and value.where.layer)
+        if is_located and value.op not in ("constant", "size", "check"):
             entry["source"] = str(value.where).removeprefix("in ")
         nodes.append(entry)
     whole = {

@@ -20,8 +20,8 @@ from voxlace.torch._modules.sequential import Sequential
 Scene: TypeAlias = dict[str, SparseTensor | Tensor]
 """A value for each input of the model file."""
 
-is_exporting = ContextVar("is_exporting", default=False)
-"""Whether an accelerated network must run its own code, to which a file is compared."""
+runs_own_code = ContextVar("runs_own_code", default=False)
+"""Whether an accelerated network must run its own code, as when a file is compared to it."""
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Network:
         modes = [(part, part.training) for part in self.module.modules()]
         tables: list[Any] = [t for x in parts for t in (x._parameters, x._buffers, vars(x))]
         before = [(table, dict(table)) for table in tables]
-        token = is_exporting.set(True)
+        token = runs_own_code.set(True)
         try:
             for part in parts:
                 state: Any = (part._parameters, False), (part._buffers, True)
@@ -70,7 +70,7 @@ class Network:
             with torch.no_grad():
                 yield
         finally:
-            is_exporting.reset(token)
+            runs_own_code.reset(token)
             for table, own in before:
                 table.clear()
                 table.update(own)

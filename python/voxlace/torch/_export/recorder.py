@@ -65,7 +65,7 @@ class Recorder(TorchFunctionMode):
                 raise
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, _name_of(func)
+        kwargs, name = kwargs or {}, name_of(func)
         if _gate.recorder() is not self or not self._is_step(func, name, args, kwargs):
             with _gate.recording(None):
                 return func(*mapped(example_of, args), **mapped(example_of, kwargs))
@@ -188,7 +188,7 @@ def _step_by_step(func: Any) -> Any:
     return FunctionType(func.__code__, scope, func.__name__, func.__defaults__)
 
 
-def _name_of(func: Any) -> str:
+def name_of(func: Any) -> str:
     if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return str(func)
     if func in _NAMESAKES:

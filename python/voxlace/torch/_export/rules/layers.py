@@ -9,7 +9,7 @@ import torch
 
 from voxlace.torch._export import arrays
 from voxlace.torch._export.arrays import apply, move_axis
-from voxlace.torch._export.graph import Dim, Value, layer, refuse
+from voxlace.torch._export.graph import Dim, Value, current, layer, refuse
 from voxlace.torch._export.kinds import fixed, on_rows, required_weight
 from voxlace.torch._export.kinds import weight as values_of
 from voxlace.torch._export.rules.elementwise import add, div, mul, to_unit_length, where
@@ -118,9 +118,11 @@ def _batch_norm(
     eps: float = 1e-5,
 ) -> Value:
     x = move_axis(input, 1, -1)
+    state = {"scale": weight, "shift": bias, "mean": running_mean, "var": running_var}
+    if training and current.get().trains:
+        return move_axis(on_rows(x, partial(_training_norm, state, momentum, eps)), -1, 1)
     if training or running_mean is None or running_var is None:
         return move_axis(_affine(_standardised(x, range(x.rank - 1), eps), weight, bias), -1, 1)
-    state = {"scale": weight, "shift": bias, "mean": running_mean, "var": running_var}
     if any(each is not None and each.lent is not None for each in state.values()):
         op, options = (
             "batch_norm",
@@ -134,6 +136,19 @@ def _batch_norm(
         op, options = "scale_shift", {"scale": scale, "shift": shift}
     out = on_rows(x, lambda rows: layer(op, [rows], rows, running_var.shape[0], **options))
     return move_axis(out, -1, 1)
+
+
+def _training_norm(state: dict[str, Any], momentum: float, eps: float, x: Value) -> Value:
+    graph = current.get()
+    options: dict[str, Any] = {key: values_of(each) for key, each in state.items()}
+    options["batches"], graph.counter = graph.counter, None
+    if isinstance(momentum, Value):
+        refuse("a momentum that is computed")
+    out = layer("train_batch_norm", [x], x, x.shape[1], momentum=momentum, eps=eps, **options)
+    if out in graph.checks:
+        refuse("a norm that runs twice on the same features")
+    graph.checks.append(out)  # It updates its statistics, though no output may need it.
+    return out
 
 
 @rule("torch.batch_norm")
