@@ -178,7 +178,7 @@ std::vector<Array> LiveModel::backward(const Context& ctx, Tape tape,
                                        std::span<const Array> grads) const {
   Model::State& state = *model_.state_;
   const model::Program& program = state.program;
-  auto* const saved = static_cast<model::Slots*>(tape.slots_.get());
+  const auto saved = std::static_pointer_cast<model::Slots>(std::move(tape.slots_));
   if (saved == nullptr || std::ssize(*saved) != program.slot_count ||
       grads.size() != program.seeds.size()) {
     fail<ValueError>("model", "backward needs the tape of a run, and ", program.seeds.size(),
@@ -187,7 +187,7 @@ std::vector<Array> LiveModel::backward(const Context& ctx, Tape tape,
   const Resident& resident = state.resident_on(ctx);
   const Context pooled = ctx.with_default_allocator(resident.pool);
   model::Frame frame{pooled, resident.weights, state.dtype,
-                     tape.slots_.use_count() == 1 ? std::move(*saved) : model::Slots(*saved)};
+                     saved.use_count() == 1 ? std::move(*saved) : model::Slots(*saved)};
   for (std::size_t i = 0; i < grads.size(); ++i) {
     frame.slots[program.seeds[i]] = packed(pooled, grads[i], state.dtype);
   }

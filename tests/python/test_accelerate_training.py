@@ -170,6 +170,19 @@ def test_calls_may_overlap_and_a_graph_may_be_kept(device):
     assert reasons(network) == {"": None}
 
 
+def test_the_backward_pass_keeps_the_weights_of_its_forward_pass(device):
+    plain, fast = pair(block(), device)
+    x = wide(device, requires_grad=True)
+    wanted, loss = torch.autograd.grad(plain(x).feats.sum(), x.feats), fast(x).feats.sum()
+    for parameter in fast.parameters():
+        parameter.data = torch.zeros_like(parameter)
+    assert_close(torch.autograd.grad(loss, x.feats), wanted)
+    loss = fast(x).feats.sum()
+    fast[3].weight.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="memory has moved"):
+        loss.backward()
+
+
 def test_a_gradient_has_gradients(device):
     results, x = [], wide(device, requires_grad=True)
     for network in pair(block(), device):

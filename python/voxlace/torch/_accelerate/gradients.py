@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, UntypedStorage, nn
 from torch.autograd import Function
 
 from voxlace import _core
@@ -37,7 +37,7 @@ class Gradients:
         self.results = [*map(int, results)]
 
         lenders = {id(x): x for x in rehearsal.lenders}
-        self._inputs = [*map(int, inputs)]
+        self._lenders, self._inputs = rehearsal.lenders, [*map(int, inputs)]
         self._weights = [_parameter_of(arrays[name], lenders) for name in weights]
         self._layouts: list[Layout] = [None] * len(inputs)
         self._layouts += map(_layout, map(arrays.get, weights), self._weights)
@@ -53,12 +53,13 @@ class Gradients:
             if torch.is_autocast_enabled(kind)
         }
 
-    def attach(self, program: Any, saved: _core.Saved, objects: list[Any]) -> None:
+    def attach(self, program: Any, tape: _core.Tape, objects: list[Any]) -> None:
         """Gives the results among `objects` their history."""
         leaves = {at: objects[at] for at in self._leaves}
         sources = [*(objects[at] for at in self._inputs), *self._weights]
         read = [*sources, *self._fixed, *(objects[at] for at in self._features)]
-        call = _Call(self, program, saved, leaves)
+        memory = [x.untyped_storage() for x in self._lenders]
+        call = _Call(self, program, tape, leaves, memory, [*map(UntypedStorage.data_ptr, memory)])
         results = _apply(call, [objects[at] for at in self.results], read, *sources)
         for at, result in zip(self.results, results, strict=True):
             objects[at] = result
@@ -108,9 +109,12 @@ _NO_HIGHER_DERIVATIVES = (
 class _Call:
     gradients: Gradients
     program: Any
-    saved: _core.Saved
+    tape: _core.Tape
     leaves: dict[int, Any]
     """Those of its arguments."""
+    memory: list[UntypedStorage]
+    """That of the weights, which C++ will read even if a parameter gets other `data`."""
+    addresses: list[int]
 
 
 class _Node(Function):
@@ -129,14 +133,27 @@ class _Node(Function):
             if not call.program.is_current():
                 raise RuntimeError(_NO_HIGHER_DERIVATIVES)
             return None, None, None, *call.gradients.differentiable(call.leaves, grads)
-        keep = torch._C._autograd._get_current_graph_task_keep_graph()
+        keep = _is_retained(ctx)
+        if [*map(UntypedStorage.data_ptr, call.memory)] != call.addresses:
+            raise RuntimeError("[accelerate] a weight's memory has moved since the forward pass")
+        found = call.program.backward(call.tape, [*grads], keep)
         if not keep:
-            call.leaves = {}
-        found = call.program.backward(call.saved, [*grads], keep)
+            call.leaves, call.memory = {}, []
         return None, None, None, *call.gradients.laid_out(found)
 
 
 _apply: Any = _Node.apply
+
+
+def _is_retained(ctx: Any) -> bool:
+    """Whether the backward pass may come again."""
+    if hasattr(torch._C._autograd, "_get_current_graph_task_keep_graph"):
+        return torch._C._autograd._get_current_graph_task_keep_graph()
+    ctx.maybe_clear_saved_tensors()  # PyTorch 2.4 tells only by what this does.
+    try:
+        return ctx.saved_tensors is not None
+    except RuntimeError:
+        return False
 
 
 def written_by(graph: Graph, arrays: dict[str, Tensor]) -> list[Tensor]:

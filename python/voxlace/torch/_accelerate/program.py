@@ -22,6 +22,7 @@ from voxlace.torch._export.model_file import described
 STALE = object()
 
 _requires_grad = attrgetter("requires_grad")
+_LAYOUT: list[Any] = [Tensor.data_ptr, Tensor.stride, attrgetter("shape"), attrgetter("dtype")]
 _TOLERANCES = {torch.bfloat16: 0.1, torch.float16: 0.02}
 _TOLERANCE = 0.005
 """Of the greatest value. TF32 must pass."""
@@ -46,10 +47,9 @@ class Program:
         own = {
             name: x.detach().to("cpu", copy=True) for name, x in arrays.items() if name not in lent
         }
-        self._model = _core.LiveModel.make(
-            self.text, own, lent, self._lenders, dtype_name(graph.dtype)
-        )
-        self._anchor = torch.empty(0, device=device)
+        self._model = _core.LiveModel.make(self.text, own, lent, dtype_name(graph.dtype))
+        self._layouts = _layouts_of(self._lenders)
+        self._anchor = torch.empty(1, device=device)
 
         objects, steps = outline.objects, outline.steps
         self._inputs = [*map(int, graph.inputs)]
@@ -97,19 +97,19 @@ class Program:
 
     def run(self, given: Outline) -> Any:
         """The result, or STALE if a weight has moved. If it raises, it has changed nothing."""
+        if _layouts_of(self._lenders) != self._layouts:
+            return STALE
         objects = given.objects + self._rest
         for at in self._places:
             objects[at].enter()
         place = _core.Place.of(self._anchor, "device")
         manager = None if self._manager is None else objects[self._manager]._native
-        saved = None if self._gradients is None else _core.Saved()
-        outputs = self._outputs_for([objects[at] for at in self._inputs], place, manager, saved)
-        if outputs is None:
-            return STALE
+        tape = None if self._gradients is None else _core.Tape()
+        outputs = self._outputs_for([objects[at] for at in self._inputs], place, manager, tape)
         for (at, convert), output in zip(self._outputs, outputs, strict=True):
             objects[at] = output if convert is None else convert(output)
-        if self._gradients is not None and saved is not None:
-            self._gradients.attach(self, saved, objects)
+        if self._gradients is not None and tape is not None:
+            self._gradients.attach(self, tape, objects)
         for at in self._new_places:
             objects[at] = place
         part = objects.__getitem__
@@ -119,13 +119,13 @@ class Program:
             update(objects[at], settings, *map(part, parts))
         return objects[self._result]
 
-    def backward(self, saved: _core.Saved, grads: list[Tensor | None], keep: bool) -> list[Any]:
-        return self._model.backward(_core.Place.of(self._anchor, "device"), saved, grads, keep)
+    def backward(self, tape: _core.Tape, grads: list[Tensor | None], keep: bool) -> list[Any]:
+        return self._model.backward(_core.Place.of(self._anchor, "device"), tape, grads, keep)
 
-    def _outputs_for(self, inputs: list[Any], place: _core.Place, manager: Any, saved: Any) -> Any:
+    def _outputs_for(self, inputs: list[Any], place: _core.Place, manager: Any, tape: Any) -> Any:
         for i in self._masks:
             inputs[i] = inputs[i].view(torch.uint8)
-        return self._model.run(place, self._lenders, inputs, manager, saved)
+        return self._model.run(place, inputs, manager, tape)
 
     def _check(self, recorded: Outline, dtype: Any) -> None:
         """The graph must give what the network did while it was recorded."""
@@ -141,6 +141,11 @@ class Program:
                 agrees = _is_close(torch.as_tensor(convert(got)), torch.as_tensor(example), dtype)
             if not agrees:
                 raise Refusal("its graph gave another result than its own code")
+
+
+def _layouts_of(tensors: list[Tensor]) -> list[Any]:
+    """C++ holds only their addresses. An address also tells the device."""
+    return [[*map(ask, tensors)] for ask in _LAYOUT]
 
 
 def _is_mask(x: Any) -> bool:

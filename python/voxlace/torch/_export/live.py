@@ -47,10 +47,15 @@ _TYPES = (
 
 def is_plain(x: Tensor) -> bool:
     """Whether C++ can read it where it lies."""
-    is_dense = x.layout is torch.strided and not (x.is_nested or x.is_meta)
+    is_dense = x.layout is torch.strided and not (x.is_nested or x.is_meta or _is_negated(x))
     return (
         is_dense and x.dtype in _TYPES and type(x).__torch_dispatch__ is Tensor.__torch_dispatch__
     )
+
+
+def _is_negated(x: Tensor) -> bool:
+    with torch._C.DisableTorchFunction():
+        return x.is_neg()
 
 
 def memory_id(x: Tensor) -> int:
@@ -188,6 +193,8 @@ class LiveRecorder(Recorder):
         return result
 
     def _gives_views(self, func: Any, args: Any, kwargs: dict[str, Any], source: Tensor) -> bool:
+        if not is_plain(source):
+            return False
         with _gate.recording(None):
             results = leaves(func(*mapped(example_of, args), **mapped(example_of, kwargs)))
         return bool(results) and all(
