@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "model/program.h"
+#include "voxlace/norm_training.h"
 
 namespace voxlace::model {
 
@@ -31,7 +32,7 @@ struct Link {
   }
 };
 
-// Two kinds of step stay open, so that the nodes after them can join them.
+// These kinds of step stay open, so that the nodes after them can join them.
 
 struct OpenConvolution {
   Link link;
@@ -40,6 +41,8 @@ struct OpenConvolution {
   std::int64_t groups = 1;
   Slot residual = kNoSlot;
   bool relu = false;
+  /// Whether the layer's norm is more than a scale and a shift, so that no other can join it.
+  bool has_statistics = false;
 };
 
 struct OpenElementwise {
@@ -49,6 +52,28 @@ struct OpenElementwise {
   Slot residual = kNoSlot;
   Activation activation{};
 };
+
+/// A live model's batch norm in training mode. Its arrays are lent.
+struct OpenTrainingNorm {
+  Slot feats = kNoSlot;
+  NormTraining norm;
+  RunningStatistics running;
+  Slot factors = kNoSlot;
+};
+
+struct Concatenation {
+  /// With the channels of each.
+  std::vector<std::pair<Slot, std::int64_t>> parts;
+};
+
+/// The same values, perhaps of another float type.
+struct Conversion {
+  Slot source = kNoSlot;
+};
+
+/// What a step does, for those that can have a derivative.
+using Derivation =
+    std::variant<OpenConvolution, OpenElementwise, OpenTrainingNorm, Concatenation, Conversion>;
 
 /// Extents of a weight that the weight itself settles.
 inline constexpr std::int64_t kAnyChannels = -1;
@@ -61,7 +86,7 @@ struct Value {
   std::int64_t channels = 0;
   /// For a sparse tensor.
   Cells cells{};
-  std::variant<Slot, OpenConvolution, OpenElementwise> data = kNoSlot;
+  std::variant<Slot, OpenConvolution, OpenElementwise, OpenTrainingNorm> data = kNoSlot;
   bool per_point = false;
   /// For an array that a linear layer made: the relation of its rows to themselves.
   Slot row_relation = kNoSlot;
@@ -78,6 +103,9 @@ struct Value {
 class Builder {
  public:
   Program program;
+  bool is_live = false;
+  /// By the slot of each step's result.
+  std::map<Slot, Derivation> derivations;
   /// For (points, cells): the slot that holds each point's row in those cells.
   std::map<std::pair<Slot, Slot>, Slot> voxel_of_point;
   /// For the sources, queries, k and radius of a neighbour search: the slots of its results.
@@ -128,11 +156,10 @@ class Builder {
   [[nodiscard]] Link back_onto(const Cells& coarse, const Cells& fine, const KernelSpec& spec);
 
  private:
-  using BuildRelation = KernelRelation (*)(const Context&, const CoordinateSet&, const KernelSpec&,
-                                           const OutputOptions&);
-  Link emit_with_new_cells(BuildRelation build, const Cells& input, const KernelSpec& spec,
+  Link emit_with_new_cells(bool to_finer, const Cells& input, const KernelSpec& spec,
                            const Axes& output_stride);
   Slot emit_packed(const OpenConvolution& open);
+  Slot emit_training_norm(const OpenTrainingNorm& open);
   /// Leaves out the residual and the ReLU, which the kernels of groups do not take.
   Slot emit_grouped(const OpenConvolution& open);
 
@@ -141,6 +168,12 @@ class Builder {
   std::map<std::pair<Slot, KernelSpec>, Link> transposed_;
   std::map<std::pair<std::vector<Slot>, Join>, std::pair<Cells, Slot>> joined_;
 };
+
+/// From `input` onto new cells, by way of the frame's manager if it has one.
+[[nodiscard]] KernelRelation relation_to_new_cells(const Frame& frame, bool to_finer,
+                                                   const CoordinateSet& input,
+                                                   const KernelSpec& spec,
+                                                   const OutputOptions& options);
 
 /// Whether the kernel is centred on each cell and does not stride.
 [[nodiscard]] bool is_submanifold(const KernelSpec& spec);

@@ -2,6 +2,7 @@
 // scale and shift, then a residual, then an activation.
 
 #include <algorithm>
+#include <array>
 
 #include "model/operators.h"
 #include "voxlace/folding.h"
@@ -44,6 +45,12 @@ Norm composed(const Norm& first, const Norm& second) {
   return as_norm(scale, shift);
 }
 
+/// The kernels of groups take a weight that was folded before the run.
+bool takes_scale_shift(const Value& value) {
+  const auto* const conv = std::get_if<OpenConvolution>(&value.data);
+  return conv == nullptr || !(conv->has_statistics || (conv->groups > 1 && conv->layer.has_lent()));
+}
+
 Value row_norm(Builder& builder, Node& node,
                Array (*normalize)(const Context&, const Array&, const Norm&)) {
   const Value& value = node.features(0);
@@ -77,12 +84,55 @@ Value compile_scale_shift(Builder& builder, Node& node) {
   const Array scale = node.optional_weight("scale", {value.weight_channels()});
   const Array shift = node.optional_weight("shift", {value.weight_channels()});
   if (!scale.defined() && !shift.defined()) return value;
-  if (free_residual(value) == nullptr) start_elementwise(builder, value);
+  if (is_lent(scale) || is_lent(shift)) node.json.refuse("cannot take lent arrays");
+  if (free_residual(value) == nullptr || !takes_scale_shift(value))
+    start_elementwise(builder, value);
   auto* const conv = std::get_if<OpenConvolution>(&value.data);
   std::optional<Norm>& norm =
       conv != nullptr ? conv->layer.norm : std::get<OpenElementwise>(value.data).norm;
   const Norm next = as_norm(scale, shift);
   norm = norm ? node.checked([&] { return composed(*norm, next); }) : next;
+  return value;
+}
+
+Value compile_batch_norm(Builder& builder, Node& node) {
+  Value& value = node.features(0);
+  const Array mean = node.weight("mean", {value.weight_channels()});
+  const Norm norm{node.optional_weight("scale", mean.shape()),
+                  node.optional_weight("shift", mean.shape()), mean,
+                  node.weight("var", mean.shape()), node.positive("eps", Norm().eps)};
+  auto* const conv = std::get_if<OpenConvolution>(&value.data);
+  if (conv != nullptr && conv->groups == 1 && !conv->layer.norm &&
+      free_residual(value) != nullptr) {
+    conv->layer.norm = norm;
+    conv->has_statistics = true;
+    return value;
+  }
+  const std::array arrays{builder.constant(norm.weight), builder.constant(norm.bias),
+                          builder.constant(norm.mean), builder.constant(norm.var)};
+  return map_features(
+      builder, value, [arrays, eps = norm.eps](const Frame& frame, const Array& feats) {
+        return batch_norm(frame.ctx, feats,
+                          {frame.constant(arrays[0]), frame.constant(arrays[1]),
+                           frame.constant(arrays[2]), frame.constant(arrays[3]), eps});
+      });
+}
+
+Value compile_train_batch_norm(Builder& builder, Node& node) {
+  if (!builder.is_live) node.json.refuse("trains, which a model file cannot");
+  Value& value = node.features(0);
+  const auto lent = [&](std::string_view key) {
+    if (!node.json.has(key)) return Array();
+    const auto found = node.weights.find(node.json[key].text());
+    if (found == node.weights.end() || !is_lent(found->second))
+      node.json.refuse("needs a lent array as its ", key);
+    return found->second;
+  };
+  value.data =
+      OpenTrainingNorm{builder.close(value),
+                       {lent("scale"), lent("shift"), node.positive("eps", Norm().eps)},
+                       {lent("mean"), lent("var"), lent("batches"), node.number("momentum", 0)},
+                       builder.new_slot()};
   return value;
 }
 
@@ -97,8 +147,11 @@ Value compile_activation(Builder& builder, Node& node) {
   Value& value = node.features(0);
   auto* const conv = std::get_if<OpenConvolution>(&value.data);
   auto* const rows = std::get_if<OpenElementwise>(&value.data);
+  auto* const trained = std::get_if<OpenTrainingNorm>(&value.data);
   if (conv != nullptr && activation.kind == ActivationKind::relu) {
     conv->relu = true;
+  } else if (trained != nullptr && activation.kind == ActivationKind::relu) {
+    trained->norm.relu = true;
   } else if (rows != nullptr && rows->activation.kind == ActivationKind::none) {
     rows->activation = activation;
   } else {
@@ -182,8 +235,10 @@ Value compile_cat(Builder& builder, Node& node) {
   Value result = node.inputs[0];
   result.channels = 0;
   std::vector<Slot> slots;
+  Concatenation joined;
   for (Value& part : node.inputs) {
     slots.push_back(builder.close(part));
+    joined.parts.emplace_back(slots.back(), part.channels);
     result.channels += part.channels;
   }
   if (std::ranges::count(node.inputs, 0, &Value::channels) > 0) result.channels = 0;
@@ -193,6 +248,7 @@ Value compile_cat(Builder& builder, Node& node) {
     for (const Slot slot : slots) parts.push_back(frame.get<Array>(slot));
     return cat_channels(frame.ctx, parts);
   });
+  builder.derivations[builder.close(result)] = joined;
   return result;
 }
 
@@ -203,6 +259,12 @@ std::vector<Operator> feature_operators() {
   const std::vector<std::string_view> join{"join", "lhs_fill", "rhs_fill"};
   return {
       {"scale_shift", compile_scale_shift, 1, 1, {"scale", "shift"}, in_place},
+      {"batch_norm", compile_batch_norm, 1, 1, {"scale", "shift", "mean", "var", "eps"}, in_place},
+      {"train_batch_norm",
+       compile_train_batch_norm,
+       1,
+       1,
+       {"scale", "shift", "mean", "var", "batches", "momentum", "eps"}},
       {"activation", compile_activation, 1, 1, {"kind", "slope", "beta", "threshold"}, in_place},
       {"layer_norm", compile_layer_norm, 1, 1, {"scale", "shift", "eps"}, in_place},
       {"rms_norm", compile_rms_norm, 1, 1, {"scale", "shift", "eps"}, in_place},

@@ -8,6 +8,7 @@
 #include "model/model_file.h"
 #include "model/ports.h"
 #include "model/replay.h"
+#include "voxlace/live_model.h"
 
 namespace voxlace {
 namespace {
@@ -18,21 +19,8 @@ struct Resident {
   Resident(const Context& caller, const model::Program& program, DType dtype)
       : ctx(caller.is_reference() ? Context::reference() : Context(caller.device())),
         pool(make_pool_allocator(caller.device())),
+        weights(model::place_weights(ctx, program, dtype)),
         replayer(program, weights, dtype) {
-    const auto place = [&](const Array& array) {
-      return to_device(ctx, packed(Context(), array, accumulator_of(dtype)));
-    };
-    const auto place_norm = [&](const Norm& norm) {
-      return Norm{place(norm.weight), place(norm.bias), place(norm.mean), place(norm.var),
-                  norm.eps};
-    };
-    for (const auto& [weight, bias, norm] : program.layers) {
-      weights.layers.push_back(
-          norm ? pack_weight(ctx, place(weight), place(bias), dtype, place_norm(*norm))
-               : pack_weight(ctx, place(weight), place(bias), dtype));
-    }
-    for (const Array& constant : program.constants) weights.constants.push_back(place(constant));
-    for (const auto& [name, array] : program.arrays) weights.arrays[name] = to_device(ctx, array);
     ctx.synchronize();  // any stream may read them from now on
   }
 
@@ -55,6 +43,13 @@ io::NamedArrays own_copy(const io::NamedArrays& weights) {
     copy_into(host, array, copies[name] = host.empty(array.shape(), array.dtype()));
   }
   return copies;
+}
+
+model::ModelFile live_file(std::string_view graph, const io::NamedArrays& weights,
+                           const io::NamedArrays& lent) {
+  model::ModelFile file{.graph = std::string(graph), .weights = own_copy(weights), .is_live = true};
+  for (const auto& [name, array] : lent) file.weights[name] = model::as_lent(array);
+  return file;
 }
 
 template <class Result>
@@ -156,6 +151,51 @@ SparseTensor Model::operator()(const Context& ctx, const SparseTensor& x) const 
 
 void Model::save(const std::filesystem::path& path) const {
   model::write_model_file(path, state_->file);
+}
+
+LiveModel::LiveModel(std::string_view graph, const io::NamedArrays& weights,
+                     const io::NamedArrays& lent, DType dtype)
+    : model_(std::make_shared<Model::State>(live_file(graph, weights, lent), "model",
+                                            ModelOptions{.dtype = dtype})) {}
+
+std::vector<LiveModel::Value> LiveModel::run(const Context& ctx, std::span<const Value> inputs,
+                                             const std::optional<CoordinateManager>& manager,
+                                             Tape* tape) const {
+  Model::State& state = *model_.state_;
+  const Resident& resident = state.resident_on(ctx);
+  const Context pooled = ctx.with_default_allocator(resident.pool);
+  model::Frame frame{pooled, resident.weights, state.dtype, model::Slots(state.program.slot_count)};
+  frame.manager = manager ? &*manager : nullptr;
+  model::bind_inputs(state.program, inputs, frame);
+  state.program.run(frame, [](model::Slot) {});
+  std::vector<Value> outputs = model::collect_outputs(state.program, inputs, frame);
+  if (tape != nullptr)
+    tape->slots_ = std::make_shared<model::Slots>(state.program.saved_from(frame));
+  return outputs;
+}
+
+std::vector<Array> LiveModel::backward(const Context& ctx, Tape tape,
+                                       std::span<const Array> grads) const {
+  Model::State& state = *model_.state_;
+  const model::Program& program = state.program;
+  const auto saved = std::static_pointer_cast<model::Slots>(std::move(tape.slots_));
+  if (saved == nullptr || std::ssize(*saved) != program.slot_count ||
+      grads.size() != program.seeds.size()) {
+    fail<ValueError>("model", "backward needs the tape of a run, and ", program.seeds.size(),
+                     " gradients");
+  }
+  const Resident& resident = state.resident_on(ctx);
+  const Context pooled = ctx.with_default_allocator(resident.pool);
+  model::Frame frame{pooled, resident.weights, state.dtype,
+                     saved.use_count() == 1 ? std::move(*saved) : model::Slots(*saved)};
+  for (std::size_t i = 0; i < grads.size(); ++i) {
+    frame.slots[program.seeds[i]] = packed(pooled, grads[i], state.dtype);
+  }
+  program.run(program.backward, frame, [](model::Slot) {});
+  std::vector<Array> results;
+  results.reserve(program.gradients.size());
+  for (const model::Slot slot : program.gradients) results.push_back(frame.array(slot));
+  return results;
 }
 
 }  // namespace voxlace

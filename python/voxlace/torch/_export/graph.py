@@ -38,6 +38,8 @@ class Value:
     bounds: list[Dim] = field(default_factory=list)
     """Those that the set was clipped to, the lower ones first."""
     constant: Tensor | None = None
+    lent: Tensor | None = None
+    """In a live graph, the network's own tensor. Its values are known only in a run."""
     is_number: bool = False
     """Whether it stands for one of Python's, which takes the type of the array beside it."""
     example: int | None = None
@@ -49,12 +51,18 @@ class Value:
     length_of: Value | None = None
     """For the column of each row's Euclidean length, those rows."""
     follows_features: bool = False
+    takes_gradient: bool = False
     refusal: Refusal | None = None
     """Why it cannot be computed. That matters only if an output needs it."""
 
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def weights(self) -> Tensor | None:
+        """The tensor that a layer can take for it."""
+        return self.constant if self.lent is None else self.lent
 
     @property
     def is_features(self) -> bool:
@@ -67,6 +75,12 @@ Dim: TypeAlias = int | Value
 
 @dataclass
 class Graph:
+    dtype: torch.dtype | None = None
+    """That of all features, in a live graph. A model file leaves it to whoever loads it."""
+    trains: bool = False
+    """Whether it is a live graph that is recorded with gradients enabled."""
+    counter: Tensor | None = None
+    """The count of batches that the next training norm has added one to."""
     inputs: dict[str, Value] = field(default_factory=dict)
     outputs: dict[str, Value] = field(default_factory=dict)
     checks: list[Value] = field(default_factory=list)
@@ -107,8 +121,13 @@ def node(
     given = {name: value for name, value in attributes.items() if value is not None}
     key = op, *inputs, repr([(k, id(v) if isinstance(v, Tensor) else v) for k, v in given.items()])
     if key not in graph.known:
+        dtype = (graph.dtype or dtype) if kind in ("sparse", "array") else dtype
         value = graph.known[key] = Value(op, [*inputs], given, dtype, (), kind, graph.where)
         value.follows_features = op != "size" and any(x.follows_features for x in inputs)
+        value.takes_gradient = (graph.trains and dtype.is_floating_point) and (
+            any(x.takes_gradient for x in inputs)
+            or any(isinstance(x, Tensor) and x.requires_grad for x in given.values())
+        )
         value.shape = tuple(
             _extent(value, axis) if dim is None else dim for axis, dim in enumerate(shape)
         )
