@@ -169,7 +169,7 @@ CALLS: dict[str, dict[str, Call]] = {
             lambda x, i: like(ME.MinkowskiGlobalSumPooling()(x), i.per_item),
         )
     },
-    "SparseTensor": {"minkowski": lambda coords, points: ME.SparseTensor(points, coords)},
+    "SparseTensor": {"minkowski": lambda coords, feats: ME.SparseTensor(feats, coords)},
     "SparseTensor.dense": {
         "spconv": lambda grid_coords, feats, grid_shape: Timed(
             spconv.SparseConvTensor(feats, grid_coords, grid_shape[1:], grid_shape[0]).dense, False

@@ -99,11 +99,10 @@ def voxel_offsets(points: Tensor, batch: Tensor) -> tuple[Tensor, ...]:
 
 
 CASES = {
-    # The work is the index, which a user's later layers would need too. The features are narrow,
-    # since `jit` copies an argument that it returns.
     "SparseTensor": Case(
-        lambda coords, points: SparseTensor(coords, points),
-        lambda coords, points: (Table(coords), points)[1],
+        lambda coords, feats: SparseTensor(coords, feats),
+        # Later layers need the index that a tensor makes, and so would a user's.
+        lambda coords, feats: (Table(coords), feats)[1],
     ),
     "SparseTensor, reduce": Case(
         lambda halves, feats: SparseTensor(halves, feats, reduce="mean"),
