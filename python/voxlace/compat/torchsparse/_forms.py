@@ -8,7 +8,7 @@ from voxlace.compat.torchsparse.tensor import PointTensor, SparseTensor, tensor_
 from voxlace.compat.torchsparse.utils.tensor_cache import KernelMap, TensorCache
 from voxlace.torch._accelerate.forms import FORMS, RECORD, Form, Split, own_attributes
 
-_KNOWN = frozenset({"feats", "spatial_range"})
+_KNOWN = frozenset({"feats"})
 
 
 def _split_tensor(x: SparseTensor) -> Split:
