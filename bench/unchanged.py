@@ -121,9 +121,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     device = torch.device(options.device)
     dtype = getattr(torch, options.dtype or ("float16" if device.type == "cuda" else "float32"))
-    print(
-        f"{timing.hardware(device.type)}, {dtype}: ms, with a GPU's peak MiB in brackets"
-    )
+    print(f"{timing.hardware(device.type)}, {dtype}: ms, with a GPU's peak MiB in brackets")
     for task in options.tasks:
         lines = [[task, *options.entrants]]
         for workload in options.workloads:

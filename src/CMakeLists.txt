@@ -24,11 +24,11 @@ target_compile_options(voxlace PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=o
 # For `omp simd` alone: no OpenMP runtime is linked.
 set_source_files_properties(backends/cpu/balls.cpp backends/cpu/microkernels.cpp
                             PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
-# GCC would keep a branch for each comparison of floats. No value changes.
-set_source_files_properties(backends/cpu/arrays.cpp backends/cpu/backend.cpp backends/cpu/cells.cpp
-                            backends/cpu/pooling.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
-set_source_files_properties(backends/cpu/array_math.cpp PROPERTIES COMPILE_OPTIONS
-                            "-fno-trapping-math;-fno-math-errno")
+# GCC would keep a branch for each comparison of floats and each square root. No value changes.
+set_source_files_properties(
+  backends/cpu/array_math.cpp backends/cpu/arrays.cpp backends/cpu/backend.cpp
+  backends/cpu/cells.cpp backends/cpu/pooling.cpp
+  PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;-fno-math-errno")
 
 if(LZF_SOURCE_DIR)
   set(lzf_sources ${LZF_SOURCE_DIR}/lzf_c.c ${LZF_SOURCE_DIR}/lzf_d.c)

@@ -75,7 +75,7 @@ class FunctionalAdapter(Adapter):
                 near = values - values.mean(1, keepdims=True)
                 centred = near - near.mean(1, keepdims=True)
             var = (centred**2).mean(1, keepdims=True)
-        scale = (var + norm.eps) ** -0.5
+        scale = 1 / self.namespace.sqrt(var + norm.eps)
         out = centred * (scale if weight is None else scale * weight)
         return self.astype(out if bias is None else out + bias, feats.dtype)
 

@@ -20,15 +20,11 @@ constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
 struct Heap final : Allocator {
   std::shared_ptr<void> allocate(const Context& /*ctx*/, std::size_t bytes) override {
-    // Faulting in a fresh result by 4 KiB pages can take longer than the layer that fills it.
-    const bool huge = bytes >= kHugePage;
     void* block = nullptr;
-    if (posix_memalign(&block, huge ? kHugePage : kCacheLine, bytes) != 0) {
+    if (posix_memalign(&block, bytes >= kHugePage ? kHugePage : kCacheLine, bytes) != 0) {
       fail<OutOfMemoryError>("allocate", "the host has no room for ", bytes, " bytes");
     }
-#ifdef MADV_HUGEPAGE
-    if (huge) madvise(block, bytes, MADV_HUGEPAGE);
-#endif
+    advise_huge_pages(block, bytes);
     return {block, std::free};
   }
 };
@@ -157,6 +153,13 @@ class Recycler final : public Allocator {
 };
 
 }  // namespace
+
+void advise_huge_pages([[maybe_unused]] void* block, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  if (std::align(kHugePage, kHugePage, block, bytes) != nullptr)
+    madvise(block, bytes, MADV_HUGEPAGE);
+#endif
+}
 
 std::shared_ptr<Allocator> default_host_allocator() { return Recycler::instance(); }
 

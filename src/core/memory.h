@@ -6,6 +6,9 @@
 
 namespace voxlace {
 
+/// Faulting in fresh memory by 4 KiB pages can take longer than the layer that fills it.
+void advise_huge_pages(void* block, std::size_t bytes);
+
 /// Aligned blocks straight from the heap, on huge pages where they are large.
 [[nodiscard]] std::shared_ptr<Allocator> heap_allocator();
 

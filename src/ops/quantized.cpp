@@ -6,6 +6,7 @@
 
 #include "backends/backend.h"
 #include "core/checks.h"
+#include "core/parallel.h"
 #include "voxlace/size_limits.h"
 
 namespace voxlace {
@@ -114,8 +115,6 @@ QuantizedWeight quantize_weight(const Context& ctx, const Array& weight,
                  ? given.swapaxes(1, 2)
                  : given.reshaped({q.out_channels, taps, q.in_channels}).swapaxes(0, 1),
              DType::float32);
-  check.that(std::ranges::all_of(rows.span<float>(), [](float x) { return std::isfinite(x); }),
-             "weight has values that are not finite as float32");
 
   const std::int64_t groups = (q.in_channels + q.group_size - 1) / q.group_size;
   const std::int64_t group_words = q.group_size * q.bits / kWordBits;
@@ -124,13 +123,18 @@ QuantizedWeight quantize_weight(const Context& ctx, const Array& weight,
   q.scales = host.empty({taps, q.out_channels, groups}, dtype);
   q.biases = host.empty(q.scales.shape(), dtype);
   visit_among<Float16, float>(dtype, [&]<class Scale>() {
-    for (std::int64_t at = 0; at < q.scales.size(); ++at) {
-      const std::int64_t first = at % groups * q.group_size;
-      quantize_group(rows.span<float>().subspan(at / groups * q.in_channels + first,
-                                                std::min(q.group_size, q.in_channels - first)),
-                     q.bits, q.weight.data<std::uint32_t>() + at * group_words,
-                     q.scales.data<Scale>()[at], q.biases.data<Scale>()[at]);
-    }
+    const std::span<const float> values = rows.span<float>();
+    parallel_for(q.scales.size(), 256, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t at = begin; at < end; ++at) {
+        const std::int64_t first = at % groups * q.group_size;
+        const auto group = values.subspan(at / groups * q.in_channels + first,
+                                          std::min(q.group_size, q.in_channels - first));
+        check.that(std::ranges::all_of(group, [](float x) { return std::isfinite(x); }),
+                   "weight has values that are not finite as float32");
+        quantize_group(group, q.bits, q.weight.data<std::uint32_t>() + at * group_words,
+                       q.scales.data<Scale>()[at], q.biases.data<Scale>()[at]);
+      }
+    });
   });
   for (Array* const array : {&q.weight, &q.scales, &q.biases}) {
     *array = to_device(ctx, outputs_last(array->swapaxes(1, 2)));

@@ -74,6 +74,9 @@ std::vector<Array> blanks_like(std::span<const Array> operands) {
 }  // namespace
 
 void run_call(const Context& ctx, const NamedCall& call, std::span<const Array> results) {
+  if (!ctx.device().is_cuda()) {
+    for (const Array& result : results) advise_huge_pages(result.address(), result.bytes());
+  }
   // The logs are among the results, and the compiled function acts on them.
   const Context placing =
       Context(ctx.device(), ctx.stream(), std::make_shared<IntoResults>(ctx, results))

@@ -7,6 +7,7 @@ as an addition.
 import torch
 from torch import Tensor
 
+from voxlace import _core
 from voxlace._types import Array
 from voxlace.torch._modes import is_any_autocast_enabled, is_watched
 
@@ -25,3 +26,13 @@ def is_host_inference(first: Tensor, *others: Array) -> bool:
         and not is_watched()
         and not is_any_autocast_enabled()
     )
+
+
+def host_copy(feats: Tensor) -> Tensor:
+    """`feats.clone()`."""
+    is_large = is_host_inference(feats) and feats.nbytes >= _FRESH_PAGES and feats.is_contiguous()
+    return _core.cat_channels([feats]) if is_large else feats.clone()
+
+
+_FRESH_PAGES = 1 << 22
+"""Smaller blocks come from memory that the C library has kept."""

@@ -1,6 +1,7 @@
 #include "backends/portable/arrays.h"
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "backends/cpu/elementwise_microkernels.h"
@@ -44,11 +45,44 @@ void apply_to_tile(const portable::ApplyElementwise<T, float>& k, std::int64_t a
   });
 }
 
+/// A transposing copy in squares, so that each cache line of the strided side is fetched once.
+template <class Copy>
+void copy_in_squares(std::int64_t rows, std::int64_t cols, const Copy& kernel) {
+  constexpr std::int64_t kSide = 64;
+  const std::int64_t across = ceil_div(cols, kSide);
+  const std::int64_t area = std::min(rows, kSide) * std::min(cols, kSide);
+  parallel_for(ceil_div(rows, kSide) * across, kTaskValues / area, [&](auto begin, auto end) {
+    const Copy local = kernel;
+    for (std::int64_t square = begin; square < end; ++square) {
+      const std::int64_t top = square / across * kSide;
+      const std::int64_t left = square % across * kSide;
+      for (std::int64_t row = top; row < std::min(top + kSide, rows); ++row)
+        local(row, left, std::min(left + kSide, cols));
+    }
+  });
+}
+
 /// Runs SIMD loops in place of the portable kernels that have one.
 struct Executor : host::Executor<false> {
   using Plain = host::Executor<false>;
   using Plain::for_each;
   using Plain::for_each_span;
+
+  /// Its values may be up to 16 bytes wide, so tasks are measured in bytes.
+  template <class T>
+  static void for_each_span(const Context& ctx, std::int64_t rows, std::int64_t cols,
+                            const portable::Copy<T, T>& k) {
+    constexpr std::int64_t kTaskBytes = 128 << 10;
+    constexpr std::int64_t kSize = sizeof(T);
+    const auto& axes = k.shape.axes;
+    if (rows * cols == 0) return;
+    if (axes[0].source_step != 1 || axes[0].target_step != 1) return copy_in_squares(rows, cols, k);
+    if (k.shape.rank > 2 || cols * kSize < 64) return Plain::for_each_span(ctx, rows, cols, k);
+    Plain::in_spans(rows, cols, kTaskBytes / kSize, [k](auto row, auto first, auto last) {
+      std::memmove(k.target + row * k.shape.axes[1].target_step + first,
+                   k.source + row * k.shape.axes[1].source_step + first, (last - first) * kSize);
+    });
+  }
 
   template <NarrowFloat From, NarrowFloat To>
     requires(sizeof(From) != sizeof(To))

@@ -16,5 +16,6 @@ const PoolingKernels& pooling_kernels();
 const SelectionKernels& selection_kernels();
 const RowwiseKernels& rowwise_kernels();
 const SparseKernels& sparse_kernels();
+const VectorKernels& vector_kernels();
 
 }  // namespace voxlace::cpu

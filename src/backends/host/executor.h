@@ -28,7 +28,14 @@ struct Executor {
   template <class Kernel>
   static void for_each_span(const Context& /*ctx*/, std::int64_t rows, std::int64_t cols,
                             const Kernel& kernel) {
-    in_pieces(rows * cols, 32768, [&](std::int64_t begin, std::int64_t end) {
+    in_spans(rows, cols, 32768, kernel);
+  }
+
+  /// The same, with `grain` values in each task.
+  template <class Kernel>
+  static void in_spans(std::int64_t rows, std::int64_t cols, std::int64_t grain,
+                       const Kernel& kernel) {
+    in_pieces(rows * cols, grain, [&](std::int64_t begin, std::int64_t end) {
       const Kernel local = kernel;
       for (std::int64_t row = begin / cols; row * cols < end; ++row) {
         local(row, std::max<std::int64_t>(begin - row * cols, 0), std::min(end - row * cols, cols));

@@ -27,6 +27,7 @@ from voxlace.compat.minkowski._lattice import (
     surrounding_cells,
 )
 from voxlace.compat.minkowski._manager import CoordinateManager, row_maps
+from voxlace.torch._host_inference import host_copy
 from voxlace.torch._unread import Rows
 
 
@@ -177,7 +178,7 @@ class SparseTensor(Features):
     def _merged(self, given: Multiset) -> Tensor:
         if given.copies is None:
             # As in the original, an in-place layer reaches the caller's array only on a GPU.
-            return self._F.clone() if self._F.is_cpu else self._F
+            return host_copy(self._F) if self._F.is_cpu else self._F
         reduction = reduction_of(self.quantization_mode)
         if reduction == "first" and not self._F.is_floating_point():
             return self._F[self.unique_index]
