@@ -67,11 +67,6 @@ struct Rowwise final : portable::Rowwise<Executor> {
       const portable::ActiveRows active{active_rows.data<std::int32_t>(), feats.rows()};
       return cpu::batch_norm(ctx, feats, active.count({}), norm, out);
     }
-    if (norm.mean.defined() && norm.var.defined()) {
-      const Array factors = empty_factors(ctx, feats.cols(), feats.dtype());
-      norm_factors(ctx, norm, feats.dtype(), factors);
-      return apply_epilogue(ctx, feats, {.norm = factors}, out);
-    }
     if (kind == NormKind::batch || feats.dtype() == DType::float64 ||
         feats.cols() < kFewestChannels) {
       return portable::Rowwise<Executor>::normalize(ctx, kind, feats, norm, active_rows, out);

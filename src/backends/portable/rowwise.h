@@ -78,6 +78,11 @@ struct Rowwise : RowwiseKernels {
 
   void normalize(const Context& ctx, NormKind kind, const Array& feats, const Norm& norm,
                  const Array& active_rows, const Array& out) const override {
+    if (norm.mean.defined() && norm.var.defined()) {
+      const Array factors = empty_factors(ctx, feats.cols(), feats.dtype());
+      norm_factors(ctx, norm, feats.dtype(), factors);
+      return apply_epilogue(ctx, feats, {.norm = factors}, out);
+    }
     const auto widened = [&](const Array& values) {
       return packed(ctx, values, accumulator_of(feats.dtype()));
     };
@@ -125,8 +130,7 @@ struct Rowwise : RowwiseKernels {
                                             static_cast<Sum>(norm.eps), pivots, offsets, scales});
     } else {
       const ActiveRows active{active_rows.data<std::int32_t>(), feats.rows()};
-      const bool is_frozen = norm.mean.defined() && norm.var.defined();
-      const Array mean = is_frozen ? Array() : average<T>(ctx, feats, active, {});
+      const Array mean = average<T>(ctx, feats, active, {});
       const Array var = norm.var.defined() ? Array() : average<T>(ctx, feats, active, mean);
       Executor::for_each(ctx, count,
                          ChannelMoments<Given, Sum>{norm.mean.data<Given>(), norm.var.data<Given>(),
