@@ -93,14 +93,14 @@ class _Tape:
         self.inputs[:] = inputs
         try:
             options = {"retain_graph": True, "materialize_grads": True}
-            return list(torch.autograd.grad(self.result, self.leaves, grad, **options))  # type: ignore[arg-type]
+            return list(torch.autograd.grad(self.result, self.leaves, grad, **options))
         finally:
             self.inputs.clear()
 
 
 def _own(x: Tensor, others: list[Tensor]) -> Tensor:
     """`x`, or a copy if it shares its memory."""
-    is_shared = any(torch._C._is_alias_of(x, other) for other in others)
+    is_shared = any(torch._C._is_alias_of(x, other) for other in others)  # type: ignore[attr-defined]
     return x.clone() if is_shared else x
 
 
