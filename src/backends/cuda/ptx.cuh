@@ -49,10 +49,13 @@ __device__ inline std::uint32_t swizzled(unsigned line, unsigned chunk) {
   return line * kLineBytes + (chunk ^ (line % kLineChunks)) * 16;
 }
 
-/// `first` plus `row` times `row_bytes`, without a 64-bit multiplication.
+/// `first` plus `row` times `row_bytes`, in one instruction. `mad.wide` is often split in three.
 __device__ inline const void* row_address(const void* first, unsigned row, unsigned row_bytes) {
   const void* address;
-  asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(row), "r"(row_bytes), "l"(first));
+  asm("{ .reg .u32 low, high; mov.b64 {low, high}, %3;\n"
+      "mad.lo.cc.u32 low, %1, %2, low; madc.hi.u32 high, %1, %2, high; mov.b64 %0, {low, high}; }"
+      : "=l"(address)
+      : "r"(row), "r"(row_bytes), "l"(first));
   return address;
 }
 

@@ -32,7 +32,9 @@ class Multiplier {
 
   __device__ void run() {
     await_earlier_kernels();
-    for (int turn = 0; turn < walk_.count(); ++turn) {
+    // Loops that are known to be uniform keep the products' descriptors in uniform registers.
+    const int turns = uniform(walk_.count());
+    for (int turn = 0; turn < turns; ++turn) {
       int steps = 0;
 #pragma unroll 1
       for (int word = 0; word < layer_.tiles.words(); ++word)
@@ -43,7 +45,7 @@ class Multiplier {
       for (int group = 0; group < Products::kTall; ++group)
         codes[group] = layer_.codes_at(position + group * kGroupStep);
       Sums sums = {};
-      multiply(steps, sums);
+      multiply(uniform(steps), sums);
 #pragma unroll
       for (int group = 0; group < Products::kTall; ++group)
         finish(position + group * kGroupStep, codes[group], sums[group]);

@@ -6,7 +6,7 @@
 #include "backends/cuda/convolution/schedule.cuh"
 
 // The forward kernel, for every type and GPU. A block stays on its multiprocessor and works through
-// a list of tiles. Four of its warps only load, into a ring of stages, running ahead from tile to
+// a list of tiles. Some of its warps only load, into a ring of stages, running ahead from tile to
 // tile. The others multiply and store, and their `Products` are all that differs between kernels.
 //
 // The slices of the taps that a tile has are laid end to end and cut into stages of four, so any
@@ -43,6 +43,7 @@ struct TileShape {
   static constexpr int kColumns = Across * Wide * 8;
   static constexpr int kGroupBytes = Down * kGroupRows * kLineBytes;
   static constexpr float kUnscale = 1;
+  static constexpr int kLoaders = 4;
   /// Rows whose warps read a stage together, from the first.
   static constexpr int kSharedRows = kGroupRows;
   /// Whether two warpgroups take registers from the loaders.
@@ -61,12 +62,12 @@ struct Ring {
   static constexpr int kColumns = Products::kColumns;
   static constexpr int kPlanes = Products::kPlanes;
   static constexpr int kMultipliers = Products::kDown * Products::kAcross;
-  static constexpr int kLoaders = 4;
+  static constexpr int kLoaders = Products::kLoaders;
   static constexpr int kThreads = (kMultipliers + kLoaders) * kWarp;
   static constexpr int kStages = std::min(
       (Products::kSharedBytes - (2 << 10)) / ((kRows + kPlanes * kColumns) * kLineBytes), 8);
-  /// Loaders that share a stage.
-  static constexpr int kCrew = kStages < kLoaders ? 2 : 1;
+  /// Loaders that share a stage. A short ring needs each filled soon after it is emptied.
+  static constexpr int kCrew = kStages < kLoaders || kRows + kColumns > 256 ? 2 : 1;
   static constexpr int kCrews = kLoaders / kCrew;
   static_assert(kStages >= kCrews, "a loader must not get two phases ahead of a barrier");
 

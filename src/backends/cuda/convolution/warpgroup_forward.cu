@@ -25,6 +25,8 @@ template <class T, int Warpgroups, int Columns>
 struct HalfProducts : WarpgroupShape<T, Warpgroups, Columns> {
   using Shape = typename HalfProducts::WarpgroupShape;
   static constexpr int kSharedRows = kWarpgroupRows;
+  /// One warpgroup alone empties stages sooner than four warps can fill them.
+  static constexpr int kLoaders = Shape::kResident * Warpgroups == 1 ? 8 : 4;
   /// Two large blocks have no stage to spare, and fill each other's gaps.
   static constexpr bool kHoldsStage = Shape::kResident * Warpgroups < 4;
 
