@@ -17,15 +17,15 @@
 // their words, and 6 and 7 those of the panel.
 
 #define VOXLACE_AMX __attribute__((target("avx512f,amx-tile,amx-bf16")))
+#define VOXLACE_AMX_INLINE VOXLACE_AMX __attribute__((always_inline))
 
 namespace voxlace::cpu {
 namespace {
 
 constexpr std::int64_t kSide = 16;
 constexpr std::int64_t kBlock = 2 * kSide;
-constexpr std::int64_t kPanelWidth = 128;
-/// Words of each row that are copied at once.
-constexpr std::int64_t kDepth = 128;
+/// With more, two blocks of rows would not fit in the L1 cache.
+constexpr int kMostSteps = 8;
 
 /// Holds the registers for a scope. Other code on the thread may shape them differently.
 class Registers {
@@ -48,86 +48,148 @@ class Registers {
 /// GCC does not know that loading a register reads memory.
 void finish_stores() { asm volatile("" ::: "memory"); }
 
-/// Up to kBlock rows of a product, and up to kDepth of their words.
-struct alignas(64) Block {
-  float words[kDepth / kSide][kBlock][kSide];
-  float sums[kBlock][kBlock];
-  std::int64_t first_row;
-  std::int64_t rows;
-  std::int64_t first_word;
-  std::int64_t steps;
+/// Multiplies `Steps` x 16 words of every row. The unit goes to sleep within a microsecond and is
+/// slow to hand back its sums. So all other work is done a little at a time between its
+/// instructions: adding the last sums, copying the next rows, and fetching those after them.
+template <int Steps>
+class Pass {
+ public:
+  Pass(const RowProducts<float>& products, std::int64_t first_word)
+      : p_(products), first_word_(first_word) {}
 
-  /// Rows beyond `rows` keep what they held: their sums are never used.
-  VOXLACE_AMX void copy(const RowProducts<float>& p) {
-    const __m512i offsets =
-        _mm512_mullo_epi32(_mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15),
-                           _mm512_set1_epi32(static_cast<int>(p.left_step)));
-    for (std::int64_t step = 0; step < steps; ++step) {
-      const std::int64_t word = first_word + step * kSide;
-      const auto real = static_cast<__mmask16>((1U << std::min(p.depth - word, kSide)) - 1);
-      for (std::int64_t r = 0; r < rows; ++r) {
-        const float* source = p.left[first_row + r] + word * p.left_step;
-        if (p.fetch_ahead > 0) __builtin_prefetch(p.left[first_row + r + p.fetch_ahead] + word);
-        _mm512_store_ps(words[step][r], p.left_step == 1
-                                            ? _mm512_maskz_loadu_ps(real, source)
-                                            : _mm512_mask_i32gather_ps(_mm512_setzero_ps(), real,
-                                                                       offsets, source, 4));
+  VOXLACE_AMX void run() {
+    const std::int64_t share = ceil_div(kBlock, ceil_div(p_.width, kBlock));
+    copy(0, kBlock);
+    for (std::int64_t top = 0; top < p_.count; top += kBlock) {
+      const bool is_tall = p_.count - top > kSide;
+      for (std::int64_t column = 0, done = 0; column < p_.width; column += kBlock) {
+        const bool is_wide = column + kSide < p_.width;
+        const std::int64_t begin = top + kBlock + done;
+        done = std::min(done + share, kBlock);
+        const std::int64_t end = top + kBlock + done;
+        fetch(begin + kBlock, end + kBlock);
+        if (is_tall) {
+          is_wide ? multiply<2, 2>(top, column) : multiply<2, 1>(top, column);
+        } else {
+          is_wide ? multiply<1, 2>(top, column) : multiply<1, 1>(top, column);
+        }
+        copy(begin, end);
+        store(top, column, is_tall, is_wide);
       }
     }
-    finish_stores();
+    add_stored(0, kBlock);
   }
 
-  VOXLACE_AMX void multiply_add(const RowProducts<float>& p, std::int64_t column) {
-    const std::int64_t panel = column / kPanelWidth * kPanelWidth;
-    const std::int64_t stride = std::min(kPanelWidth, p.width - panel);
-    const float* right =
-        p.right + panel * round_up(p.depth, kSide) + first_word * stride + column - panel;
-    const bool is_tall = rows > kSide;
-    const bool is_wide = column + kSide < p.width;
+ private:
+  VOXLACE_AMX_INLINE void fetch(std::int64_t begin, std::int64_t end) const {
+    if (p_.fetch_ahead == 0) return;
+    for (std::int64_t row = begin; row < std::min(end, p_.count + p_.fetch_ahead); ++row) {
+#pragma GCC unroll 8
+      for (int step = 0; step < Steps; ++step)
+        __builtin_prefetch(p_.left[row] + first_word_ + step * kSide, 0, 2);
+    }
+  }
+
+  /// Rows past the last keep what they held: their sums are never used.
+  VOXLACE_AMX_INLINE void copy(std::int64_t begin, std::int64_t end) {
+    const std::int64_t stride = p_.left_step;
+    const auto last = static_cast<__mmask16>(
+        (1U << std::min(p_.depth - first_word_ - (Steps - 1) * kSide, kSide)) - 1);
+    const __m512i offsets =
+        _mm512_mullo_epi32(_mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15),
+                           _mm512_set1_epi32(static_cast<int>(stride)));
+    end = std::min(end, p_.count);
+    for (std::int64_t row = begin; row < end; ++row) {
+      const float* source = p_.left[row] + first_word_ * stride;
+#pragma GCC unroll 8
+      for (int step = 0; step < Steps; ++step) {
+        const __mmask16 real = step + 1 < Steps ? 0xffff : last;
+        _mm512_store_ps(words_[row / kBlock % 2][step][row % kBlock],
+                        stride == 1 ? _mm512_maskz_loadu_ps(real, source + step * kSide)
+                                    : _mm512_mask_i32gather_ps(_mm512_setzero_ps(), real, offsets,
+                                                               source + step * kSide * stride, 4));
+      }
+    }
+  }
+
+  template <int Down, int Across>
+  VOXLACE_AMX_INLINE void multiply(std::int64_t top, std::int64_t column) {
+    constexpr std::int64_t kWidth = Across * kSide;
+    const float* right = p_.right + column * round_up(p_.depth, kSide) + first_word_ * kWidth;
+    const auto& words = words_[top / kBlock % 2];
+    finish_stores();
     _tile_zero(0);
     _tile_zero(1);
     _tile_zero(2);
     _tile_zero(3);
-    for (std::int64_t step = 0; step < steps; ++step, right += kSide * stride) {
+#pragma GCC unroll 8
+    for (int step = 0; step < Steps; ++step, right += kSide * kWidth) {
       _tile_loadd(4, words[step][0], sizeof words[0][0]);
-      _tile_loadd(6, right, stride * sizeof(float));
+      _tile_loadd(6, right, kWidth * sizeof(float));
       _tile_dpbf16ps(0, 4, 6);
-      if (is_wide) {
-        _tile_loadd(7, right + kSide, stride * sizeof(float));
+      if constexpr (Across == 2) {
+        _tile_loadd(7, right + kSide, kWidth * sizeof(float));
         _tile_dpbf16ps(1, 4, 7);
       }
-      if (!is_tall) continue;
-      _tile_loadd(5, words[step][kSide], sizeof words[0][0]);
-      _tile_dpbf16ps(2, 5, 6);
-      if (is_wide) _tile_dpbf16ps(3, 5, 7);
-    }
-    _tile_stored(0, &sums[0][0], sizeof sums[0]);
-    if (is_wide) _tile_stored(1, &sums[0][kSide], sizeof sums[0]);
-    if (is_tall) _tile_stored(2, &sums[kSide][0], sizeof sums[0]);
-    if (is_tall && is_wide) _tile_stored(3, &sums[kSide][kSide], sizeof sums[0]);
-    finish_stores();
-    for (std::int64_t r = 0; r < rows; ++r) {
-      float* total = p.sums[first_row + r] + column;
-      for (std::int64_t c = 0; c < (is_wide ? kBlock : kSide); c += kSide)
-        _mm512_storeu_ps(total + c,
-                         _mm512_add_ps(_mm512_loadu_ps(total + c), _mm512_load_ps(&sums[r][c])));
+      if constexpr (Down == 2) {
+        _tile_loadd(5, words[step][kSide], sizeof words[0][0]);
+        _tile_dpbf16ps(2, 5, 6);
+        if constexpr (Across == 2) _tile_dpbf16ps(3, 5, 7);
+      }
+      add_stored(step * kBlock / Steps, (step + 1) * kBlock / Steps);
     }
   }
+
+  VOXLACE_AMX_INLINE void store(std::int64_t top, std::int64_t column, bool is_tall, bool is_wide) {
+    finish_stores();
+    _tile_stored(0, &sums_[0][0], sizeof sums_[0]);
+    if (is_wide) _tile_stored(1, &sums_[0][kSide], sizeof sums_[0]);
+    if (is_tall) _tile_stored(2, &sums_[kSide][0], sizeof sums_[0]);
+    if (is_tall && is_wide) _tile_stored(3, &sums_[kSide][kSide], sizeof sums_[0]);
+    finish_stores();
+    stored_ = {p_.sums + top, std::min(kBlock, p_.count - top), column, is_wide};
+  }
+
+  VOXLACE_AMX_INLINE void add_stored(std::int64_t begin, std::int64_t end) const {
+    const auto [totals, rows, column, is_wide] = stored_;
+#pragma GCC unroll 8
+    for (std::int64_t row = begin; row < end; ++row) {
+      if (row >= rows) return;
+      float* total = totals[row] + column;
+      _mm512_storeu_ps(total, _mm512_loadu_ps(total) + _mm512_load_ps(sums_[row]));
+      if (!is_wide) continue;
+      _mm512_storeu_ps(total + kSide,
+                       _mm512_loadu_ps(total + kSide) + _mm512_load_ps(sums_[row] + kSide));
+    }
+  }
+
+  /// Two blocks of rows: one is multiplied while the other is copied.
+  alignas(64) float words_[2][Steps][kBlock][kSide];
+  alignas(64) float sums_[kBlock][kBlock];
+  /// Where `sums_` belong.
+  struct {
+    float* const* totals;
+    std::int64_t rows;
+    std::int64_t column;
+    bool is_wide;
+  } stored_{};
+  RowProducts<float> p_;
+  std::int64_t first_word_;
 };
 
-VOXLACE_AMX void multiply_add(const RowProducts<float>& products) {
-  const RowProducts<float> p = products;
-  const Registers registers;
-  Block block;
-  for (block.first_row = 0; block.first_row < p.count; block.first_row += kBlock) {
-    block.rows = std::min(kBlock, p.count - block.first_row);
-    for (block.first_word = 0; block.first_word < p.depth; block.first_word += kDepth) {
-      block.steps = ceil_div(std::min(kDepth, p.depth - block.first_word), kSide);
-      block.copy(p);
-      for (std::int64_t column = 0; column < p.width; column += kBlock)
-        block.multiply_add(p, column);
-    }
+template <int Steps = kMostSteps>
+VOXLACE_AMX void run_pass(const RowProducts<float>& products, std::int64_t first_word) {
+  if constexpr (Steps > 1) {
+    if (products.depth - first_word <= (Steps - 1) * kSide)
+      return run_pass<Steps - 1>(products, first_word);
   }
+  Pass<Steps>(products, first_word).run();
+}
+
+VOXLACE_AMX void multiply_add(const RowProducts<float>& products) {
+  const Registers registers;
+  for (std::int64_t word = 0; word < products.depth; word += kMostSteps * kSide)
+    run_pass(products, word);
 }
 
 VOXLACE_AMX double saturate(std::int64_t rounds) {
@@ -168,9 +230,11 @@ bool has_avx512_bf16() {
 
 bool use_amx(Microkernels<float>& kernels) {
   if (!has_amx()) return false;
-  kernels.format = {
-      .lanes = kSide, .panel_width = kPanelWidth, .word_values = 2, .depth_step = kSide};
+  kernels.format = {.lanes = kSide, .panel_width = kBlock, .word_values = 2, .depth_step = kSide};
   kernels.block_rows = 3 * kBlock;
+  kernels.block_columns = 8 * kBlock;
+  kernels.least_fetch_ahead = 2 * kBlock;
+  kernels.least_tile_rows = 1024;
   kernels.multiply_add = multiply_add;
   kernels.saturate = saturate;
   return true;

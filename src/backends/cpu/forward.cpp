@@ -54,7 +54,7 @@ class alignas(64) Tile {
         spare_(sums + rows * layer.width),
         ahead_(
             round_up(ceil_div(kFetchBytes, layer.depth / layer.groups * std::int64_t{sizeof(Real)}),
-                     layer.kernels.block_rows / 3)) {}
+                     layer.kernels.least_fetch_ahead)) {}
 
   /// Tile after tile, so that each finds its pairs where the last one stopped.
   void run(std::int64_t begin, std::int64_t end) {
@@ -186,8 +186,8 @@ class alignas(64) Tile {
 template <class Real>
 void run_layer(const Context& ctx, const Layer<Real>& layer, std::int64_t rows) {
   const int threads = get_num_threads();
-  const std::int64_t cached_rows =
-      std::clamp<std::int64_t>(kTileBytes / (layer.width * std::int64_t{sizeof(Real)}), 512, 1024);
+  const std::int64_t cached_rows = std::clamp<std::int64_t>(
+      kTileBytes / (layer.width * std::int64_t{sizeof(Real)}), layer.kernels.least_tile_rows, 1024);
   const std::int64_t tile_rows =
       std::min(cached_rows, std::max<std::int64_t>(ceil_div(rows, std::int64_t{4} * threads), 96));
   const std::int64_t tiles = ceil_div(rows, tile_rows);

@@ -317,6 +317,9 @@ template <class T, class Words = Singles, class Real = Accumulator<T>>
 Microkernels<Real> table() {
   return {{kLanes<Real>, kTileVectors * kLanes<Real>, Words::kValues},
           kTileRows,
+          kTileVectors * kLanes<Real>,
+          kTileRows / 3,
+          512,
           multiply_add<Words, Real>,
           std::is_same_v<T, Real> ? add_outer_products<Real> : nullptr,
           store_rows<T, Real>,

@@ -90,8 +90,12 @@ struct RowGathers {
 template <class Real>
 struct Microkernels {
   PanelFormat format;
-  /// Rows that `multiply_add` takes together.
+  /// Rows and columns that `multiply_add` takes together.
   std::int64_t block_rows;
+  std::int64_t block_columns;
+  std::int64_t least_fetch_ahead;
+  /// Output rows that make it worth reading the weights again.
+  std::int64_t least_tile_rows;
   void (*multiply_add)(const RowProducts<Real>& products);
   /// Null unless the features have the type of the sums.
   void (*add_outer_products)(const OuterProducts<Real>& products);

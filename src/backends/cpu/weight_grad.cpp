@@ -125,7 +125,7 @@ struct Gradient {
     for (std::int64_t c = 0; c < height; ++c) columns[c] = inputs + c;
     std::vector<Real*> targets(kernels.block_rows);
     const std::int64_t blocks =
-        ceil_div(height, kernels.block_rows) * ceil_div(width, format.panel_width);
+        ceil_div(height, kernels.block_rows) * ceil_div(width, kernels.block_columns);
     const std::int64_t rows_to_fetch = ceil_div(kDepth * format.word_values, blocks);
 
     BatchRows input_rows(feats, edges.in_rows);
@@ -143,7 +143,7 @@ struct Gradient {
           {grad_rows.rows(), grad.cols(), depth, panels, format.panel_width, width});
       if (&batch != &batches.back()) list((&batch)[1]);
       // A panel stays in the first cache while every channel meets it.
-      for (std::int64_t left = 0; left < width; left += format.panel_width) {
+      for (std::int64_t left = 0; left < width; left += kernels.block_columns) {
         for (std::int64_t top = 0; top < height; top += kernels.block_rows) {
           const std::int64_t count = std::min(kernels.block_rows, height - top);
           for (std::int64_t r = 0; r < count; ++r)
@@ -152,7 +152,7 @@ struct Gradient {
           grad_rows.fetch(rows_to_fetch);
           kernels.multiply_add({columns.data() + top, targets.data(), count, step,
                                 panels + left * depth, depth,
-                                std::min(format.panel_width, width - left), 0});
+                                std::min(kernels.block_columns, width - left), 0});
         }
       }
     }
