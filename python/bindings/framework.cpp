@@ -86,6 +86,7 @@ Array Framework::borrow(nb::handle array, std::string_view name) const {
 
 Array Framework::layout_of(nb::handle array, std::string_view name) const {
   try {
+    if (Array view = view_of(array, name); view.defined()) return view;
     return borrow(array, name);
   } catch (const TypeError&) {
     return borrow(adapter_.attr("blank")(array), name);

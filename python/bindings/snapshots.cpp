@@ -1,6 +1,9 @@
-// Whether Python's containers still hold what they did. A loop in Python is too slow.
+// Whether Python's containers and arrays are as they were. A loop in Python is too slow.
+
+#include <vector>
 
 #include "arguments.h"
+#include "arrays.h"
 #include "bindings.h"
 
 namespace voxlace::python {
@@ -47,7 +50,21 @@ bool still_hold(const nb::list& containers, const nb::list& contents) {
   return true;
 }
 
+/// The same bytes for arrays that are the same views of the same memory.
+nb::bytes layouts_of(const nb::list& arrays) {
+  std::vector<std::int64_t> words;
+  for (const nb::handle each : arrays) {
+    const Array array = to_layout(each, "arrays");
+    words.insert(words.end(), {reinterpret_cast<std::intptr_t>(array.address()),
+                               static_cast<std::int64_t>(array.dtype()), array.rank()});
+    words.insert(words.end(), array.shape().begin(), array.shape().end());
+    words.insert(words.end(), array.strides().begin(), array.strides().end());
+  }
+  return nb::bytes(words.data(), words.size() * sizeof words[0]);
+}
+
 void bind(nb::module_& module) {
+  module.def("layouts_of", layouts_of, "arrays"_a);
   module.def("still_hold", still_hold, "containers"_a, "contents"_a);
 }
 

@@ -237,3 +237,12 @@ def test_a_drop_ins_global_setting_is_seen(device):
     finally:
         torchsparse.tensor.set_allow_negative_coordinates(False)
     assert len(after.F) != len(before.F)
+
+
+def test_a_graph_keeps_no_copy_of_the_coordinates_that_it_was_recorded_on(device):
+    layers = [sp.SubMConv3d(3, 3, 3, indice_key="same") for _ in range(2)]
+    _, fast = pair(sp.SparseSequential(*layers), device)
+    with torch.inference_mode():
+        fast(spconv_input(device))
+    ((case,),) = fast._accelerator._cases.values()
+    assert '"constant"' not in case.programs[0].text

@@ -22,7 +22,6 @@ from voxlace.torch._export.model_file import described
 STALE = object()
 
 _requires_grad = attrgetter("requires_grad")
-_LAYOUT: list[Any] = [Tensor.data_ptr, Tensor.stride, attrgetter("shape"), attrgetter("dtype")]
 _TOLERANCES = {torch.bfloat16: 0.1, torch.float16: 0.02}
 _TOLERANCE = 0.005
 """Of the greatest value. TF32 must pass."""
@@ -48,7 +47,7 @@ class Program:
             name: x.detach().to("cpu", copy=True) for name, x in arrays.items() if name not in lent
         }
         self._model = _core.LiveModel.make(self.text, own, lent, dtype_name(graph.dtype))
-        self._layouts = _layouts_of(self._lenders)
+        self._layouts = _core.layouts_of(self._lenders)  # C++ holds only their addresses.
         self._anchor = torch.empty(1, device=device)
 
         objects, steps = outline.objects, outline.steps
@@ -97,7 +96,7 @@ class Program:
 
     def run(self, given: Outline) -> Any:
         """The result, or STALE if a weight has moved. If it raises, it has changed nothing."""
-        if _layouts_of(self._lenders) != self._layouts:
+        if _core.layouts_of(self._lenders) != self._layouts:
             return STALE
         objects = given.objects + self._rest
         for at in self._places:
@@ -141,11 +140,6 @@ class Program:
                 agrees = _is_close(torch.as_tensor(convert(got)), torch.as_tensor(example), dtype)
             if not agrees:
                 raise Refusal("its graph gave another result than its own code")
-
-
-def _layouts_of(tensors: list[Tensor]) -> list[Any]:
-    """C++ holds only their addresses. An address also tells the device."""
-    return [[*map(ask, tensors)] for ask in _LAYOUT]
 
 
 def _is_mask(x: Any) -> bool:

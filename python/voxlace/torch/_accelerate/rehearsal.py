@@ -52,12 +52,13 @@ def rehearse(
     module: nn.Module, forward: Callable[..., Any], given: Outline, dtype: torch.dtype
 ) -> Rehearsal:
     """The last object of `given` is the pair of the arguments and the keywords."""
+    rows_of = _sets_of_features(given)
 
     def run(recorder: LiveRecorder) -> Rehearsal:
         reach = Reach(module, recorder.graph.trains)
         try:
             with recorder.watching():
-                outline = _stand_ins(recorder, given)
+                outline = _stand_ins(recorder, given, rows_of)
                 versions = _versions(outline)
                 with following(recorder, reach):
                     result = run_network(forward, *outline.objects[-1])
@@ -103,13 +104,21 @@ class _Unseen:
 _UNSEEN = {"Multiset": "coordinates that repeat", "CoordinateSet": "a set with padding"}
 
 
-def _stand_ins(recorder: LiveRecorder, given: Outline) -> Outline:
-    rows_of = {}
+def _sets_of_features(given: Outline) -> dict[int | None, int | None]:
+    """By their places. Not while recording: a drop-in may compare its coordinates to tell."""
+    pairs = (
+        form.features(x)
+        for x, (form, _, _) in zip(given.objects, given.steps, strict=True)
+        if form.features is not None
+    )
+    return {given.place_of(feats): given.place_of(cells.native) for feats, cells in pairs}
+
+
+def _stand_ins(
+    recorder: LiveRecorder, given: Outline, rows_of: dict[int | None, int | None]
+) -> Outline:
     # As `parts_of_set` lists them, a set comes before its Place.
     places = dict(pair for step in given.steps for pair in pairwise(step[2]))
-    for x, (form, _, _) in zip(given.objects, given.steps, strict=True):
-        if form.features is not None and (pair := form.features(x)) is not None:
-            rows_of[given.place_of(pair[0])] = given.place_of(pair[1].native)
     made: dict[int, Any] = {}
     with recorder.step():
         for wanted in SET, TENSOR:
