@@ -20,7 +20,7 @@ from bench.tridiagonal import TridiagonalTask
 from bench.tuning import Tuning
 
 LAYER_SUITES = (*FORWARD_SUITES, *BACKWARD_SUITES, "pooling", *ALGEBRA_SUITES)
-MEMORY_SUITES = ("inference", "training", "growth")
+MEMORY_SUITES = ("widths", "widths-backward", "inference", "training", "growth")
 TASKS: dict[str, type[Task]] = {
     "neighbors": NeighborTask,
     "tridiagonal": TridiagonalTask,

@@ -1,4 +1,4 @@
-"""voxlace as users call it, with weights packed beforehand, unfused, frozen, and exported."""
+"""voxlace as users call it, with weights packed beforehand, unfused, frozen, accelerated, exported."""
 
 import tempfile
 from collections.abc import Callable, Collection
@@ -86,6 +86,14 @@ class Frozen(Voxlace):
         return super().frame(voxlace.torch.freeze(network))
 
 
+class Accelerated(Voxlace):
+    variant = "accelerated"
+    suites = ("inference", "training")
+
+    def frame(self, network: nn.Module) -> Callable[[Sites, Tensor], Tensor]:
+        return super().frame(voxlace.torch.accelerate(network))
+
+
 class Exported(Voxlace):
     variant = "exported"
     suites = ("inference",)
@@ -107,4 +115,4 @@ class Replayed(Exported):
 
 
 def variants() -> list[Library]:
-    return [Voxlace(), Packed(), Unfused(), Frozen(), Exported(), Replayed()]
+    return [Voxlace(), Packed(), Unfused(), Frozen(), Accelerated(), Exported(), Replayed()]
