@@ -48,6 +48,9 @@ struct Elementwise {
 
 [[nodiscard]] Array elementwise(const Context& ctx, const Array& feats, const Elementwise& steps);
 
+/// The gradient of a ReLU's input: `grad` where its `result` is not zero, and else zero.
+[[nodiscard]] Array relu_grad(const Context& ctx, const Array& result, const Array& grad);
+
 /// The channels of `parts` side by side. They have one type and one row count.
 [[nodiscard]] Array cat_channels(const Context& ctx, std::span<const Array> parts);
 

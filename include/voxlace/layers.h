@@ -1,5 +1,8 @@
 #pragma once
 
+#include <span>
+#include <vector>
+
 #include "voxlace/convolution.h"
 #include "voxlace/features.h"
 #include "voxlace/tensor.h"
@@ -28,6 +31,19 @@ struct Norm {
 
 /// Throws unless `norm` fits these features.
 void check_norm(const Array& feats, const Norm& norm, std::string_view where);
+
+/// The arguments of one `pack_weight`. A norm without a variance is left out.
+struct UnpackedLayer {
+  Array weight;
+  Array bias{};
+  Norm norm{};
+};
+
+/// `pack_weight` for each layer. A GPU takes many in one launch, and gives them one block of
+/// memory.
+[[nodiscard]] std::vector<PackedWeight> pack_weights(const Context& ctx,
+                                                     std::span<const UnpackedLayer> layers,
+                                                     DType feature_dtype);
 
 /// Packs a convolution and the batch norm that follows it, whose mean and variance must be given,
 /// as one layer. The weight is scaled before it is rounded to the features' type.

@@ -37,6 +37,10 @@ struct TrainedNorm {
                                            const NormTraining& norm = {},
                                            const RunningStatistics& running = {});
 
+/// The same `out` again, from the arguments of that call and its `factors`.
+[[nodiscard]] Array repeat_batch_norm(const Context& ctx, const Array& feats,
+                                      const NormTraining& norm, const Array& factors);
+
 /// Those of a weight or a bias that was left out are left out.
 struct NormGrads {
   Array feats;

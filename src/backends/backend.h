@@ -51,6 +51,8 @@ struct ArrayKernels : Kernels {
   /// Scale and shift have the accumulator's type.
   virtual void elementwise(const Context& ctx, const Array& feats, const Elementwise& steps,
                            const Array& out) const = 0;
+  virtual void relu_grad(const Context& ctx, const Array& result, const Array& grad,
+                         const Array& out) const = 0;
   virtual void argmax(const Context& ctx, const Array& scores, const Array& rows,
                       const Array& labels) const = 0;
   virtual void softmax(const Context& ctx, const Array& scores, const Array& out) const = 0;
@@ -127,6 +129,12 @@ struct ConvolutionKernels : Kernels {
   /// strides. `norm` is folded in if it has statistics.
   virtual void pack(const Context& ctx, const Array& weight, const Array& bias, const Norm& norm,
                     PackedWeight& packed) const = 0;
+  /// The same for several layers, whose features have one type.
+  virtual void pack_all(const Context& ctx, std::span<const UnpackedLayer> layers,
+                        std::span<PackedWeight> packed) const {
+    for (std::size_t i = 0; i < layers.size(); ++i)
+      pack(ctx, layers[i].weight, layers[i].bias, layers[i].norm, packed[i]);
+  }
   virtual void forward(const Context& ctx, const KernelRelation& relation, const Array& feats,
                        const PackedWeight& weight, const Epilogue& epilogue,
                        const Array& out) const = 0;

@@ -10,6 +10,8 @@ namespace voxlace {
 struct NormTrainingKernels : Kernels {
   virtual void forward(const Context& ctx, const Array& feats, const NormTraining& norm,
                        const RunningStatistics& running, const TrainedNorm& result) const = 0;
+  virtual void repeat(const Context& ctx, const Array& feats, const NormTraining& norm,
+                      const Array& factors, const Array& out) const = 0;
   virtual void backward(const Context& ctx, const Array& feats, const NormTraining& norm,
                         const Array& factors, const Array& grad, const NormGrads& result) const = 0;
 };

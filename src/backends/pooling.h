@@ -64,6 +64,10 @@ struct PoolingKernels : Kernels {
   /// `out.winners` is defined for `max`.
   virtual void reduce_items(const Context& ctx, const Array& coords, const Array& feats,
                             PoolMode mode, const ReducedRows& out) const = 0;
+  /// A group norm. `norm` has the accumulator's type, and a row in none of the `items` gets zeros.
+  virtual void normalize_items(const Context& ctx, const Array& coords, const Array& feats,
+                               std::int64_t items, std::int64_t groups, const Norm& norm,
+                               const Array& out) const = 0;
   virtual void broadcast(const Context& ctx, const Array& coords, const Array& values,
                          BroadcastMode mode, const Array& feats, const Array& out) const = 0;
   virtual void tent_weights(const Context& ctx, const Axes& stride, const Array& out) const = 0;

@@ -44,6 +44,7 @@ class Backward {
 
   void add(const std::vector<Slot>& results) {
     Program& program = builder_.program;
+    program.forward_layers = program.layers.size();
     for (const Slot result : results) {
       accumulate(result, program.seeds.emplace_back(builder_.new_slot()));
     }
@@ -118,13 +119,30 @@ class Backward {
                          });
   }
 
+  /// The same values, so that they need not be kept, where one pass over what is kept gives them.
+  Slot made_again(Slot slot) {
+    const auto rule = builder_.derivations.find(slot);
+    if (rule == builder_.derivations.end() || !active_.contains(slot)) return slot;
+    if (const auto known = remade_.find(slot); known != remade_.end()) return known->second;
+    if (const auto* const open = std::get_if<OpenTrainingNorm>(&rule->second)) {
+      return remade_[slot] = builder_.emit(
+                 StepKind::layer, {open->feats, open->factors}, [step = *open](const Frame& frame) {
+                   return repeat_batch_norm(frame.ctx, frame.array(step.feats), step.norm,
+                                            frame.array(step.factors));
+                 });
+    }
+    const auto* const joined = std::get_if<Concatenation>(&rule->second);
+    if (joined == nullptr) return slot;
+    std::vector<Slot> parts;
+    for (const auto& [part, channels] : joined->parts) parts.push_back(made_again(part));
+    return remade_[slot] = builder_.emit_concatenation(parts);
+  }
+
   /// Back through the ReLU that gave `result`, if there is one, and into the residual.
   Slot through_epilogue(bool relu, Slot residual, Slot result, Slot grad) {
     if (relu) {
       grad = after(grad, {result}, [=](Frame& frame, const Array& given) {
-        const std::array operands{frame.array(result), given, arrays::real_scalar(0, frame.dtype)};
-        frame.arrays.count_input(given);
-        return arrays::elementwise(frame.arrays, Function::where, operands);
+        return relu_grad(frame.ctx, frame.array(result), given);
       });
     }
     accumulate(residual, grad);
@@ -140,12 +158,13 @@ class Backward {
     grad =
         after(grad, {}, [](Frame& frame, const Array& given) { return packed(frame.ctx, given); });
     if (is_wanted(layer.weight)) {
+      const Slot feats = made_again(conv.feats);
       weight_grads_[layer.weight.owner().get()] =
-          after(grad, {conv.link.relation, conv.feats}, [=](Frame& frame, const Array& given) {
+          after(grad, {conv.link.relation, feats}, [=](Frame& frame, const Array& given) {
             const DType dtype =
                 layer.weight.dtype() == frame.dtype ? frame.dtype : accumulator_of(frame.dtype);
-            return convolve_weight_grad(frame.ctx, conv.link.in(frame), frame.array(conv.feats),
-                                        given, dtype);
+            return convolve_weight_grad(frame.ctx, conv.link.in(frame), frame.array(feats), given,
+                                        dtype);
           });
     }
     if (is_wanted(layer.bias)) {
@@ -160,13 +179,14 @@ class Backward {
     if (!active_.contains(conv.feats)) return;
     // What other readers have given so far joins the kernel, as its residual.
     const Slot earlier = grad_so_far(conv.feats);
-    const LayerWeights transposed{layer.weight.swapaxes(1, 2), {}};
-    grads_[conv.feats] = builder_.emit(
-        StepKind::layer, {conv.link.relation, grad, earlier}, [=](const Frame& frame) {
+    const std::size_t transposed = builder_.program.layers.size();
+    builder_.program.layers.push_back({layer.weight.swapaxes(1, 2), {}});
+    grads_[conv.feats] =
+        builder_.emit(StepKind::layer, {conv.link.relation, grad, earlier}, [=](Frame& frame) {
           const Array given = frame.array(grad);
           if (!given.defined()) return frame.array(earlier);
-          return convolve(frame.ctx, conv.link.in(frame).T(), given,
-                          transposed.pack(frame.ctx, frame.dtype), {frame.array(earlier)});
+          return convolve(frame.ctx, conv.link.in(frame).T(), given, frame.layer(transposed),
+                          {frame.array(earlier)});
         });
   }
 
@@ -221,6 +241,7 @@ class Backward {
   /// The slots whose values depend on a source.
   std::set<Slot> active_;
   std::map<Slot, Slot> grads_;
+  std::map<Slot, Slot> remade_;
   /// By the owner of each lent array that is a source.
   std::map<const void*, Slot> weight_grads_;
   std::string origin_;

@@ -25,8 +25,8 @@ KernelRelation relation_to_new_cells(const Frame& frame, bool to_finer, const Co
 Slot Builder::emit_packed(const OpenConvolution& open) {
   const std::size_t index = program.layers.size();
   program.layers.push_back(open.layer);
-  const Slot result = emit(
-      StepKind::layer, {open.link.relation, open.feats, open.residual}, [=](const Frame& frame) {
+  const Slot result =
+      emit(StepKind::layer, {open.link.relation, open.feats, open.residual}, [=](Frame& frame) {
         return convolve(frame.ctx, open.link.in(frame), frame.get<Array>(open.feats),
                         frame.layer(index), {frame.array(open.residual), open.relu});
       });
@@ -51,6 +51,15 @@ Slot Builder::emit_training_norm(const OpenTrainingNorm& open) {
                            .writes_state = tracks});
   derivations[result] = open;
   return result;
+}
+
+Slot Builder::emit_concatenation(const std::vector<Slot>& parts) {
+  return emit(StepKind::layer, parts, [=](const Frame& frame) {
+    std::vector<Array> arrays;
+    arrays.reserve(parts.size());
+    for (const Slot slot : parts) arrays.push_back(frame.get<Array>(slot));
+    return cat_channels(frame.ctx, arrays);
+  });
 }
 
 Slot Builder::emit_grouped(const OpenConvolution& open) {

@@ -128,6 +128,9 @@ class Builder {
   /// The slot of the value's data. An open step is emitted, and nothing more can join it.
   Slot close(Value& value);
 
+  /// A step that puts the channels of the features in those slots side by side.
+  Slot emit_concatenation(const std::vector<Slot>& parts);
+
   /// The index of `array` among the constants, or -1 if it is not defined.
   [[nodiscard]] int constant(const Array& array);
 

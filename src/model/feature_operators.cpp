@@ -242,12 +242,7 @@ Value compile_cat(Builder& builder, Node& node) {
     result.channels += part.channels;
   }
   if (std::ranges::count(node.inputs, 0, &Value::channels) > 0) result.channels = 0;
-  result.data = builder.emit(StepKind::layer, slots, [=](const Frame& frame) {
-    std::vector<Array> parts;
-    parts.reserve(slots.size());
-    for (const Slot slot : slots) parts.push_back(frame.get<Array>(slot));
-    return cat_channels(frame.ctx, parts);
-  });
+  result.data = builder.emit_concatenation(slots);
   builder.derivations[builder.close(result)] = joined;
   return result;
 }

@@ -42,6 +42,7 @@ struct Frame {
   /// Where relations are sought and left, if anywhere.
   const CoordinateManager* manager = nullptr;
   arrays::Workspace arrays{ctx};
+  Packer packer{};
 
   [[nodiscard]] std::optional<std::int64_t> capacity(Slot slot) const {
     return capacities == nullptr ? std::nullopt : std::optional(capacities->at(slot));
@@ -60,9 +61,8 @@ struct Frame {
     const Array& array = weights.constants[index];
     return is_lent(array) ? packed(ctx, array, accumulator_of(dtype)) : array;
   }
-  [[nodiscard]] PackedWeight layer(std::size_t index) const {
-    const auto* const lent = std::get_if<LayerWeights>(&weights.layers[index]);
-    return lent != nullptr ? lent->pack(ctx, dtype) : std::get<PackedWeight>(weights.layers[index]);
+  [[nodiscard]] PackedWeight layer(std::size_t index) {
+    return packer.take(ctx, weights, index, dtype);
   }
 };
 
@@ -124,6 +124,8 @@ struct Program {
   std::vector<Slot> seeds;
   std::vector<Slot> gradients;
   std::vector<LayerWeights> layers;
+  /// How many of those the forward pass has, if there is a backward one.
+  std::optional<std::size_t> forward_layers;
   std::vector<Array> constants;
   /// Those that `constant` nodes read, which keep their types.
   io::NamedArrays arrays;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -25,15 +26,28 @@ struct LayerWeights {
   std::optional<Norm> norm{};
 
   [[nodiscard]] bool has_lent() const;
-  [[nodiscard]] PackedWeight pack(const Context& ctx, DType dtype) const;
+  /// In types that suit features of `dtype`.
+  [[nodiscard]] UnpackedLayer for_features(const Context& ctx, DType dtype) const;
 };
 
 /// A program's parameters on one device.
 struct DeviceWeights {
   /// A layer that has a lent array is packed in each run.
   std::vector<std::variant<PackedWeight, LayerWeights>> layers;
+  /// Those after them are transposes, for the backward pass.
+  std::size_t forward_layers = 0;
   std::vector<Array> constants;
   io::NamedArrays arrays;
+};
+
+/// Packs lent layers during one run. A GPU takes the next few along, to spare their launches.
+class Packer {
+ public:
+  [[nodiscard]] PackedWeight take(const Context& ctx, const DeviceWeights& weights,
+                                  std::size_t index, DType dtype);
+
+ private:
+  std::map<std::size_t, PackedWeight> ready_;
 };
 
 struct Program;

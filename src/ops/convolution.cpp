@@ -47,10 +47,14 @@ void check_groups(const Checks& check, std::int64_t groups, std::int64_t in_chan
              " output channels, but is ", groups);
 }
 
+PackedWeight to_be_packed(const Context& ctx, const Array& taps, DType feature_dtype) {
+  return {
+      {}, {}, taps.shape()[0], taps.shape()[1], taps.shape()[2], feature_dtype, ctx.is_reference()};
+}
+
 PackedWeight pack_taps(const Context& ctx, const Array& taps, const Array& bias,
                        DType feature_dtype, const Norm& norm) {
-  PackedWeight out{
-      {}, {}, taps.shape()[0], taps.shape()[1], taps.shape()[2], feature_dtype, ctx.is_reference()};
+  PackedWeight out = to_be_packed(ctx, taps, feature_dtype);
   backend_of(ctx).convolution.pack(ctx, taps, bias, norm, out);
   return out;
 }
@@ -108,6 +112,25 @@ PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& b
   const Array taps = checked_weight(ctx, check, weight, bias, feature_dtype);
   check_fixed_norm(check, norm, taps.shape()[2]);
   return pack_taps(ctx, taps, bias, feature_dtype, norm);
+}
+
+std::vector<PackedWeight> pack_weights(const Context& ctx, std::span<const UnpackedLayer> layers,
+                                       DType feature_dtype) {
+  const Checks check(ctx, "convolve");
+  std::vector<UnpackedLayer> checked(layers.begin(), layers.end());
+  std::vector<PackedWeight> out;
+  out.reserve(layers.size());
+  for (auto& [weight, bias, norm] : checked) {
+    weight = checked_weight(ctx, check, weight, bias, feature_dtype);
+    if (norm.var.defined()) {
+      check_fixed_norm(check, norm, weight.shape()[2]);
+    } else {
+      norm = {};
+    }
+    out.push_back(to_be_packed(ctx, weight, feature_dtype));
+  }
+  backend_of(ctx).convolution.pack_all(ctx, checked, out);
+  return out;
 }
 
 std::pair<Array, Array> fold_norm(const Array& weight, const Array& bias, const Norm& norm) {

@@ -31,6 +31,16 @@ Array elementwise(const Context& ctx, const Array& feats, const Elementwise& ste
   return out;
 }
 
+Array relu_grad(const Context& ctx, const Array& result, const Array& grad) {
+  const Checks check(ctx, "relu_grad");
+  check.features("result", result);
+  check.dtype("grad", grad, result.dtype());
+  check.shape("grad", grad, result.shape());
+  Array out = ctx.result(grad.shape(), grad.dtype());
+  backend_of(ctx).arrays.relu_grad(ctx, packed(ctx, result), packed(ctx, grad), out);
+  return out;
+}
+
 Array cat_channels(const Context& ctx, std::span<const Array> parts) {
   const Checks check(ctx, "cat");
   check.that(!parts.empty(), "there is nothing to concatenate");

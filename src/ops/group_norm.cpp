@@ -1,6 +1,6 @@
 #include "voxlace/group_norm.h"
 
-#include "backends/cpu/item_norms.h"
+#include "backends/pooling.h"
 #include "coords/faults.h"
 #include "core/checks.h"
 
@@ -9,7 +9,6 @@ namespace voxlace {
 Array group_norm(const Context& ctx, const CoordinateSet& set, const Array& feats,
                  std::int64_t groups, std::int64_t batch_size, const Norm& norm) {
   const Checks check(ctx, "group_norm");
-  check.that(!ctx.device().is_cuda(), "runs only on the CPU, but the context is on ", ctx.device());
   check.device("the set", set.device());
   check.features("feats", feats, set.rows());
   check_norm(feats, norm, check.where());
@@ -19,8 +18,15 @@ Array group_norm(const Context& ctx, const CoordinateSet& set, const Array& feat
   check.row_count("batch_size", batch_size);
   Array out = ctx.result(feats.shape(), feats.dtype());
   const FaultLogs logs = require_items(ctx, set, batch_size, check.where(), "batch_size");
-  if (out.size() > 0)
-    cpu::group_norm(ctx, set.coords(), packed(ctx, feats), batch_size, groups, norm, out);
+  const DType wide = accumulator_of(feats.dtype());
+  if (out.size() > 0) {
+    backend_of(ctx).pooling.normalize_items(ctx, set.coords(), packed(ctx, feats), batch_size,
+                                            groups,
+                                            {.weight = packed(ctx, norm.weight, wide),
+                                             .bias = packed(ctx, norm.bias, wide),
+                                             .eps = norm.eps},
+                                            out);
+  }
   spoil(ctx, logs, out);
   return out;
 }

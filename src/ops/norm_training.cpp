@@ -38,6 +38,12 @@ void check_running(const Checks& check, const Array& feats, const RunningStatist
   check.that(std::isfinite(running.momentum), "momentum must be finite, but is ", running.momentum);
 }
 
+void check_factors(const Checks& check, const Array& feats, const Array& factors) {
+  check.that(feats.cols() > 0, "feats has no channel");
+  check.dtype("factors", factors, accumulator_of(feats.dtype()));
+  check.shape("factors", factors, {feats.cols(), 4});
+}
+
 }  // namespace
 
 TrainedNorm train_batch_norm(const Context& ctx, const Array& feats, const NormTraining& norm,
@@ -52,13 +58,22 @@ TrainedNorm train_batch_norm(const Context& ctx, const Array& feats, const NormT
   return result;
 }
 
+Array repeat_batch_norm(const Context& ctx, const Array& feats, const NormTraining& norm,
+                        const Array& factors) {
+  const Checks check(ctx, "repeat_batch_norm");
+  const NormTraining prepared = checked(ctx, check, feats, norm);
+  check_factors(check, feats, factors);
+  Array out = ctx.result(feats.shape(), feats.dtype());
+  backend_of(ctx).norm_training.repeat(ctx, packed(ctx, feats), prepared, packed(ctx, factors),
+                                       out);
+  return out;
+}
+
 NormGrads batch_norm_grads(const Context& ctx, const Array& feats, const NormTraining& norm,
                            const Array& factors, const Array& grad) {
   const Checks check(ctx, "batch_norm_grads");
   const NormTraining prepared = checked(ctx, check, feats, norm);
-  check.that(feats.cols() > 0, "feats has no channel");
-  check.dtype("factors", factors, accumulator_of(feats.dtype()));
-  check.shape("factors", factors, {feats.cols(), 4});
+  check_factors(check, feats, factors);
   check.dtype("grad", grad, feats.dtype());
   check.shape("grad", grad, feats.shape());
   const auto like = [&](const Array& array) {

@@ -86,6 +86,17 @@ TEST_P(EveryBackend, ElementwiseScalesShiftsAddsAndActivates) {
   EXPECT_THAT(activated(ActivationKind::tanh), near(-0.7615942, 0.9640276));
 }
 
+TEST_P(EveryBackend, AReluPassesTheGradientWhereItsResultIsNotZero) {
+  for (const DType dtype : kFloatTypes) {
+    const auto typed = [&](const std::vector<float>& values) {
+      return packed(ctx(), column(values), dtype);
+    };
+    EXPECT_THAT(floats(relu_grad(ctx(), typed({2, 0, -0.0F, NAN, 0}), typed({-3, 4, 5, 6, NAN}))),
+                ElementsAre(-3, 0, 0, 6, 0));
+  }
+  EXPECT_THAT([&] { return relu_grad(ctx(), column({1}), column({1, 2})); }, Fails("grad"));
+}
+
 TEST_P(EveryBackend, ArgmaxTakesTheFirstGreatestChannel) {
   const Array scores = array<float>({1, 3, 3, -1, -2, -3}, {2, 3});
   EXPECT_THAT(ints(argmax_channels(ctx(), scores)), ElementsAre(1, 0));

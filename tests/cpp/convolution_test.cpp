@@ -203,6 +203,39 @@ TEST_P(EveryBackend, AWeightPackedWithABatchNormDoesTheWorkOfBoth) {
   }
 }
 
+TEST_P(EveryBackend, WeightsPackedTogetherActAsIfPackedApart) {
+  std::mt19937 random(12);
+  const KernelRelation relation =
+      RelationCase{.input = random_cells(random, 3, 100, 6)}.build(ctx());
+  const auto drawn = [&](const Shape& shape, DType dtype) {
+    return to_device(ctx(), random_array(random, shape, dtype));
+  };
+  for (const DType dtype : {DType::float16, DType::float32}) {
+    std::vector<UnpackedLayer> layers;
+    for (int i = 0; i < 22; ++i) {
+      const std::int64_t width = 1 + 3 * i;
+      const DType stored = i == 2 ? DType::float32 : dtype;
+      const auto values = [&] { return drawn({width}, stored); };
+      layers.push_back({i % 2 == 0 ? drawn({27, 12, width}, stored)
+                                   : drawn({27, width, 12}, stored).swapaxes(1, 2),
+                        i % 3 == 0 ? values() : Array(),
+                        i % 4 == 1 ? Norm{values(), values(), values(), values(), 2} : Norm()});
+    }
+    const Array feats = drawn({relation.n_in(), 12}, dtype);
+    const std::vector<PackedWeight> together = pack_weights(ctx(), layers, dtype);
+    ASSERT_EQ(together.size(), layers.size());
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      const auto& [weight, bias, norm] = layers[i];
+      const PackedWeight apart = norm.var.defined() ? pack_weight(ctx(), weight, bias, dtype, norm)
+                                                    : pack_weight(ctx(), weight, bias, dtype);
+      EXPECT_EQ(floats(convolve(ctx(), relation, feats, together[i])),
+                floats(convolve(ctx(), relation, feats, apart)))
+          << i;
+    }
+  }
+  EXPECT_TRUE(pack_weights(ctx(), {}, DType::float32).empty());
+}
+
 TEST_P(EveryBackend, ABatchNormIsPackedOnlyWithStatisticsForEachChannel) {
   const auto zeros = [&](const Shape& shape) { return ctx().zeros(shape, DType::float32); };
   const auto with = [&](const Norm& norm) {

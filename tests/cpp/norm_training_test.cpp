@@ -26,6 +26,8 @@ TEST_P(EveryBackend, TrainingANormGivesValuesStatisticsAndGradientsFoundByHand) 
                                   0.25};
   const TrainedNorm trained = train_batch_norm(ctx(), feats, norm, running);
   EXPECT_THAT(floats(trained.out), ElementsAre(0, 1, 7, 0));
+  EXPECT_THAT(floats(repeat_batch_norm(ctx(), feats, norm, trained.factors)),
+              ElementsAre(0, 1, 7, 0));
   EXPECT_THAT(floats(running.mean), ElementsAre(7));
   EXPECT_THAT(floats(running.var), ElementsAre(3));
   EXPECT_THAT(to_vector<std::int64_t>(ctx(), running.batches), ElementsAre(6));
@@ -53,6 +55,7 @@ TEST_P(EveryBackend, TrainingANormMatchesTheReferenceInEveryShapeAndType) {
                                         on.zeros({shape[1]}, dtype)};
         const Array rows = to_device(on, feats);
         const auto [out, factors] = train_batch_norm(on, rows, norm, running);
+        EXPECT_EQ(doubles_of(repeat_batch_norm(on, rows, norm, factors), on), doubles_of(out, on));
         const NormGrads grads = batch_norm_grads(on, rows, norm, factors, to_device(on, grad));
         return std::vector{out, grads.feats, grads.weight, grads.bias, running.mean, running.var};
       };

@@ -265,10 +265,14 @@ TEST(SimdRows, NormalizeItemsAndGroupsFarFromZero) {
     expect([&](const Context& ctx) { return batch_norm(ctx, feats); },
            [](std::size_t, std::size_t col) { return col; });
     for (const std::int64_t groups : {width, width % 4 == 0 ? std::int64_t{2} : 1}) {
-      expect([&](const Context& ctx) { return group_norm(ctx, set, feats, groups, 4); },
-             [&](std::size_t row, std::size_t col) {
-               return cells.data<std::int64_t>()[4 * row] * groups + col / (width / groups);
-             });
+      const auto group_of = [&](std::size_t row, std::size_t col) {
+        return cells.data<std::int64_t>()[4 * row] * groups + col / (width / groups);
+      };
+      expect([&](const Context& ctx) { return group_norm(ctx, set, feats, groups, 4); }, group_of);
+      // The reference has the steps that a GPU takes.
+      expect(
+          [&](const Context&) { return group_norm(Context::reference(), set, feats, groups, 4); },
+          group_of);
     }
   });
 }

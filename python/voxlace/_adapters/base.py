@@ -150,8 +150,8 @@ class Adapter(ABC):
     def activate(self, feats: Array, activation: Activation) -> Array:
         return _core.activate(feats, activation)
 
-    def is_host_inference(self, feats: Array, *parameters: Array | None) -> bool:
-        """Whether all are on the CPU and only their values matter, so `_core` may take them."""
+    def is_inference(self, feats: Array, *parameters: Array | None) -> bool:
+        """Whether all are on one device and only their values matter, so `_core` may take them."""
         return False
 
     def normalize(self, cells: PlacedSet, feats: Array, norm: Norm) -> Array:

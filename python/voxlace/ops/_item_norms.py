@@ -30,7 +30,7 @@ def group_norm(
     if groups < 1 or channels % groups:
         raise ValueError(f"[groups] must be positive and divide {channels} channels, not {groups}")
     items = cells.batch_size() if batch_size is None else batch_size
-    if adapter.is_host_inference(x._feats, weight, bias) and type(cells) is PlacedSet:
+    if adapter.is_inference(x._feats, weight, bias) and type(cells) is PlacedSet:
         out = _core.group_norm(cells.native, x._feats, groups, items, norm)
         return tensor_on(cells, out, x._manager)
     wide, width = wide_type(x._feats.dtype), channels // groups

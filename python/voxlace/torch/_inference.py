@@ -1,7 +1,7 @@
-"""Results in the library's reused memory, for inference on the CPU. Their values are PyTorch's.
+"""When the library's kernels stand in for PyTorch's, since no gradient or tracer needs those.
 
-PyTorch asks the system for each large result, and clearing those pages takes several times as long
-as an addition.
+On the CPU their results come from reused memory. PyTorch asks the system for each large result, and
+clearing those pages takes several times as long as an addition.
 """
 
 import torch
@@ -26,6 +26,13 @@ def is_host_inference(first: Tensor, *others: Array) -> bool:
         and not is_watched()
         and not is_any_autocast_enabled()
     )
+
+
+def is_gpu_inference(feats: Tensor) -> bool:
+    """Whether this is a plain tensor on a GPU, of which only the values matter."""
+    if not feats.is_cuda or torch.compiler.is_compiling() or torch.is_grad_enabled():
+        return False
+    return type(feats) is Tensor and not is_watched()
 
 
 def host_copy(feats: Tensor) -> Tensor:

@@ -65,7 +65,7 @@ void copy_in_squares(std::int64_t rows, std::int64_t cols, const Copy& kernel) {
 /// Runs SIMD loops in place of the portable kernels that have one.
 struct Executor : host::Executor<false> {
   using Plain = host::Executor<false>;
-  using Plain::for_each;
+  using Plain::for_each_row;
   using Plain::for_each_span;
 
   /// Its values may be up to 16 bytes wide, so tasks are measured in bytes.
@@ -112,10 +112,10 @@ struct Executor : host::Executor<false> {
   }
 
   template <NarrowFloat T>
-  static void for_each(const Context& ctx, std::int64_t rows,
-                       const portable::Softmax<T, float>& k) {
-    if (k.channels < kFewestChannels) return Plain::for_each(ctx, rows, k);
-    for_each_run(rows, k.channels, k, norm_microkernels<T>().softmax);
+  static void for_each_row(const Context& ctx, const Array& rows, const Array& out,
+                           const portable::Softmax<T, float>& k) {
+    if (k.channels < kFewestChannels) return Plain::for_each_row(ctx, rows, out, k);
+    for_each_run(rows.rows(), k.channels, k, norm_microkernels<T>().softmax);
   }
 
   template <NarrowFloat T>

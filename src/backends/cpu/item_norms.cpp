@@ -66,7 +66,6 @@ class Moments {
     const Real* pivots = of(item);
     const portable::ApplyNorm<T, Real> kernel{feats_,
                                               channels_,
-                                              false,
                                               pivots,
                                               pivots + channels_,
                                               pivots + 2 * channels_,

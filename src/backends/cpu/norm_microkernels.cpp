@@ -41,7 +41,8 @@ HWY_INLINE hn::Vec<Tag> affine(Tag tag, hn::Vec<Tag> value, const float* weight,
 
 /// The mean is a pivot and an offset, as in portable/norms.h.
 template <class Tag, class T>
-HWY_INLINE void normalize_block(Tag tag, const RowNorm<T> k, std::int64_t top, std::int64_t rows) {
+HWY_INLINE void normalize_block(Tag tag, const portable::NormalizeRow<T, float> k, std::int64_t top,
+                                std::int64_t rows) {
   const T* feats = k.feats + top * k.channels;
   const auto count = static_cast<float>(k.channels);
   float pivots[kBlockRows] = {};
@@ -84,7 +85,8 @@ HWY_INLINE void normalize_block(Tag tag, const RowNorm<T> k, std::int64_t top, s
 }
 
 template <class T>
-void normalize_rows(const RowNorm<T> k, std::int64_t first, std::int64_t last) {
+void normalize_rows(const portable::NormalizeRow<T, float> k, std::int64_t first,
+                    std::int64_t last) {
   with_widest_vector(k.channels, [&](auto tag) HWY_ATTR {
     for (std::int64_t top = first; top < last; top += kBlockRows)
       normalize_block(tag, k, top, std::min(kBlockRows, last - top));

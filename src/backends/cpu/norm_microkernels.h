@@ -9,26 +9,13 @@
 
 namespace voxlace::cpu {
 
-/// A layer norm or, unless it `centres`, an RMS norm. `weight` and `bias` may be null.
-template <class T>
-struct RowNorm {
-  const T* feats;
-  std::int64_t channels;
-  bool centres;
-  float eps;
-  const float* weight;
-  const float* bias;
-  T* out;
-};
-
 /// Each takes the rows from `first` to before `last`, which have at least kFewestChannels.
 template <class T>
 struct NormMicrokernels {
   template <class Kernel>
   using Loop = void (*)(Kernel kernel, std::int64_t first, std::int64_t last);
 
-  Loop<RowNorm<T>> normalize_rows;
-  /// With moments for each channel.
+  Loop<portable::NormalizeRow<T, float>> normalize_rows;
   Loop<portable::ApplyNorm<T, float>> normalize_channels;
   Loop<portable::ApplyEpilogue<T>> apply_epilogue;
   Loop<portable::Softmax<T, float>> softmax;

@@ -2,6 +2,7 @@
 
 #include <type_traits>
 
+#include "backends/cpu/item_norms.h"
 #include "backends/cpu/item_rows.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/row_microkernels.h"
@@ -39,10 +40,18 @@ struct Executor : host::Executor<false> {
   }
 };
 
+struct Pooling final : portable::Pooling<Executor> {
+  void normalize_items(const Context& ctx, const Array& coords, const Array& feats,
+                       std::int64_t items, std::int64_t groups, const Norm& norm,
+                       const Array& out) const override {
+    cpu::group_norm(ctx, coords, feats, items, groups, norm, out);
+  }
+};
+
 }  // namespace
 
 const PoolingKernels& pooling_kernels() {
-  static const portable::Pooling<Executor> kernels;
+  static const Pooling kernels;
   return kernels;
 }
 

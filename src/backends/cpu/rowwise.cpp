@@ -17,7 +17,7 @@ void combine_as_constant(const portable::Combine<Real> k, std::int64_t count) {
   if constexpr (sizeof...(Others) > 0) {
     if (k.op != Op) return combine_as_constant<Real, Others...>(k, count);
   }
-  for (std::int64_t at = 0; at < count; ++at) portable::Combine<Real>{Op, k.lhs, k.rhs, k.out}(at);
+  portable::Combine<Real>{Op, k.lhs, k.rhs, k.out}(0, 0, count);
 }
 
 template <class T>
@@ -40,11 +40,12 @@ void combine_tile(const portable::Combine<T>& k, std::int64_t at, std::int64_t c
 /// Runs SIMD loops in place of the portable kernels that have one.
 struct Executor : host::Executor<false> {
   using Plain = host::Executor<false>;
-  using Plain::for_each;
+  using Plain::for_each_row;
   using Plain::for_each_span;
 
   template <class T>
-  static void for_each(const Context& /*ctx*/, std::int64_t count, const portable::Combine<T>& k) {
+  static void for_each_span(const Context& /*ctx*/, std::int64_t /*rows*/, std::int64_t count,
+                            const portable::Combine<T>& k) {
     parallel_for(count, kTaskValues, [&](std::int64_t first, std::int64_t last) {
       for (std::int64_t at = first; at < last; at += kTileValues)
         combine_tile(k, at, std::min<std::int64_t>(kTileValues, last - at));
@@ -57,6 +58,13 @@ struct Executor : host::Executor<false> {
     if (cols < kFewestChannels) return Plain::for_each_span(ctx, rows, cols, k);
     for_each_run(rows, cols, k, norm_microkernels<T>().apply_epilogue);
   }
+
+  template <NarrowFloat T>
+  static void for_each_row(const Context& ctx, const Array& rows, const Array& out,
+                           const portable::NormalizeRow<T, float>& k) {
+    if (k.channels < kFewestChannels) return Plain::for_each_row(ctx, rows, out, k);
+    for_each_run(rows.rows(), k.channels, k, norm_microkernels<T>().normalize_rows);
+  }
 };
 
 struct Rowwise final : portable::Rowwise<Executor> {
@@ -67,22 +75,7 @@ struct Rowwise final : portable::Rowwise<Executor> {
       const portable::ActiveRows active{active_rows.data<std::int32_t>(), feats.rows()};
       return cpu::batch_norm(ctx, feats, active.count({}), norm, out);
     }
-    if (kind == NormKind::batch || feats.dtype() == DType::float64 ||
-        feats.cols() < kFewestChannels) {
-      return portable::Rowwise<Executor>::normalize(ctx, kind, feats, norm, active_rows, out);
-    }
-    const Array weight = packed(ctx, norm.weight, DType::float32);
-    const Array bias = packed(ctx, norm.bias, DType::float32);
-    visit_among<float, Float16, BFloat16>(feats.dtype(), [&]<class T>() {
-      const RowNorm<T> kernel{feats.data<T>(),
-                              feats.cols(),
-                              kind == NormKind::layer,
-                              static_cast<float>(norm.eps),
-                              weight.data<float>(),
-                              bias.data<float>(),
-                              out.data<T>()};
-      for_each_run(feats.rows(), feats.cols(), kernel, norm_microkernels<T>().normalize_rows);
-    });
+    portable::Rowwise<Executor>::normalize(ctx, kind, feats, norm, active_rows, out);
   }
 };
 

@@ -1,6 +1,7 @@
 #include "backends/cuda/batch_norm.cuh"
 #include "backends/cuda/executor.cuh"
 #include "backends/cuda/kernels.h"
+#include "backends/norm_training_kernels.h"
 #include "backends/portable/arrays.h"
 #include "backends/portable/cells.h"
 #include "backends/portable/faults.h"
@@ -17,7 +18,12 @@ struct Rowwise final : portable::Rowwise<Executor> {
   void normalize(const Context& ctx, NormKind kind, const Array& feats, const Norm& norm,
                  const Array& active_rows, const Array& out) const override {
     if (norm.mean.defined() && norm.var.defined()) return apply_statistics(ctx, feats, norm, out);
-    portable::Rowwise<Executor>::normalize(ctx, kind, feats, norm, active_rows, out);
+    if (kind != NormKind::batch || norm.mean.defined() || norm.var.defined() || out.size() == 0)
+      return portable::Rowwise<Executor>::normalize(ctx, kind, feats, norm, active_rows, out);
+    const Norm own = portable::in_types_of(ctx, norm, feats.dtype());
+    const Array factors = ctx.empty({feats.cols(), 4}, accumulator_of(feats.dtype()));
+    norm_training_kernels().forward(
+        ctx, feats, {own.weight, own.bias, norm.eps, false, active_rows}, {}, {out, factors});
   }
 };
 

@@ -5,12 +5,14 @@
 
 #include "backends/cuda/argsort.cuh"
 #include "backends/cuda/for_each.cuh"
+#include "backends/cuda/row_team.cuh"
 #include "backends/portable/rows.h"
 #include "backends/portable/search.h"
 
 namespace voxlace::cuda {
 
-template <class Kernel>
+/// With a `Width`, `cols` counts packs.
+template <class Kernel, int Width = 1>
 struct EachElement {
   std::int64_t cols;
   Kernel kernel;
@@ -18,8 +20,21 @@ struct EachElement {
   __device__ void operator()(std::int64_t i) const {
     const std::int64_t row =
         (i | cols) >> 32 == 0 ? static_cast<unsigned>(i) / static_cast<unsigned>(cols) : i / cols;
-    kernel(row, i - row * cols, i - row * cols + 1);
+    const std::int64_t col = i - row * cols;
+    if constexpr (Width == 1) {
+      kernel(row, col, col + 1);
+    } else {
+      kernel.template pack<Width>(row, col * Width);
+    }
   }
+};
+
+template <class Kernel>
+struct EachRow {
+  RowTeam team;
+  Kernel kernel;
+
+  __device__ void operator()(std::int64_t i) const { kernel(i >> (__ffs(team.size) - 1), team); }
 };
 
 struct FindGroupStarts {
@@ -46,7 +61,21 @@ struct Executor {
   template <class Kernel>
   static void for_each_span(const Context& ctx, std::int64_t rows, std::int64_t cols,
                             const Kernel& kernel) {
+    if constexpr (requires { kernel.addresses(); }) {
+      if (cols % Kernel::kWidth == 0 && kernel.addresses() % 16 == 0) {
+        const std::int64_t packs = cols / Kernel::kWidth;
+        return cuda::for_each(ctx, rows * packs,
+                              EachElement<Kernel, Kernel::kWidth>{packs, kernel});
+      }
+    }
     cuda::for_each(ctx, rows * cols, EachElement<Kernel>{cols, kernel});
+  }
+
+  template <class Kernel>
+  static void for_each_row(const Context& ctx, const Array& rows, const Array& out,
+                           const Kernel& kernel) {
+    const RowTeam team(rows, out);
+    cuda::for_each(ctx, rows.rows() * team.size, EachRow<Kernel>{team, kernel});
   }
 
   static void exclusive_sum(const Context& ctx, const Array& counts) {

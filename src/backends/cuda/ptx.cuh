@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "backends/portable/packs.h"
 #include "voxlace/half.h"
 
 // The instructions of sm_80 and later that C++ cannot name. Barriers are in barrier.cuh,
@@ -19,11 +20,7 @@ __device__ inline void await_earlier_kernels(bool let_next_start = true) {
 #endif
 }
 
-/// `Count` values that move as one access.
-template <class T, int Count>
-struct alignas(sizeof(T) * Count) Pack {
-  T at[Count];
-};
+using portable::Pack;
 
 template <int Count>
 using Words = Pack<std::uint32_t, Count>;

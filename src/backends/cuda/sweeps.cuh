@@ -10,8 +10,9 @@ struct Sweeps {
   using Sum = Accumulator<T>;
 
   template <class T, class Measure, class Apply>
-  static void summarize_and_map(const Context& ctx, const portable::SweptRows<T>& rows,
+  static void summarize_and_map(const Context& ctx, portable::SweptRows<T> rows,
                                 const Measure& measure, const Apply& apply) {
+    const Array copies[] = {align(ctx, rows, rows.feats), align(ctx, rows, rows.grad)};
     constexpr auto kKernel = sweep_twice<T, Measure, Apply, kWidth<T>>;
     const Grid grid{dim3(kClusterBlocks, blocks_for(rows.channels, kClusterPacks * kWidth<T>)),
                     dim3(kClusterPacks, kClusterThreads / kClusterPacks)};
@@ -40,9 +41,20 @@ struct Sweeps {
 
   template <class T>
   static bool has_whole_packs(const portable::SweptRows<T>& rows) {
-    const auto bits = [](const T* address) { return reinterpret_cast<std::uintptr_t>(address); };
-    return (bits(rows.feats) | bits(rows.grad) | bits(rows.out) | rows.channels * sizeof(T)) % 16 ==
+    return (portable::address_bits(rows.feats, rows.grad, rows.out) | rows.channels * sizeof(T)) %
+               16 ==
            0;
+  }
+
+  /// Moves `values` to a copy if only their address rules out packs, so that it decides no sum's
+  /// order.
+  template <class T>
+  static Array align(const Context& ctx, const portable::SweptRows<T>& rows, const T*& values) {
+    if (rows.channels % kWidth<T> != 0 || portable::address_bits(values) % 16 == 0) return {};
+    Array copy = ctx.empty({rows.active.rows, rows.channels}, dtype_of<T>());
+    copy_into(ctx, {const_cast<T*>(values), copy.dtype(), copy.shape(), ctx.device()}, copy);
+    values = copy.data<T>();
+    return copy;
   }
 
   template <class T, class Step>

@@ -31,7 +31,13 @@ struct Executor {
     in_spans(rows, cols, 32768, kernel);
   }
 
-  /// The same, with `grain` values in each task.
+  template <class Kernel>
+  static void for_each_row(const Context& ctx, const Array& rows, const Array& /*out*/,
+                           const Kernel& kernel) {
+    for_each(ctx, rows.rows(), [kernel](std::int64_t row) { kernel(row, portable::Alone()); });
+  }
+
+  /// `for_each_span`, with `grain` values in each task.
   template <class Kernel>
   static void in_spans(std::int64_t rows, std::int64_t cols, std::int64_t grain,
                        const Kernel& kernel) {

@@ -53,10 +53,26 @@ struct Sweeps {
   using Sum = typename Executor<IsReference>::template Sum<T>;
 
   template <class T, class Measure, class Apply>
-  static void summarize_and_map(const Context& /*ctx*/, const portable::SweptRows<T>& rows,
+  static void summarize_and_map(const Context& ctx, const portable::SweptRows<T>& rows,
                                 const Measure& measure, const Apply& apply) {
     summarize(rows, measure);
-    map(rows, apply);
+    map(ctx, rows, apply);
+  }
+
+  template <class T, class Step>
+  static void map(const Context& /*ctx*/, const portable::SweptRows<T>& rows, const Step& step) {
+    const std::int64_t real = rows.active.count({});
+    const auto known = known_of(step, rows.channels);
+    parallel_for(real, portable::kNormBlockRows, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t row = begin; row < end; ++row) {
+        T* out = rows.out + row * rows.channels;
+        for_each_value<Step>(rows, row, [&, step](std::int64_t col, Sum<T> value, Sum<T> grad) {
+          out[col] = rounded<T>(step(known.get(col), value, grad));
+        });
+      }
+    });
+    std::fill(rows.out + real * rows.channels, rows.out + rows.active.rows * rows.channels,
+              rounded<T>(0.0));
   }
 
  private:
@@ -83,22 +99,6 @@ struct Sweeps {
       for (const FieldByField<Summary>& block : blocks) total.merge(block.get(col));
       step.conclude(col, total, static_cast<Sum<T>>(real));
     }
-  }
-
-  template <class T, class Step>
-  static void map(const portable::SweptRows<T>& rows, const Step& step) {
-    const std::int64_t real = rows.active.count({});
-    const auto known = known_of(step, rows.channels);
-    parallel_for(real, portable::kNormBlockRows, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t row = begin; row < end; ++row) {
-        T* out = rows.out + row * rows.channels;
-        for_each_value<Step>(rows, row, [&, step](std::int64_t col, Sum<T> value, Sum<T> grad) {
-          out[col] = rounded<T>(step(known.get(col), value, grad));
-        });
-      }
-    });
-    std::fill(rows.out + real * rows.channels, rows.out + rows.active.rows * rows.channels,
-              rounded<T>(0.0));
   }
 
   template <class Step>

@@ -14,6 +14,7 @@
 //
 //   for_each(ctx, count, f)             calls f(i)
 //   for_each_span(ctx, rows, cols, f)   calls f(row, first column, last column), covering each once
+//   for_each_row(ctx, rows, out, f)     calls f(row, team) in each thread of a team: see packs.h
 //   exclusive_sum(ctx, counts)          in place, int64
 //   group_entries(ctx, index, groups)   a stable sort of positions by their int32 value
 //   Sum<T>                              the type that sums of T are kept in
@@ -54,6 +55,20 @@ struct Arrays final : ArrayKernels {
     });
   }
 
+  void relu_grad(const Context& ctx, const Array& result, const Array& grad,
+                 const Array& out) const override {
+    visit_float(out.dtype(), [&]<class T>() {
+      using Bits =
+          std::conditional_t<sizeof(T) == 2, std::uint16_t,
+                             std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>;
+      Executor::for_each_span(
+          ctx, out.rows(), out.cols(),
+          PassWhereNonzero<Bits>{static_cast<const Bits*>(result.address()),
+                                 static_cast<const Bits*>(grad.address()),
+                                 static_cast<Bits*>(out.address()), out.cols()});
+    });
+  }
+
   void argmax(const Context& ctx, const Array& scores, const Array& rows,
               const Array& labels) const override {
     visit_float(scores.dtype(), [&]<class T>() {
@@ -65,9 +80,9 @@ struct Arrays final : ArrayKernels {
 
   void softmax(const Context& ctx, const Array& scores, const Array& out) const override {
     visit_float(scores.dtype(), [&]<class T>() {
-      Executor::for_each(ctx, out.rows(),
-                         Softmax<T, typename Executor::template Sum<T>>{scores.data<T>(),
-                                                                        out.data<T>(), out.cols()});
+      Executor::for_each_row(ctx, scores, out,
+                             Softmax<T, typename Executor::template Sum<T>>{
+                                 scores.data<T>(), out.data<T>(), out.cols()});
     });
   }
 

@@ -31,13 +31,19 @@ struct ItemTrees {
     return at;
   }
 
-  /// The run on `level` whose result belongs in `slot` of the next; none for a spare slot.
-  [[nodiscard]] VOXLACE_HD Span run_below(std::int64_t slot, int level) const {
+  /// The item that has `slot` on `level`.
+  [[nodiscard]] VOXLACE_HD std::int64_t item_of(std::int64_t slot, int level) const {
     std::int64_t item = 0;
     for (std::int64_t end = items; end - item > 1;) {
       const std::int64_t middle = (item + end) / 2;
-      (span(middle, level + 1).begin <= slot ? item : end) = middle;
+      (span(middle, level).begin <= slot ? item : end) = middle;
     }
+    return item;
+  }
+
+  /// The run on `level` whose result belongs in `slot` of the next; none for a spare slot.
+  [[nodiscard]] VOXLACE_HD Span run_below(std::int64_t slot, int level) const {
+    const std::int64_t item = item_of(slot, level + 1);
     const Span below = span(item, level);
     const std::int64_t skipped = (slot - span(item, level + 1).begin) * kRunLength;
     const std::int64_t left = below.count - skipped;
@@ -60,8 +66,22 @@ struct ReduceRuns {
   std::int32_t* out_winners;
   std::int64_t channels;
 
+  static constexpr int kWidth = 16 / sizeof(In);
+
+  [[nodiscard]] std::uintptr_t addresses() const { return address_bits(values); }
+
+  [[nodiscard]] VOXLACE_HD ItemTrees::Span run_of(std::int64_t slot) const {
+    return is_last ? trees.span(slot, level) : trees.run_below(slot, level);
+  }
+
+  template <int Width>
+  VOXLACE_HD void pack(std::int64_t slot, std::int64_t col) const {
+    if (const ItemTrees::Span run = run_of(slot); run.count > 0 || is_last)
+      reduce<Width>(slot, run, col);
+  }
+
   VOXLACE_HD void operator()(std::int64_t slot, std::int64_t first, std::int64_t last) const {
-    const ItemTrees::Span run = is_last ? trees.span(slot, level) : trees.run_below(slot, level);
+    const ItemTrees::Span run = run_of(slot);
     if (run.count <= 0 && !is_last) return;
     for (; last - first >= 16; first += 16) reduce<16>(slot, run, first);
     for (; first < last; ++first) reduce<1>(slot, run, first);
@@ -76,10 +96,10 @@ struct ReduceRuns {
     if (mode == PoolMode::max) {
       std::int32_t best[Width] = {};
       for (std::int32_t i = 0; i < run.count; ++i) {
-        const In* row = values + row_of(i) * channels + col;
+        const Pack<In, Width> row = load<Width>(values + row_of(i) * channels + col);
         for (int c = 0; c < Width; ++c) {
-          const bool wins = beats<Sum>(row[c], results[c]) || i == 0;
-          results[c] = wins ? row[c] : results[c];
+          const bool wins = beats<Sum>(row.at[c], results[c]) || i == 0;
+          results[c] = wins ? row.at[c] : results[c];
           best[c] = wins ? i : best[c];
         }
       }
@@ -90,8 +110,8 @@ struct ReduceRuns {
       }
     } else {
       for (std::int32_t i = 0; i < run.count; ++i) {
-        const In* row = values + row_of(i) * channels + col;
-        for (int c = 0; c < Width; ++c) results[c] += row[c];
+        const Pack<In, Width> row = load<Width>(values + row_of(i) * channels + col);
+        for (int c = 0; c < Width; ++c) results[c] += row.at[c];
       }
     }
     if (mode == PoolMode::avg && is_last && run.count > 0) {
@@ -129,17 +149,27 @@ struct Broadcast {
   T* out;
   std::int64_t channels;
 
+  static constexpr int kWidth = 16 / sizeof(T);
+
+  [[nodiscard]] std::uintptr_t addresses() const { return address_bits(values, feats, out); }
+
   VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
+    one_by_one(*this, row, first, last);
+  }
+
+  template <int Width>
+  VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
     using Real = Accumulator<T>;
     const std::int64_t item = coords[row * width];
-    const bool has_values = item >= 0 && item < items;
-    const BroadcastMode how = item >= 0 ? mode : BroadcastMode::copy;
-    for (std::int64_t col = first; col < last; ++col) {
-      Real value = has_values ? static_cast<Real>(values[item * channels + col]) : 0;
-      if (how == BroadcastMode::add) value += feats[row * channels + col];
-      if (how == BroadcastMode::mul) value *= feats[row * channels + col];
-      out[row * channels + col] = rounded<T>(value);
+    Real results[Width] = {};
+    if (item >= 0 && item < items)
+      with_values<Width>(values, item * channels + col, [&](int i, Real x) { results[i] = x; });
+    if (item >= 0 && mode != BroadcastMode::copy) {
+      with_values<Width>(feats, row * channels + col, [&](int i, Real x) {
+        results[i] = mode == BroadcastMode::add ? results[i] + x : results[i] * x;
+      });
     }
+    store_rounded<Width>(out + row * channels + col, [&](int i) { return results[i]; });
   }
 };
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "backends/portable/given_statistics.h"
+#include "backends/portable/packs.h"
 #include "core/arithmetic.h"
 
 // The steps of an `Epilogue` that has a norm. Every back end takes them in this order and with
@@ -27,6 +28,15 @@ struct NormFactors {
   template <class T>
   [[nodiscard]] VOXLACE_HD Real normed(Real value, std::int64_t channel) const {
     return rounded<T>((value - means[channel]) * scales[channel] + shifts[channel]);
+  }
+
+  /// The same in place, for adjacent channels, whose factors come in whole loads.
+  template <class T, int Count>
+  VOXLACE_HD void normalize(Real (&values)[Count], std::int64_t channel) const {
+    Pack<Real, Count> own[] = {load<Count>(means + channel), load<Count>(scales + channel),
+                               load<Count>(shifts + channel)};
+    for (int i = 0; i < Count; ++i)
+      values[i] = NormFactors{own[0].at, own[1].at, own[2].at}.normed<T>(values[i], i);
   }
 };
 
@@ -53,13 +63,25 @@ struct ApplyEpilogue {
   T* out;
   std::int64_t channels;
 
+  static constexpr int kWidth = 16 / sizeof(T);
+
+  [[nodiscard]] std::uintptr_t addresses() const {
+    return address_bits(feats, factors.means, factors.scales, factors.shifts, residual, out);
+  }
+
   VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    for (std::int64_t col = first; col < last; ++col) {
-      const std::int64_t at = row * channels + col;
-      Accumulator<T> value = factors.template normed<T>(feats[at], col);
-      if (residual != nullptr) value += residual[at];
-      out[at] = rounded<T>(relu && value < 0 ? 0 : value);
-    }
+    one_by_one(*this, row, first, last);
+  }
+
+  template <int Width>
+  VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
+    using Real = Accumulator<T>;
+    const std::int64_t at = row * channels + col;
+    Real values[Width] = {};
+    with_values<Width>(feats, at, [&](int i, Real value) { values[i] = value; });
+    factors.template normalize<T>(values, col);
+    with_values<Width>(residual, at, [&](int i, Real value) { values[i] += value; });
+    store_rounded<Width>(out + at, [&](int i) { return relu && values[i] < 0 ? 0 : values[i]; });
   }
 };
 

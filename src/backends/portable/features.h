@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "backends/portable/packs.h"
 #include "core/arithmetic.h"
 #include "voxlace/features.h"
 
@@ -56,15 +57,53 @@ struct ApplyElementwise {
   T* out;
   std::int64_t channels;
 
+  static constexpr int kWidth = 16 / sizeof(T);
+
+  [[nodiscard]] std::uintptr_t addresses() const {
+    return address_bits(feats, scale, shift, residual, out);
+  }
+
   VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    for (std::int64_t col = first; col < last; ++col) {
-      const std::int64_t at = row * channels + col;
-      Sum value = feats[at];
-      if (scale != nullptr) value *= scale[col];
-      if (shift != nullptr) value += shift[col];
-      if (residual != nullptr) value += residual[at];
-      out[at] = rounded<T>(activate(activation, value));
-    }
+    one_by_one(*this, row, first, last);
+  }
+
+  template <int Width>
+  VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
+    const std::int64_t at = row * channels + col;
+    Sum values[Width] = {};
+    with_values<Width>(feats, at, [&](int i, Sum value) { values[i] = value; });
+    with_values<Width>(scale, col, [&](int i, Sum value) { values[i] *= value; });
+    with_values<Width>(shift, col, [&](int i, Sum value) { values[i] += value; });
+    with_values<Width>(residual, at, [&](int i, Sum value) { values[i] += value; });
+    store_rounded<Width>(out + at, [&](int i) { return activate(activation, values[i]); });
+  }
+};
+
+/// The gradient before a ReLU, from its result. Only bits are moved, so that this compiles to
+/// vectors for any type.
+template <class Bits>
+struct PassWhereNonzero {
+  const Bits* results;
+  const Bits* grads;
+  Bits* out;
+  std::int64_t channels;
+
+  static constexpr int kWidth = 16 / sizeof(Bits);
+
+  [[nodiscard]] std::uintptr_t addresses() const { return address_bits(results, grads, out); }
+
+  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
+    one_by_one(*this, row, first, last);
+  }
+
+  template <int Width>
+  VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
+    const std::int64_t at = row * channels + col;
+    const Pack<Bits, Width> gates = load<Width>(results + at);
+    Pack<Bits, Width> passed = load<Width>(grads + at);
+    for (int i = 0; i < Width; ++i)
+      passed.at[i] = static_cast<Bits>(gates.at[i] << 1U) != 0 ? passed.at[i] : 0;
+    store(out + at, passed);
   }
 };
 
@@ -101,22 +140,18 @@ struct Softmax {
   T* out;
   std::int64_t channels;
 
-  VOXLACE_HD void operator()(std::int64_t row) const {
+  template <class Team>
+  VOXLACE_HD void operator()(std::int64_t row, const Team& team) const {
     const T* values = scores + row * channels;
-    Sum greatest = 0;
-    for (std::int64_t col = 0; col < channels; ++col) {
-      const Sum value = values[col];
-      if (col == 0 || value > greatest) greatest = value;
-    }
+    const auto greater = [](Sum a, Sum b) { return b > a ? b : a; };
+    Sum greatest = -INFINITY;
+    team.read(values, channels, [&](std::int64_t, Sum x) { greatest = greater(greatest, x); });
+    greatest = team.gather(greatest, greater);
     Sum total = 0;
-    for (std::int64_t col = 0; col < channels; ++col) {
-      const Sum value = values[col];
-      total += std::exp(value - greatest);
-    }
-    for (std::int64_t col = 0; col < channels; ++col) {
-      const Sum value = values[col];
-      out[row * channels + col] = rounded<T>(std::exp(value - greatest) / total);
-    }
+    team.read(values, channels, [&](std::int64_t, Sum x) { total += std::exp(x - greatest); });
+    total = team.gather(total, [](Sum a, Sum b) { return a + b; });
+    team.map(values, channels, out + row * channels,
+             [&](std::int64_t, Sum x) { return std::exp(x - greatest) / total; });
   }
 };
 

@@ -26,6 +26,8 @@ class GivenStatistics {
   using Sum = Accumulator<T>;
   static constexpr bool kReadsGrad = false;
 
+  GivenStatistics() = default;
+
   /// `norm` comes from `in_types_of`, and outlives this.
   explicit GivenStatistics(const Norm& norm)
       : weight_(norm.weight),
@@ -54,7 +56,7 @@ class GivenStatistics {
   PerChannel<T> bias_;
   PerChannel<T> mean_;
   PerChannel<T> var_;
-  Sum eps_;
+  Sum eps_ = 0;
 };
 
 }  // namespace voxlace::portable

@@ -8,7 +8,7 @@
 #include "backends/portable/per_channel.h"
 
 // Each direction sweeps the rows twice: to summarise every channel, and to map every value.
-// A back end's `Sweeps` has `Sum<T>`, and `summarize_and_map`, which takes a step for each.
+// A back end's `Sweeps` has `Sum<T>`, `summarize_and_map`, which takes a step for each, and `map`.
 //
 // A step's `at(channel)` gives what it must know there. A mapping step then has `operator()` for
 // each value. A summarising one has `add`, a `Summary` that can `merge`, and `conclude`.
@@ -230,6 +230,15 @@ struct NormTrainer final : NormTrainingKernels {
               running.batches.data<std::int64_t>(), static_cast<Sum>(running.momentum),
               static_cast<Sum>(norm.eps), factors},
           ApplyFactors<T, Sum>{factors, norm.relu});
+    });
+  }
+
+  void repeat(const Context& ctx, const Array& feats, const NormTraining& norm,
+              const Array& factors, const Array& out) const override {
+    visit_float(feats.dtype(), [&]<class T>() {
+      using Apply = ApplyFactors<T, typename Sweeps::template Sum<T>>;
+      Sweeps::map(ctx, rows_of<T>(feats, {}, out, norm),
+                  Apply{static_cast<const typename Apply::Known*>(factors.address()), norm.relu});
     });
   }
 

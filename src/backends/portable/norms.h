@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "backends/portable/lattice.h"
+#include "backends/portable/packs.h"
 #include "core/arithmetic.h"
 
 // A norm finds a mean and a scale, 1 / sqrt(variance + eps), for each row or for each channel, and
@@ -12,31 +13,35 @@
 
 namespace voxlace::portable {
 
+/// A layer norm or, unless it `centres`, an RMS norm. `weight` and `bias` may be null.
 template <class T, class Sum>
-struct RowMoments {
+struct NormalizeRow {
   const T* feats;
   std::int64_t channels;
   bool centres;
   Sum eps;
-  Sum* pivots;
-  Sum* offsets;
-  Sum* scales;
+  const Accumulator<T>* weight;
+  const Accumulator<T>* bias;
+  T* out;
 
-  VOXLACE_HD void operator()(std::int64_t row) const {
+  template <class Team>
+  VOXLACE_HD void operator()(std::int64_t row, const Team& team) const {
     const T* values = feats + row * channels;
+    const auto mean_of = [&](const auto& term) {
+      Sum sum = 0;
+      team.read(values, channels, [&](std::int64_t, Sum value) { sum += term(value); });
+      return team.gather(sum, [](Sum a, Sum b) { return a + b; }) / static_cast<Sum>(channels);
+    };
     const Sum pivot = centres && channels > 0 ? static_cast<Accumulator<T>>(values[0]) : 0;
-    Sum offset = 0;
-    for (std::int64_t col = 0; centres && col < channels; ++col)
-      offset += static_cast<Accumulator<T>>(values[col]) - pivot;
-    offset /= static_cast<Sum>(channels);
-    Sum squares = 0;
-    for (std::int64_t col = 0; col < channels; ++col) {
-      const Sum centred = static_cast<Accumulator<T>>(values[col]) - pivot - offset;
-      squares += centred * centred;
-    }
-    pivots[row] = pivot;
-    offsets[row] = offset;
-    scales[row] = 1 / std::sqrt(squares / static_cast<Sum>(channels) + eps);
+    const Sum offset = centres ? mean_of([&](Sum value) { return value - pivot; }) : 0;
+    const auto centred = [&](Sum value) { return value - pivot - offset; };
+    const Sum scale =
+        1 / std::sqrt(mean_of([&](Sum value) { return centred(value) * centred(value); }) + eps);
+    team.map(values, channels, out + row * channels, [&](std::int64_t col, Sum value) {
+      value = centred(value) * scale;
+      if (weight != nullptr) value *= weight[col];
+      return bias != nullptr ? value + bias[col] : value;
+    });
   }
 };
 
@@ -108,7 +113,6 @@ template <class T, class Sum>
 struct ApplyNorm {
   const T* feats;
   std::int64_t channels;
-  bool by_row;
   const Sum* pivots;
   const Sum* offsets;
   const Sum* scales;
@@ -116,15 +120,26 @@ struct ApplyNorm {
   const Accumulator<T>* bias;
   T* out;
 
+  static constexpr int kWidth = 16 / sizeof(T);
+
+  [[nodiscard]] std::uintptr_t addresses() const {
+    return address_bits(feats, pivots, offsets, scales, weight, bias, out);
+  }
+
   VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    for (std::int64_t col = first; col < last; ++col) {
-      const std::int64_t moment = by_row ? row : col;
-      Sum value = feats[row * channels + col];
-      value = (value - pivots[moment] - offsets[moment]) * scales[moment];
-      if (weight != nullptr) value *= weight[col];
-      if (bias != nullptr) value += bias[col];
-      out[row * channels + col] = rounded<T>(value);
-    }
+    one_by_one(*this, row, first, last);
+  }
+
+  template <int Width>
+  VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
+    Sum values[Width] = {};
+    with_values<Width>(feats, row * channels + col, [&](int i, Sum value) { values[i] = value; });
+    with_values<Width>(pivots, col, [&](int i, Sum value) { values[i] -= value; });
+    with_values<Width>(offsets, col, [&](int i, Sum value) { values[i] -= value; });
+    with_values<Width>(scales, col, [&](int i, Sum value) { values[i] *= value; });
+    with_values<Width>(weight, col, [&](int i, Sum value) { values[i] *= value; });
+    with_values<Width>(bias, col, [&](int i, Sum value) { values[i] += value; });
+    store_rounded<Width>(out + row * channels + col, [&](int i) { return values[i]; });
   }
 };
 

@@ -13,6 +13,8 @@ class PerChannel {
  public:
   using Wide = Accumulator<T>;
 
+  PerChannel() = default;
+
   explicit PerChannel(const Array& array)
       : values_(array.address()),
         step_(array.defined() ? array.strides()[0] : 0),
@@ -37,9 +39,9 @@ class PerChannel {
   }
 
  private:
-  void* values_;
-  std::int64_t step_;
-  bool is_wide_;
+  void* values_ = nullptr;
+  std::int64_t step_ = 0;
+  bool is_wide_ = false;
 };
 
 }  // namespace voxlace::portable

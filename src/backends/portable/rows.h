@@ -25,16 +25,24 @@ struct GatherRows {
   T* out;
   std::int64_t channels;
 
+  static constexpr int kWidth = 16 / sizeof(T);
+
+  [[nodiscard]] std::uintptr_t addresses() const { return address_bits(values, out); }
+
   VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    for (std::int64_t col = first; col < last; ++col) {
-      Sum sum = 0;
-      for (std::int64_t entry = row * reads; entry < (row + 1) * reads; ++entry) {
-        if (index[entry] < 0 || index[entry] >= source_rows) continue;
-        const Sum value = values[index[entry] * channels + col];
-        sum += weights != nullptr ? weights[entry] * value : value;
-      }
-      out[row * channels + col] = rounded<T>(sum);
+    one_by_one(*this, row, first, last);
+  }
+
+  template <int Width>
+  VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
+    Sum sums[Width] = {};
+    for (std::int64_t entry = row * reads; entry < (row + 1) * reads; ++entry) {
+      if (index[entry] < 0 || index[entry] >= source_rows) continue;
+      const Sum weight = weights != nullptr ? weights[entry] : 1;
+      with_values<Width>(values, index[entry] * channels + col,
+                         [&](int i, Sum value) { sums[i] += weight * value; });
     }
+    store_rounded<Width>(out + row * channels + col, [&](int i) { return sums[i]; });
   }
 };
 
@@ -50,26 +58,39 @@ struct ReduceRows {
   std::int32_t* winners;
   std::int64_t channels;
 
-  VOXLACE_HD void operator()(std::int64_t group, std::int64_t first, std::int64_t last) const {
+  static constexpr int kWidth = 16 / sizeof(T);
+
+  [[nodiscard]] std::uintptr_t addresses() const { return address_bits(values, out, winners); }
+
+  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
+    one_by_one(*this, row, first, last);
+  }
+
+  template <int Width>
+  VOXLACE_HD void pack(std::int64_t group, std::int64_t col) const {
     const std::int32_t begin = starts[group];
     const std::int32_t end = starts[group + 1];
-    for (std::int64_t col = first; col < last; ++col) {
-      Sum result = 0;
-      std::int32_t winner = -1;
-      for (std::int32_t i = begin; i < end; ++i) {
-        const std::int32_t row = reads == 1 ? entries[i] : entries[i] / reads;
-        const Sum value = values[row * channels + col];
+    Sum results[Width] = {};
+    Pack<std::int32_t, Width> best;
+    for (std::int32_t& winner : best.at) winner = -1;
+    for (std::int32_t place = begin; place < end; ++place) {
+      const std::int32_t entry = entries[place];
+      const std::int32_t row = reads == 1 ? entry : entry / reads;
+      const Sum weight = weights != nullptr ? weights[entry] : 1;
+      with_values<Width>(values, row * channels + col, [&](int i, Sum value) {
         if (winners == nullptr) {
-          result += weights != nullptr ? weights[entries[i]] * value : value;
-        } else if (winner < 0 || (reduction == Reduction::max && beats(value, result))) {
-          result = value;
-          winner = row;
+          results[i] += weight * value;
+        } else if (place == begin || (reduction == Reduction::max && beats(value, results[i]))) {
+          results[i] = value;
+          best.at[i] = row;
         }
-      }
-      if (reduction == Reduction::mean && end > begin) result /= static_cast<Sum>(end - begin);
-      out[group * channels + col] = rounded<T>(result);
-      if (winners != nullptr) winners[group * channels + col] = winner;
+      });
     }
+    const bool divides = reduction == Reduction::mean && end > begin;
+    store_rounded<Width>(out + group * channels + col, [&](int i) {
+      return divides ? results[i] / static_cast<Sum>(end - begin) : results[i];
+    });
+    if (winners != nullptr) store(winners + group * channels + col, best);
   }
 };
 

@@ -18,11 +18,21 @@ struct FillMissing {
   T* out;
   std::int64_t channels;
 
+  static constexpr int kWidth = 16 / sizeof(T);
+
+  [[nodiscard]] std::uintptr_t addresses() const { return address_bits(rows, out); }
+
   VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    const bool is_real = cells[row].is_present();
-    const bool is_missing = index[row] < 0 && is_real;
-    for (std::int64_t at = row * channels + first; at < row * channels + last; ++at)
-      out[at] = is_missing ? fill : rows[at];
+    one_by_one(*this, row, first, last);
+  }
+
+  template <int Width>
+  VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
+    Pack<T, Width> values = load<Width>(rows + row * channels + col);
+    if (index[row] < 0 && cells[row].is_present()) {
+      for (T& value : values.at) value = fill;
+    }
+    store(out + row * channels + col, values);
   }
 };
 
@@ -43,6 +53,7 @@ VOXLACE_HD Real combined(BinaryOp op, Real lhs, Real rhs) {
   return beats(-rhs, -lhs) ? rhs : lhs;
 }
 
+/// Over one long row.
 template <class T>
 struct Combine {
   BinaryOp op;
@@ -50,8 +61,20 @@ struct Combine {
   const T* rhs;
   T* out;
 
-  VOXLACE_HD void operator()(std::int64_t at) const {
-    out[at] = rounded<T>(combined<Accumulator<T>>(op, lhs[at], rhs[at]));
+  static constexpr int kWidth = 16 / sizeof(T);
+
+  [[nodiscard]] std::uintptr_t addresses() const { return address_bits(lhs, rhs, out); }
+
+  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
+    one_by_one(*this, row, first, last);
+  }
+
+  template <int Width>
+  VOXLACE_HD void pack(std::int64_t /*row*/, std::int64_t col) const {
+    const Pack<T, Width> left = load<Width>(lhs + col);
+    const Pack<T, Width> right = load<Width>(rhs + col);
+    store_rounded<Width>(
+        out + col, [&](int i) { return combined<Accumulator<T>>(op, left.at[i], right.at[i]); });
   }
 };
 
@@ -71,8 +94,8 @@ struct Rowwise : RowwiseKernels {
   void combine(const Context& ctx, BinaryOp op, const Array& lhs, const Array& rhs,
                const Array& out) const override {
     visit_float(out.dtype(), [&]<class T>() {
-      Executor::for_each(ctx, out.size(),
-                         Combine<T>{op, lhs.data<T>(), rhs.data<T>(), out.data<T>()});
+      Executor::for_each_span(ctx, 1, out.size(),
+                              Combine<T>{op, lhs.data<T>(), rhs.data<T>(), out.data<T>()});
     });
   }
 
@@ -89,7 +112,14 @@ struct Rowwise : RowwiseKernels {
     const Norm wide{widened(norm.weight), widened(norm.bias), widened(norm.mean), widened(norm.var),
                     norm.eps};
     visit_float(feats.dtype(), [&]<class T>() {
-      normalize_as<T, typename Executor::template Sum<T>>(ctx, kind, feats, wide, active_rows, out);
+      using Sum = typename Executor::template Sum<T>;
+      if (kind == NormKind::batch)
+        return normalize_channels<T, Sum>(ctx, feats, wide, active_rows, out);
+      Executor::for_each_row(
+          ctx, feats, out,
+          NormalizeRow<T, Sum>{feats.data<T>(), feats.cols(), kind == NormKind::layer,
+                               static_cast<Sum>(norm.eps), wide.weight.data<Accumulator<T>>(),
+                               wide.bias.data<Accumulator<T>>(), out.data<T>()});
     });
   }
 
@@ -115,31 +145,23 @@ struct Rowwise : RowwiseKernels {
 
  private:
   template <class T, class Sum>
-  static void normalize_as(const Context& ctx, NormKind kind, const Array& feats, const Norm& norm,
-                           const Array& active_rows, const Array& out) {
+  static void normalize_channels(const Context& ctx, const Array& feats, const Norm& norm,
+                                 const Array& active_rows, const Array& out) {
     using Given = Accumulator<T>;
-    const bool by_row = kind != NormKind::batch;
-    const std::int64_t count = by_row ? feats.rows() : feats.cols();
-    const Array moments = ctx.empty({3, count}, dtype_of<Sum>());
+    const Array moments = ctx.empty({3, feats.cols()}, dtype_of<Sum>());
     Sum* pivots = moments.data<Sum>();
-    Sum* offsets = pivots + count;
-    Sum* scales = offsets + count;
-    if (by_row) {
-      Executor::for_each(ctx, count,
-                         RowMoments<T, Sum>{feats.data<T>(), feats.cols(), kind == NormKind::layer,
-                                            static_cast<Sum>(norm.eps), pivots, offsets, scales});
-    } else {
-      const ActiveRows active{active_rows.data<std::int32_t>(), feats.rows()};
-      const Array mean = average<T>(ctx, feats, active, {});
-      const Array var = norm.var.defined() ? Array() : average<T>(ctx, feats, active, mean);
-      Executor::for_each(ctx, count,
-                         ChannelMoments<Given, Sum>{norm.mean.data<Given>(), norm.var.data<Given>(),
-                                                    mean.data<double>(), var.data<double>(),
-                                                    norm.eps, pivots, offsets, scales});
-    }
+    Sum* offsets = pivots + feats.cols();
+    Sum* scales = offsets + feats.cols();
+    const ActiveRows active{active_rows.data<std::int32_t>(), feats.rows()};
+    const Array mean = average<T>(ctx, feats, active, {});
+    const Array var = norm.var.defined() ? Array() : average<T>(ctx, feats, active, mean);
+    Executor::for_each(ctx, feats.cols(),
+                       ChannelMoments<Given, Sum>{norm.mean.data<Given>(), norm.var.data<Given>(),
+                                                  mean.data<double>(), var.data<double>(), norm.eps,
+                                                  pivots, offsets, scales});
     Executor::for_each_span(
         ctx, feats.rows(), feats.cols(),
-        ApplyNorm<T, Sum>{feats.data<T>(), feats.cols(), by_row, pivots, offsets, scales,
+        ApplyNorm<T, Sum>{feats.data<T>(), feats.cols(), pivots, offsets, scales,
                           norm.weight.data<Given>(), norm.bias.data<Given>(), out.data<T>()});
   }
 

@@ -27,7 +27,7 @@ from voxlace.compat.minkowski._lattice import (
     surrounding_cells,
 )
 from voxlace.compat.minkowski._manager import CoordinateManager, row_maps
-from voxlace.torch._host_inference import host_copy
+from voxlace.torch._inference import host_copy
 from voxlace.torch._unread import Rows
 
 

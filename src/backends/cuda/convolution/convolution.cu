@@ -83,7 +83,13 @@ void run_layer(const Context& ctx, const Layer<T>& layer) {
 struct Convolution final : ConvolutionKernels {
   void pack(const Context& ctx, const Array& weight, const Array& bias, const Norm& norm,
             PackedWeight& out) const override {
-    pack_weights(ctx, weight, bias, norm, out);
+    const UnpackedLayer layer{weight, bias, norm};
+    pack_layers(ctx, {&layer, 1}, {&out, 1});
+  }
+
+  void pack_all(const Context& ctx, std::span<const UnpackedLayer> layers,
+                std::span<PackedWeight> out) const override {
+    pack_layers(ctx, layers, out);
   }
 
   void forward(const Context& ctx, const KernelRelation& relation, const Array& feats,

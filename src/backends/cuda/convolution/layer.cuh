@@ -86,17 +86,13 @@ struct Layer {
     }
   }
 
-  /// Applies the norm to adjacent channels, whose factors come in whole loads.
+  /// The norm takes the sums as they would have been stored.
   template <int Count>
   __device__ void normalize(int channel, Accumulator<T> (&sums)[Count]) const {
-    using Loaded = Pack<Accumulator<T>, Count>;
-    Loaded means = *reinterpret_cast<const Loaded*>(norm.means + channel);
-    Loaded scales = *reinterpret_cast<const Loaded*>(norm.scales + channel);
-    Loaded shifts = *reinterpret_cast<const Loaded*>(norm.shifts + channel);
-    const portable::NormFactors<Accumulator<T>> own{means.at, scales.at, shifts.at};
     const Pack<T, Count> stored = rounded_pack<T>(sums);
 #pragma unroll
-    for (int i = 0; i < Count; ++i) sums[i] = own.template normed<T>(stored.at[i], i);
+    for (int i = 0; i < Count; ++i) sums[i] = stored.at[i];
+    norm.template normalize<T>(sums, channel);
   }
 
   /// Finishes a warp's sums, laid out as `mma` has them: 16 rows, whose codes for this lane are

@@ -7,6 +7,15 @@ namespace {
 constexpr int kBlockColumns = 32;
 constexpr int kBlockChunks = 8;
 
+/// As many as fit in the 4 KB of a kernel's arguments.
+constexpr std::size_t kMostLayers = 16;
+
+/// The blocks across a tap's columns, and across its chunks.
+__host__ __device__ uint2 blocks_across(const WeightFormat& format) {
+  return {static_cast<unsigned>(ceil_div(format.columns, kBlockColumns)),
+          static_cast<unsigned>(ceil_div(2 * format.slices, kBlockChunks))};
+}
+
 template <class T, class Source>
 struct Packing {
   const Source* weight;
@@ -24,23 +33,37 @@ struct Packing {
   Accumulator<T>* packed_bias;
 };
 
+/// The layers of one launch.
+template <class T, class Source, int Most>
+struct Packings {
+  /// The first block of the layer after each.
+  unsigned ends[Most];
+  Packing<T, Source> jobs[Most];
+};
+
 /// A thread writes one chunk of one column. A warp reads along whichever axis is the denser.
-template <class T, class Source>
+template <class T, class Source, int Most>
 __global__ void __launch_bounds__(kBlockColumns* kBlockChunks)
-    pack_chunks(const __grid_constant__ Packing<T, Source> job) {
+    pack_chunks(const __grid_constant__ Packings<T, Source, Most> all) {
+  int layer = 0;
+  while (layer + 1 < Most && blockIdx.x >= all.ends[layer]) ++layer;
+  const Packing<T, Source>& job = all.jobs[layer];
   const WeightFormat& format = job.format;
+  const unsigned block = blockIdx.x - (layer > 0 ? all.ends[layer - 1] : 0);
+  const uint2 across = blocks_across(format);
+  const unsigned tap = block / (across.x * across.y);
   const bool by_input = job.in_step == 1;
   const int column =
-      blockIdx.x * kBlockColumns +
+      block % across.x * kBlockColumns +
       (by_input ? threadIdx.x / kWarp % 4 * 8 + threadIdx.x % 8 : threadIdx.x % kWarp);
   const int chunk =
-      blockIdx.y * kBlockChunks +
+      block / across.x % across.y * kBlockChunks +
       (by_input ? threadIdx.x / (4 * kWarp) * 4 + threadIdx.x / 8 % 4 : threadIdx.x / kWarp);
   const int first = chunk * kChunk<T>;
   const int out = format.channel_of(column);
   const bool is_real = out < job.out_channels;
   const Source* source =
-      job.weight + blockIdx.z * job.tap_step + min(out, job.out_channels - 1) * job.out_step;
+      job.weight + tap * job.tap_step + min(out, job.out_channels - 1) * job.out_step;
   await_earlier_kernels();
   if (column >= format.columns || chunk >= 2 * format.slices) return;
 
@@ -61,7 +84,7 @@ __global__ void __launch_bounds__(kBlockColumns* kBlockChunks)
     const Accumulator<T> value = read.at[i];
     values[i] = is_real && first + i < job.in_channels ? value * scale : 0;
   }
-  if (job.packed_bias != nullptr && blockIdx.z == 0 && chunk == 0) {
+  if (job.packed_bias != nullptr && tap == 0 && chunk == 0) {
     const Accumulator<T> bias = is_real ? job.bias.get(out) : 0;
     job.packed_bias[out] = is_real && job.norm.defined() ? job.norm.at(out).normed(bias) : bias;
   }
@@ -74,47 +97,89 @@ __global__ void __launch_bounds__(kBlockColumns* kBlockChunks)
         values[i] = planes.x;
         low.at[i] = planes.y;
       }
-      job.packed[format.place_of(blockIdx.z, chunk, column, 1)] = low;
+      job.packed[format.place_of(tap, chunk, column, 1)] = low;
     }
   }
-  job.packed[format.place_of(blockIdx.z, chunk, column, 0)] = rounded_pack<T>(values);
+  job.packed[format.place_of(tap, chunk, column, 0)] = rounded_pack<T>(values);
+}
+
+template <class T, class Source>
+Packing<T, Source> packing_of(const UnpackedLayer& layer, const Norm& norm,
+                              const WeightFormat& format, const PackedWeight& out) {
+  const Shape& steps = layer.weight.strides();
+  const auto first = reinterpret_cast<std::uintptr_t>(layer.weight.address()) / sizeof(Source);
+  return {layer.weight.data<Source>(),
+          steps[0],
+          steps[1],
+          steps[2],
+          static_cast<int>(out.in_channels),
+          static_cast<int>(out.out_channels),
+          steps[1] == 1 && (first | steps[0] | steps[2] | out.in_channels) % kChunk<T> == 0,
+          format,
+          static_cast<Pack<T, kChunk<T>>*>(out.values.address()),
+          portable::PerChannel<T>(layer.bias),
+          portable::GivenStatistics<T>(norm),
+          out.bias.data<Accumulator<T>>()};
+}
+
+/// Up to `Most` layers, whose weights have one type.
+template <int Most>
+void launch_packing(const Context& ctx, std::span<const UnpackedLayer> layers,
+                    std::span<const PackedWeight> out) {
+  visit_float(out[0].dtype, [&]<class T>() {
+    visit_among<T, Accumulator<T>>(layers[0].weight.dtype(), [&]<class Source>() {
+      Packings<T, Source, Most> all{};
+      static_assert(sizeof all <= 4096);
+      Norm norms[Most];
+      unsigned blocks = 0;
+      for (std::size_t i = 0; i < layers.size(); ++i) {
+        const WeightFormat format(ctx.device(), out[i]);
+        norms[i] = portable::in_types_of(ctx, layers[i].norm, out[i].dtype);
+        all.jobs[i] = packing_of<T, Source>(layers[i], norms[i], format, out[i]);
+        all.ends[i] = blocks += blocks_across(format).x * blocks_across(format).y * out[i].taps;
+      }
+      launch<pack_chunks<T, Source, Most>>(ctx, {blocks, kBlockColumns * kBlockChunks}, all);
+    });
+  });
+}
+
+/// All in one allocation, since each costs the host as much as a launch.
+void allocate(const Context& ctx, std::span<const UnpackedLayer> layers,
+              std::span<PackedWeight> out) {
+  const auto bytes_of = [&](const PackedWeight& layer) {
+    const WeightFormat format(ctx.device(), layer);
+    return 16 * layer.taps * format.tap_chunks() + format.columns * std::int64_t{sizeof(double)};
+  };
+  std::int64_t bytes = 0;
+  for (const PackedWeight& layer : out) bytes += bytes_of(layer);
+  const Array memory = ctx.empty({bytes}, DType::uint8);
+  auto* first = memory.data<std::uint8_t>();
+  for (std::size_t i = 0; i < layers.size(); first += bytes_of(out[i++])) {
+    const WeightFormat format(ctx.device(), out[i]);
+    const DType dtype = out[i].dtype;
+    const auto tap_values = static_cast<std::int64_t>(16 / size_of(dtype)) * format.tap_chunks();
+    out[i].values = {first, dtype, {out[i].taps, tap_values}, ctx.device(), memory.owner()};
+    if (!layers[i].bias.defined() && !layers[i].norm.var.defined()) continue;
+    out[i].bias = {first + out[i].values.bytes(),
+                   accumulator_of(dtype),
+                   {format.columns},
+                   ctx.device(),
+                   memory.owner()};
+  }
 }
 
 }  // namespace
 
-void pack_weights(const Context& ctx, const Array& weight, const Array& bias, const Norm& norm,
-                  PackedWeight& out) {
-  const Norm readable = portable::in_types_of(ctx, norm, out.dtype);
-  const WeightFormat format(ctx.device(), out);
-  // The bias follows the weights in one allocation, since each costs the host as much as a launch.
-  const auto weight_bytes = static_cast<std::int64_t>(16 * out.taps * format.tap_chunks());
-  const Array memory =
-      ctx.empty({weight_bytes + format.columns * std::int64_t{sizeof(double)}}, DType::uint8);
-  const auto part = [&](std::int64_t first, DType dtype, const Shape& shape) {
-    return Array(memory.data<std::uint8_t>() + first, dtype, shape, ctx.device(), memory.owner());
-  };
-  if (bias.defined() || norm.var.defined())
-    out.bias = part(weight_bytes, accumulator_of(out.dtype), {format.columns});
-  const Grid grid{dim3(blocks_for(format.columns, kBlockColumns),
-                       blocks_for(2 * format.slices, kBlockChunks), out.taps),
-                  kBlockColumns * kBlockChunks};
-  visit_float(out.dtype, [&]<class T>() {
-    out.values = part(0, out.dtype, {out.taps, format.tap_chunks() * kChunk<T>});
-    visit_among<T, Accumulator<T>>(weight.dtype(), [&]<class Source>() {
-      const Shape& steps = weight.strides();
-      const auto first = reinterpret_cast<std::uintptr_t>(weight.address()) / sizeof(Source);
-      const bool has_chunks =
-          steps[1] == 1 && (first | steps[0] | steps[2] | out.in_channels) % kChunk<T> == 0;
-      launch<pack_chunks<T, Source>>(
-          ctx, grid,
-          Packing<T, Source>{weight.data<Source>(), steps[0], steps[1], steps[2],
-                             static_cast<int>(out.in_channels), static_cast<int>(out.out_channels),
-                             has_chunks, format,
-                             static_cast<Pack<T, kChunk<T>>*>(out.values.address()),
-                             portable::PerChannel<T>(bias), portable::GivenStatistics<T>(readable),
-                             out.bias.data<Accumulator<T>>()});
-    });
-  });
+void pack_layers(const Context& ctx, std::span<const UnpackedLayer> layers,
+                 std::span<PackedWeight> out) {
+  allocate(ctx, layers, out);
+  for (std::size_t first = 0, count = 0; first < layers.size(); first += count) {
+    const std::size_t most = std::min(kMostLayers, layers.size() - first);
+    const DType dtype = layers[first].weight.dtype();
+    for (count = 1; count < most && layers[first + count].weight.dtype() == dtype;) ++count;
+    const auto pack = count == 1 ? launch_packing<1> : launch_packing<kMostLayers>;
+    pack(ctx, layers.subspan(first, count), out.subspan(first, count));
+  }
 }
 
 }  // namespace voxlace::cuda

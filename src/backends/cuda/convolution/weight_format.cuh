@@ -32,6 +32,8 @@ struct WeightFormat {
   int columns;
   int run;
 
+  WeightFormat() = default;
+
   WeightFormat(Device device, const PackedWeight& weight) {
     const auto chunk = static_cast<int>(16 / size_of(weight.dtype));
     const bool is_split = weight.dtype == DType::float32 && gpu_info(device).has_wgmma &&
@@ -72,8 +74,8 @@ struct WeightFormat {
   }
 };
 
-/// See `ConvolutionKernels::pack`.
-void pack_weights(const Context& ctx, const Array& weight, const Array& bias, const Norm& norm,
-                  PackedWeight& out);
+/// See `ConvolutionKernels::pack_all`.
+void pack_layers(const Context& ctx, std::span<const UnpackedLayer> layers,
+                 std::span<PackedWeight> out);
 
 }  // namespace voxlace::cuda
