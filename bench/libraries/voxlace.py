@@ -1,4 +1,4 @@
-"""voxlace as users call it, with weights packed beforehand, unfused, frozen, accelerated, exported."""
+"""voxlace as users call it, and each way to prepare a layer or a network beforehand."""
 
 import tempfile
 from collections.abc import Callable, Collection

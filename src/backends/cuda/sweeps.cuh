@@ -34,7 +34,7 @@ struct Sweeps {
  private:
   /// A cluster spares the host two launches, but its time grows with the rows however few the
   /// channels are.
-  static constexpr std::int64_t kMostClusterRows = 1 << 16;
+  static constexpr std::int64_t kMostClusterRows = 24576;
 
   template <class T>
   static constexpr int kWidth = 16 / sizeof(T);
@@ -51,8 +51,9 @@ struct Sweeps {
   template <class T>
   static Array align(const Context& ctx, const portable::SweptRows<T>& rows, const T*& values) {
     if (rows.channels % kWidth<T> != 0 || portable::address_bits(values) % 16 == 0) return {};
-    Array copy = ctx.empty({rows.active.rows, rows.channels}, dtype_of<T>());
-    copy_into(ctx, {const_cast<T*>(values), copy.dtype(), copy.shape(), ctx.device()}, copy);
+    const Shape shape{rows.active.rows, rows.channels};
+    Array copy = ctx.empty(shape, dtype_of<T>());
+    copy_into(ctx, Array(const_cast<T*>(values), copy.dtype(), shape, ctx.device()), copy);
     values = copy.data<T>();
     return copy;
   }
