@@ -44,7 +44,7 @@ struct QuantizeOptions {
 
 /// Spreads each group's codes evenly from its least value to its greatest. The layout follows from
 /// the rank of `weight`, which must be finite. Scales are float16 if it is, and else float32.
-/// Works through the host, and waits for the device.
+/// Waits for the device.
 [[nodiscard]] QuantizedWeight quantize_weight(const Context& ctx, const Array& weight,
                                               const QuantizeOptions& options = {});
 

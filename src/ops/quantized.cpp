@@ -1,12 +1,9 @@
 #include "voxlace/quantized.h"
 
 #include <algorithm>
-#include <cmath>
-#include <span>
 
 #include "backends/backend.h"
 #include "core/checks.h"
-#include "core/parallel.h"
 #include "voxlace/size_limits.h"
 
 namespace voxlace {
@@ -63,29 +60,6 @@ QuantizedWeight describe(const Checks& check, const Shape& shape, const Quantize
   return q;
 }
 
-/// Fills one group's words, which start as zeros. Codes are chosen for the scale and bias as
-/// stored.
-template <class Scale>
-void quantize_group(std::span<const float> values, std::int64_t bits, std::uint32_t* words,
-                    Scale& scale, Scale& bias) {
-  const auto top = static_cast<double>((1 << bits) - 1);
-  float least = values[0];
-  float greatest = values[0];
-  for (const float value : values) {  // std::ranges::minmax would mispredict its branches.
-    least = std::min(least, value);
-    greatest = std::max(greatest, value);
-  }
-  bias = Scale(least);
-  scale = Scale(static_cast<float>((double{greatest} - least) / top));
-  const double step = static_cast<float>(scale);
-  if (step == 0) return;
-  for (std::size_t i = 0, at = 0; i < values.size(); ++i, at += bits) {
-    // Whole halves, rounded up: std::round is a call into the maths library.
-    const auto halves = static_cast<int>(2 * std::min((double{values[i]} - least) / step, top));
-    words[at / kWordBits] |= static_cast<std::uint32_t>((halves + 1) / 2) << (at % kWordBits);
-  }
-}
-
 /// Float32 (K, C_in, C_out).
 Array restore(const Context& ctx, const QuantizedWeight& q) {
   check_quantized(q);
@@ -107,38 +81,27 @@ QuantizedWeight quantize_weight(const Context& ctx, const Array& weight,
   QuantizedWeight q = describe(check, weight.shape(), options);
   const std::int64_t taps = checked_taps(check, q);
 
-  const Context host;
-  const Array given = to_host(ctx, weight);
   const Array rows =  // (K, C_out, C_in)
-      packed(host,
-             q.layout == WeightLayout::kernel_major
-                 ? given.swapaxes(1, 2)
-                 : given.reshaped({q.out_channels, taps, q.in_channels}).swapaxes(0, 1),
-             DType::float32);
+      packed(
+          ctx,
+          q.layout == WeightLayout::kernel_major
+              ? weight.swapaxes(1, 2)
+              : packed(ctx, weight).reshaped({q.out_channels, taps, q.in_channels}).swapaxes(0, 1),
+          DType::float32);
 
   const std::int64_t groups = (q.in_channels + q.group_size - 1) / q.group_size;
-  const std::int64_t group_words = q.group_size * q.bits / kWordBits;
   const DType dtype = weight.dtype() == DType::float16 ? DType::float16 : DType::float32;
-  q.weight = host.zeros({taps, q.out_channels, groups * group_words}, DType::uint32);
-  q.scales = host.empty({taps, q.out_channels, groups}, dtype);
-  q.biases = host.empty(q.scales.shape(), dtype);
-  visit_among<Float16, float>(dtype, [&]<class Scale>() {
-    const std::span<const float> values = rows.span<float>();
-    parallel_for(q.scales.size(), 256, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t at = begin; at < end; ++at) {
-        const std::int64_t first = at % groups * q.group_size;
-        const auto group = values.subspan(at / groups * q.in_channels + first,
-                                          std::min(q.group_size, q.in_channels - first));
-        check.that(std::ranges::all_of(group, [](float x) { return std::isfinite(x); }),
-                   "weight has values that are not finite as float32");
-        quantize_group(group, q.bits, q.weight.data<std::uint32_t>() + at * group_words,
-                       q.scales.data<Scale>()[at], q.biases.data<Scale>()[at]);
-      }
-    });
-  });
+  q.weight =
+      ctx.empty({taps, q.out_channels, groups * q.group_size * q.bits / kWordBits}, DType::uint32);
+  q.scales = ctx.empty({taps, q.out_channels, groups}, dtype);
+  q.biases = ctx.empty(q.scales.shape(), dtype);
+  const Array is_spoilt = ctx.zeros({1}, DType::int32);
+  backend_of(ctx).arrays.quantize(ctx, rows, q, is_spoilt);
   for (Array* const array : {&q.weight, &q.scales, &q.biases}) {
-    *array = to_device(ctx, outputs_last(array->swapaxes(1, 2)));
+    *array = packed(ctx, outputs_last(array->swapaxes(1, 2)));
   }
+  check.that(to_vector<std::int32_t>(ctx, is_spoilt)[0] == 0,
+             "weight has values that are not finite as float32");
   return q;
 }
 

@@ -8,6 +8,7 @@
 #include "backends/portable/edges.h"
 #include "backends/portable/features.h"
 #include "backends/portable/rows.h"
+#include "voxlace/quantized.h"
 
 // Kernels that are the same loop on every device are written once, as function objects, and run by
 // the back end's executor:
@@ -83,6 +84,19 @@ struct Arrays final : ArrayKernels {
       Executor::for_each_row(ctx, scores, out,
                              Softmax<T, typename Executor::template Sum<T>>{
                                  scores.data<T>(), out.data<T>(), out.cols()});
+    });
+  }
+
+  void quantize(const Context& ctx, const Array& rows, const QuantizedWeight& out,
+                const Array& is_spoilt) const override {
+    visit_among<Float16, float>(out.scales.dtype(), [&]<class Scale>() {
+      Executor::for_each(
+          ctx, out.scales.size(),
+          Quantize<Scale>{rows.data<float>(), static_cast<int>(out.in_channels),
+                          static_cast<int>(out.bits), static_cast<int>(out.group_size),
+                          static_cast<int>(out.scales.shape()[2]), out.weight.data<std::uint32_t>(),
+                          out.scales.data<Scale>(), out.biases.data<Scale>(),
+                          is_spoilt.data<std::int32_t>()});
     });
   }
 

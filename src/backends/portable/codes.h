@@ -1,10 +1,60 @@
 #pragma once
 
+#include <cfloat>
+#include <cmath>
 #include <cstdint>
 
 #include "core/arithmetic.h"
 
 namespace voxlace::portable {
+
+/// Fills one group's words, scale and bias. Codes are chosen for the scale and bias as stored.
+template <class Scale>
+struct Quantize {
+  /// (K C_out, C_in).
+  const float* rows;
+  int in_channels;
+  int bits;
+  int group_size;
+  int groups_per_row;
+  std::uint32_t* words;
+  Scale* scales;
+  Scale* biases;
+  std::int32_t* is_spoilt;
+
+  VOXLACE_HD void operator()(std::int64_t group) const {
+    const int first = static_cast<int>(group % groups_per_row) * group_size;
+    const int count = in_channels - first < group_size ? in_channels - first : group_size;
+    const float* values = rows + group / groups_per_row * in_channels + first;
+    float least = values[0];
+    float greatest = values[0];
+    int faults = 0;
+    for (int i = 0; i < count; ++i) {
+      least = values[i] < least ? values[i] : least;
+      greatest = values[i] > greatest ? values[i] : greatest;
+      faults |= std::abs(values[i]) <= FLT_MAX ? 0 : 1;
+    }
+    if (faults != 0) {
+      *is_spoilt = 1;
+      return;
+    }
+    const auto top = static_cast<double>((1 << bits) - 1);
+    biases[group] = Scale(least);
+    scales[group] = Scale(static_cast<float>((double{greatest} - least) / top));
+    const double step = static_cast<float>(scales[group]);
+    const int codes = 32 / bits;
+    for (int word = 0; word < group_size / codes; ++word) {
+      std::uint32_t packed = 0;
+      for (int i = word * codes, at = 0; step != 0 && i < count && at < 32; ++i, at += bits) {
+        // Whole halves, rounded up: std::round is a call into the maths library.
+        const double steps = (double{values[i]} - least) / step;
+        const auto halves = static_cast<int>(2 * (steps < top ? steps : top));
+        packed |= static_cast<std::uint32_t>((halves + 1) / 2) << at;
+      }
+      words[group * (group_size / codes) + word] = packed;
+    }
+  }
+};
 
 /// Writes row (tap, input channel) of a float weight from its codes.
 struct Dequantize {
