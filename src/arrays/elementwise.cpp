@@ -10,11 +10,6 @@ bool is_among(Function function, Function first, Function last) {
   return function >= first && function <= last;
 }
 
-bool is_test(Function function) {
-  return is_among(function, Function::isnan, Function::isfinite) ||
-         is_among(function, Function::eq, Function::le);
-}
-
 Shape common_shape(std::span<const Array> operands) {
   Shape shape = std::ranges::max_element(operands, {}, &Array::rank)->shape();
   for (const Array& operand : operands) {

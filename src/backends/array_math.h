@@ -64,6 +64,12 @@ enum class Function : std::uint8_t {
   where,
 };
 
+/// Whether its results are flags.
+VOXLACE_HD inline bool is_test(Function function) {
+  return (function >= Function::isnan && function <= Function::isfinite) ||
+         (function >= Function::eq && function <= Function::le);
+}
+
 /// A loop that applies a function of one float32.
 using VectorFunction = void (*)(const float* values, std::int64_t count, float* out);
 

@@ -44,6 +44,8 @@ class ArrayMath : public ArrayMathKernels {
                                           out.size() / (rows * cols) * blocks.down * blocks.across,
                                           Blocks::kSide * Blocks::kSide, blocks);
         }
+      } else if (const MapPacks<T> packs{kernel}; packs.suits(out)) {
+        return Executor::for_each(ctx, out.size() / packs.kWidth, packs);
       }
       Executor::for_each_range(ctx, out.size(), 1, kernel);
     });

@@ -200,6 +200,41 @@ struct Map {
   }
 };
 
+/// For threads that take no tile: each shares the choices among a few values, in whole loads.
+template <class T>
+struct MapPacks {
+  static constexpr int kWidth = 4;
+
+  Map<T, 1> map;
+
+  [[nodiscard]] bool suits(const Array& out) const {
+    const auto has_packs = [](const Reader<T, 1>& reader) {
+      return reader.template has_packs<kWidth>();
+    };
+    return out.size() % kWidth == 0 && address_bits(out.address()) % 16 == 0 &&
+           std::all_of(map.readers, map.readers + map.arity, has_packs);
+  }
+
+  VOXLACE_HD void operator()(std::int64_t pack) const {
+    const auto at = static_cast<std::uint32_t>(pack * kWidth);
+    const Pack<T, kWidth> a = map.readers[0].template read_pack<kWidth>(at);
+    const Pack<T, kWidth> b = map.arity > 1 ? map.readers[1].template read_pack<kWidth>(at) : a;
+    const Pack<T, kWidth> c = map.arity > 2 ? map.readers[2].template read_pack<kWidth>(at) : a;
+    Pack<T, kWidth> results{};
+    Pack<std::uint8_t, kWidth> flags{};
+    Operands<T>{a.at, b.at, c.at, kWidth, results.at, flags.at}.apply(map.function);
+    if (is_test(map.function)) return store(static_cast<std::uint8_t*>(map.out) + at, flags);
+    if constexpr (std::is_same_v<T, float>) {
+      const auto value = [&](int i) { return results.at[i]; };
+      if (map.out_dtype == DType::float16)
+        return store_rounded<kWidth>(static_cast<Float16*>(map.out) + at, value);
+      if (map.out_dtype == DType::bfloat16)
+        return store_rounded<kWidth>(static_cast<BFloat16*>(map.out) + at, value);
+    }
+    store(static_cast<T*>(map.out) + at, results);
+  }
+};
+
 /// Runs a kernel over packed (A, rows, cols) block by block, for an operand that is transposed: a
 /// block uses all of each cache line that it reads.
 template <class Kernel>

@@ -5,6 +5,7 @@
 
 #include "backends/portable/array_math/scalars.h"
 #include "backends/portable/copy.h"
+#include "backends/portable/packs.h"
 
 namespace voxlace::portable {
 
@@ -44,6 +45,35 @@ class Reader {
     return buffer;
   }
 
+  /// Whether each `Width` values in turn are one value, or are adjacent and aligned.
+  template <int Width>
+  [[nodiscard]] bool has_packs() const {
+    if (data_ == nullptr) return true;
+    if (extents_[0] % Width != 0) return false;
+    const auto is_whole = [](std::int64_t stride) { return stride % Width == 0; };
+    return strides_[0] == 0 || (strides_[0] == 1 && address_bits(data_) % 16 == 0 &&
+                                std::all_of(strides_ + 1, strides_ + rank_, is_whole));
+  }
+
+  template <int Width>
+  [[nodiscard]] VOXLACE_HD Pack<T, Width> read_pack(std::uint32_t first) const {
+    Pack<T, Width> pack;
+    if (data_ == nullptr) {
+      for (T& value : pack.at) value = constant_;
+      return pack;
+    }
+    const std::int64_t start = is_direct_ ? first : run_at(first, 1).start;
+    with_stored_type([&]<class From>(const From* values) {
+      if (strides_[0] == 0) {
+        for (T& value : pack.at) value = scalars::convert<T>(values[start]);
+        return;
+      }
+      const Pack<From, Width> stored = load<Width>(values + start);
+      for (int i = 0; i < Width; ++i) pack.at[i] = scalars::convert<T>(stored.at[i]);
+    });
+    return pack;
+  }
+
   struct Transposition {
     std::int64_t rows = 1;
     std::int64_t cols = 1;
@@ -79,23 +109,28 @@ class Reader {
     if (period_ > 1) repeat(longest_run_);
   }
 
-  VOXLACE_HD void gather_any(std::uint32_t first, int count, T* out) const {
+  template <class Visitor>
+  VOXLACE_HD void with_stored_type(const Visitor& visit) const {
     switch (dtype_) {
       case DType::uint8:
-        return gather<std::uint8_t>(first, count, out);
+        return visit(static_cast<const std::uint8_t*>(data_));
       case DType::int32:
-        return gather<std::int32_t>(first, count, out);
+        return visit(static_cast<const std::int32_t*>(data_));
       case DType::int64:
-        return gather<std::int64_t>(first, count, out);
+        return visit(static_cast<const std::int64_t*>(data_));
       case DType::float16:
-        return gather<Float16>(first, count, out);
+        return visit(static_cast<const Float16*>(data_));
       case DType::bfloat16:
-        return gather<BFloat16>(first, count, out);
+        return visit(static_cast<const BFloat16*>(data_));
       case DType::float32:
-        return gather<float>(first, count, out);
+        return visit(static_cast<const float*>(data_));
       default:
-        return gather<double>(first, count, out);
+        return visit(static_cast<const double*>(data_));
     }
+  }
+
+  VOXLACE_HD void gather_any(std::uint32_t first, int count, T* out) const {
+    with_stored_type([&](const auto* values) { gather(values, first, count, out); });
   }
 
   struct Run {
@@ -129,11 +164,12 @@ class Reader {
   }
 
   template <class From>
-  VOXLACE_HD void gather(std::uint32_t first, int count, T* __restrict__ out) const {
+  VOXLACE_HD void gather(const From* values, std::uint32_t first, int count,
+                         T* __restrict__ out) const {
     using scalars::convert;
     for (int done = 0; done < count;) {
       const Run run = run_at(first + done, count - done);
-      const From* from = static_cast<const From*>(data_) + run.start;
+      const From* from = values + run.start;
       T* to = out + done;
       const std::int64_t stride = strides_[0];
       if (Tile == 1 || (period_ == 1 && stride == 0)) {
