@@ -57,6 +57,9 @@ class Context {
 
   [[nodiscard]] Context with_on_fault(OnFault on_fault) const;
 
+  /// Without them `result` is `empty`, for steps whose results the caller never sees.
+  [[nodiscard]] Context with_results(bool are_seen) const;
+
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] void* stream() const { return stream_; }
   [[nodiscard]] bool is_reference() const { return is_reference_; }
@@ -78,6 +81,7 @@ class Context {
   bool has_callers_allocator_ = allocator_ != nullptr;
   bool is_reference_ = false;
   bool allows_tf32_ = false;
+  bool has_results_ = true;
   OnFault on_fault_ = device_.is_cuda() ? OnFault::spoil : OnFault::raise;
 };
 

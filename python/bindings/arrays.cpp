@@ -84,6 +84,12 @@ nb::any Place::to_python(const Array& array) const {
   return nb::steal<nb::any>(framework_->adopt(array).release());
 }
 
+nb::any Place::own_to_python(const Array& array) const {
+  const bool is_own = array.owner().use_count() == 1 && array.is_packed() &&
+                      (!device_.is_cuda() || Framework::has_made(array));
+  return is_own ? to_python(array) : copy_to_python(array);
+}
+
 nb::any Place::copy_to_python(const Array& array) const {
   return run([&](const Context& ctx) { return copy_of(ctx, array); });
 }

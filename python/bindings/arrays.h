@@ -42,6 +42,9 @@ class Place {
 
   /// The framework's array on the same memory, for an array that nothing else will read.
   [[nodiscard]] nb::any to_python(const Array& array) const;
+  /// That or, if anything else refers to the array, a copy. On a GPU it is also copied unless the
+  /// framework made it, since only then can the framework track the streams that use it.
+  [[nodiscard]] nb::any own_to_python(const Array& array) const;
   /// A copy of an array on this device.
   [[nodiscard]] nb::any copy_to_python(const Array& array) const;
   /// For an array that must not change: a read-only view if the framework has those, else a copy.

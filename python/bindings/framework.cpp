@@ -93,10 +93,13 @@ Array Framework::layout_of(nb::handle array, std::string_view name) const {
   }
 }
 
-nb::object Framework::adopt(const Array& array) const {
+bool Framework::has_made(const Array& array) {
   const auto* result = std::get_deleter<ResultOwner>(array.owner());
-  if (result && result->is_all_of(array))
-    return nb::borrow(static_cast<PyObject*>(array.owner().get()));
+  return result != nullptr && result->is_all_of(array);
+}
+
+nb::object Framework::adopt(const Array& array) const {
+  if (has_made(array)) return nb::borrow(static_cast<PyObject*>(array.owner().get()));
   if (array.size() == 0 && manages(array.device())) {
     return empty(array.shape(), array.dtype(), array.device());
   }

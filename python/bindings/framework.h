@@ -26,6 +26,8 @@ class Framework final : public Allocator {
   [[nodiscard]] Array borrow(nb::handle array, std::string_view name) const;
   /// The same for a check of shape, type and device, which an array with no values can pass too.
   [[nodiscard]] Array layout_of(nb::handle array, std::string_view name) const;
+  /// Whether this is the whole of an array from `allocate_result`.
+  [[nodiscard]] static bool has_made(const Array& array);
   [[nodiscard]] nb::object adopt(const Array& array) const;
   /// A view that cannot be written, or None if the framework has no such thing.
   [[nodiscard]] nb::object adopt_read_only(const Array& array) const;

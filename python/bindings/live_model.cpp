@@ -8,7 +8,6 @@
 
 #include "arguments.h"
 #include "arrays.h"
-#include "model.h"
 
 namespace voxlace::python {
 namespace {
@@ -27,13 +26,6 @@ LiveModel make(std::string_view graph, const NamedObjects& weights, const NamedO
   return {graph, to_arrays(weights), to_arrays(lent), to_float_dtype(dtype, "dtype")};
 }
 
-/// An array that nothing else refers to. On a GPU it must be the framework's own.
-nb::any result_of(const Place& place, const Array& array) {
-  if (array.device().is_cuda()) return place.copy_to_python(array);
-  const bool is_own = array.owner().use_count() == 1 && array.is_packed();
-  return place.to_python(is_own ? array : copy_of(Context(), array));
-}
-
 nb::list run(const LiveModel& self, const Place& place, const nb::list& given,
              const std::optional<CoordinateManager>& manager, LiveModel::Tape* tape) {
   std::vector<LiveModel::Value> inputs;
@@ -44,14 +36,14 @@ nb::list run(const LiveModel& self, const Place& place, const nb::list& given,
       inputs.emplace_back(to_array(value, "input"));
     }
   }
-  const std::vector<LiveModel::Value> outputs = place.run(
-      [&](const Context& ctx) { return self.run(for_a_model(ctx), inputs, manager, tape); });
+  const std::vector<LiveModel::Value> outputs =
+      place.run([&](const Context& ctx) { return self.run(ctx, inputs, manager, tape); });
   nb::list results;
   for (const LiveModel::Value& value : outputs) {
     if (const auto* const set = std::get_if<CoordinateSet>(&value)) {
       results.append(nb::cast(*set, nb::rv_policy::copy));
     } else {
-      results.append(result_of(place, std::get<Array>(value)));
+      results.append(place.own_to_python(std::get<Array>(value)));
     }
   }
   return results;

@@ -18,20 +18,6 @@ namespace {
 /// An array, and the set that it lies on if it is a sparse tensor's features.
 using Rows = std::pair<nb::any, std::optional<CoordinateSet>>;
 
-/// Takes a framework's memory, but makes no Python object for each layer's result.
-class MemoryOnly final : public Allocator {
- public:
-  explicit MemoryOnly(Context lender) : lender_(std::move(lender)) {}
-
-  std::shared_ptr<void> allocate(const Context& /*ctx*/, std::size_t bytes) override {
-    const Array block = lender_.empty({static_cast<std::int64_t>(bytes)}, DType::uint8);
-    return {block.owner(), block.address()};
-  }
-
- private:
-  Context lender_;
-};
-
 /// `move` is `to_device` or `to_host`, and runs on whichever of the two contexts is a GPU's.
 SparseTensor move_tensor(const Context& from, const Context& to, const SparseTensor& tensor,
                          Array (*move)(const Context&, const Array&)) {
@@ -46,7 +32,7 @@ SparseTensor move_tensor(const Context& from, const Context& to, const SparseTen
 
 ModelValues run_where_due(const LoadedModel& self, const Context& ctx, const ModelValues& inputs) {
   const auto& [model, gpu] = self;
-  if (ctx.device().is_cuda() || !gpu) return model.run(for_a_model(ctx), inputs);
+  if (ctx.device().is_cuda() || !gpu) return model.run(ctx, inputs);
   ModelValues moved = inputs;
   for (auto& [name, value] : moved) {
     if (const auto* const tensor = std::get_if<SparseTensor>(&value)) {
@@ -90,9 +76,8 @@ std::vector<Rows> run(const LoadedModel& self, const Place& place, const std::ve
   const ModelValues outputs =
       place.run([&](const Context& ctx) { return run_where_due(self, ctx, inputs); });
 
-  // On a GPU a result must be the framework's own array, for it to track the streams that use it.
   const auto to_python = [&](const Array& array) {
-    return array.device().is_cuda() ? place.copy_to_python(array) : place.to_python(array);
+    return array.device().is_cuda() ? place.own_to_python(array) : place.to_python(array);
   };
   std::vector<Rows> results;
   for (const Port& port : info.outputs) {
@@ -184,11 +169,5 @@ void bind(nb::module_& module) {
 const Subject subject(bind);
 
 }  // namespace
-
-Context for_a_model(const Context& ctx) {
-  if (!ctx.device().is_cuda()) return ctx;
-  const Context lean(ctx.device(), ctx.stream(), std::make_shared<MemoryOnly>(ctx));
-  return lean.with_tf32(ctx.allows_tf32());
-}
 
 }  // namespace voxlace::python

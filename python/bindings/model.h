@@ -12,7 +12,4 @@ struct LoadedModel {
   std::optional<Context> gpu;
 };
 
-/// A framework's context, but one that makes no Python object for each layer's result.
-[[nodiscard]] Context for_a_model(const Context& ctx);
-
 }  // namespace voxlace::python

@@ -51,7 +51,7 @@ void Workspace::check_size(const Shape& shape, DType dtype) const {
 
 Array Workspace::empty(const Context& ctx, const Shape& shape, DType dtype) const {
   check_size(shape, dtype);
-  return ctx.empty(shape, dtype);
+  return ctx.result(shape, dtype);
 }
 
 void Workspace::count_result(const Array& result) {

@@ -59,6 +59,12 @@ Context Context::with_on_fault(OnFault on_fault) const {
   return ctx;
 }
 
+Context Context::with_results(bool are_seen) const {
+  Context ctx = *this;
+  ctx.has_results_ = are_seen;
+  return ctx;
+}
+
 Array Context::empty(const Shape& shape, DType dtype) const {
   auto block = allocator_->allocate(*this, std::max<std::size_t>(bytes_for(shape, dtype), 1));
   void* data = block.get();
@@ -66,7 +72,7 @@ Array Context::empty(const Shape& shape, DType dtype) const {
 }
 
 Array Context::result(const Shape& shape, DType dtype) const {
-  return allocator_->allocate_result(*this, shape, dtype);
+  return has_results_ ? allocator_->allocate_result(*this, shape, dtype) : empty(shape, dtype);
 }
 
 }  // namespace voxlace

@@ -128,8 +128,8 @@ const io::NamedArrays& Model::weights() const { return state_->file.weights; }
 ModelValues Model::run(const Context& ctx, const ModelValues& inputs) const {
   const model::Program& program = state_->program;
   Resident& resident = state_->resident_on(ctx);
-  const Context pooled = ctx.with_default_allocator(resident.pool);
-  model::Frame frame{pooled, resident.weights, state_->dtype, {}};
+  model::Frame frame{
+      ctx.with_default_allocator(resident.pool), resident.weights, state_->dtype, {}};
   frame.slots.resize(program.slot_count);
 
   model::bind_inputs(program, inputs, frame);

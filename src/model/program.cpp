@@ -17,6 +17,7 @@ template <class E>
 
 void Step::run_on(Frame& frame) const {
   frame.arrays.origin = origin;
+  frame.ctx = frame.ctx.with_results(gives_result);
   try {
     run(frame);
   } catch (const ValueError& error) {

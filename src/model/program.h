@@ -32,7 +32,7 @@ using Slots = std::vector<
 
 /// The state of one run.
 struct Frame {
-  const Context& ctx;
+  Context ctx;
   const DeviceWeights& weights;
   /// Of the features.
   DType dtype;
@@ -90,6 +90,8 @@ struct Step {
   /// Whether it changes a lent array.
   bool writes_state = false;
   bool is_backward = false;
+  /// Whether its array may go to the caller as it is.
+  bool gives_result = false;
 
   void run_on(Frame& frame) const;
 };

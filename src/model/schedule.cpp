@@ -60,6 +60,18 @@ void split_off_backward(Program& program) {
   program.steps.erase(first, program.steps.end());
 }
 
+/// A step that checks or converts may hand on the array that it reads.
+void mark_results(Program& program) {
+  std::vector<bool> is_result = output_slots(program);
+  for (Step& step : program.steps | std::views::reverse) {
+    step.gives_result = std::ranges::any_of(step.writes, [&](Slot s) { return is_result[s]; });
+    if (!step.gives_result || step.is_backward) continue;
+    if (step.kind == StepKind::cells || step.reads.size() == 1) {
+      for (const Slot slot : step.reads) is_result[slot] = true;
+    }
+  }
+}
+
 void drop_at_last_use(Program& program) {
   std::vector<bool> used_later = output_slots(program);
   for (Step& step : program.steps | std::views::reverse) {
@@ -80,6 +92,7 @@ void schedule(Program& program) {
   add_scale_check(program);
   put_last(program, [](const Step& step) { return step.kind == StepKind::layer; });
   put_checks_before_writes(program);
+  mark_results(program);
   drop_at_last_use(program);
   split_off_backward(program);
   program.info.relations = std::ranges::count(program.steps, StepKind::relation, &Step::kind);

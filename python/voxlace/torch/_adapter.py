@@ -1,7 +1,7 @@
 """PyTorch tensors: their memory, their streams, autocast, and the way into autograd."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -21,6 +21,13 @@ from voxlace.torch import _binder, _cuda, _modes, _rowwise
 from voxlace.torch._inference import is_gpu_inference, is_host_inference
 from voxlace.torch._operands import as_dtype, as_tensor
 from voxlace.torch._packing import PLAIN_KINDS
+
+
+@contextmanager
+def _outside_modes() -> Iterator[None]:
+    # Autograd could not save a tensor that was made in inference mode.
+    with temporarily_clear_interpreter_stack(), torch.inference_mode(False), torch.no_grad():
+        yield
 
 
 class TorchAdapter(Adapter):
@@ -70,11 +77,9 @@ class TorchAdapter(Adapter):
     def is_traced(self, array: Tensor) -> bool:
         return torch.compiler.is_compiling() or _functorch.is_functorch_wrapped_tensor(array)
 
-    @contextmanager
-    def untraced(self) -> Iterator[None]:
-        # Autograd could not save a tensor that was made in inference mode.
-        with temporarily_clear_interpreter_stack(), torch.inference_mode(False), torch.no_grad():
-            yield
+    def untraced(self) -> AbstractContextManager[object]:
+        is_plain = not (torch.is_inference_mode_enabled() or _modes.is_transformed())
+        return torch.no_grad() if is_plain else _outside_modes()
 
     def runs_on_cpu(self, array: Tensor) -> bool:
         return array.is_cpu
