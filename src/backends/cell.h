@@ -1,8 +1,10 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <vector>
 
+#include "backends/portable/packs.h"
 #include "core/arithmetic.h"
 #include "voxlace/array.h"
 #include "voxlace/axes.h"
@@ -63,12 +65,10 @@ struct CellRows {
       : data(cells.data<std::int32_t>()), width(static_cast<int>(cells.cols())) {}
 
   VOXLACE_HD Cell operator[](std::int64_t row) const {
-#ifdef __CUDA_ARCH__
     if (width == 4) {
-      const int4 all = reinterpret_cast<const int4*>(data)[row];
-      return {{all.x, all.y, all.z, all.w, 0}};
+      const auto all = portable::load<4>(data + 4 * row);
+      return {{all.at[0], all.at[1], all.at[2], all.at[3], 0}};
     }
-#endif
     Cell cell;
     VOXLACE_UNROLL
     for (int i = 0; i < kMaxWidth; ++i) cell.at[i] = i < width ? data[row * width + i] : 0;
@@ -76,6 +76,8 @@ struct CellRows {
   }
 
   VOXLACE_HD void store(std::int64_t row, const Cell& cell) const {
+    if (width == 4)
+      return portable::store<4>(data + 4 * row, {{cell.at[0], cell.at[1], cell.at[2], cell.at[3]}});
     VOXLACE_UNROLL
     for (int i = 0; i < kMaxWidth; ++i) {
       if (i < width) data[row * width + i] = cell.at[i];
@@ -83,12 +85,15 @@ struct CellRows {
   }
 };
 
-/// Exact for a multiple of `divisor`. A GPU divides slowly, and strides are mostly powers of two.
-VOXLACE_HD inline std::int64_t divided(std::int64_t value, std::int32_t divisor) {
+/// Rounds down. Division is slow, and strides are mostly powers of two.
+template <class Integer>
+VOXLACE_HD Integer divided(Integer value, std::int32_t stride) {
+  if ((stride & (stride - 1)) != 0) return floor_div<Integer>(value, stride);
 #ifdef __CUDA_ARCH__
-  if (__popc(divisor) == 1) return value >> (__ffs(divisor) - 1);
+  return value >> (__ffs(stride) - 1);
+#else
+  return value >> std::countr_zero(static_cast<std::uint32_t>(stride));
 #endif
-  return value / divisor;
 }
 
 enum class Reach : std::uint8_t { site, nothing, beyond_int32 };

@@ -31,6 +31,7 @@ struct Heap final : Allocator {
 
 /// Lends the smallest idle block that fits within twice the request. Idle blocks are dropped once
 /// the pool holds three times the most that it ever lent, so changing sizes cannot pile them up.
+/// Those that have been idle longest go first.
 class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
  public:
   Pool(std::shared_ptr<Allocator> source, std::size_t smallest_pooled,
@@ -54,7 +55,7 @@ class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
     loan->block = idle_.extract(fit);
     lent_bytes_ += loan->block.key().bytes;
     peak_lent_bytes_ = std::max(peak_lent_bytes_, lent_bytes_);
-    return {loan, loan->block.mapped().get()};
+    return {loan, loan->block.mapped().memory.get()};
   }
 
  private:
@@ -66,7 +67,11 @@ class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
 
     friend auto operator<=>(const Key&, const Key&) = default;
   };
-  using Blocks = std::multimap<Key, std::shared_ptr<void>>;
+  struct Block {
+    std::shared_ptr<void> memory;
+    std::uint64_t returned_at;
+  };
+  using Blocks = std::multimap<Key, Block>;
 
   struct Loan {
     std::shared_ptr<Pool> pool;
@@ -76,6 +81,7 @@ class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
       if (!pool) return;
       const std::scoped_lock lock(pool->mutex_);
       pool->lent_bytes_ -= block.key().bytes;
+      block.mapped().returned_at = ++pool->returns_;
       pool->idle_.insert(std::move(block));
       if (pool->held_bytes_ - pool->lent_bytes_ > pool->most_idle_)
         pool->shrink_to(pool->lent_bytes_ + pool->most_idle_);
@@ -91,8 +97,11 @@ class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
   }
 
   void shrink_to(std::size_t bytes) {
-    while (!idle_.empty() && held_bytes_ > bytes)
-      held_bytes_ -= idle_.extract(idle_.begin()).key().bytes;
+    const auto age_of = [](const Blocks::value_type& block) { return block.second.returned_at; };
+    while (!idle_.empty() && held_bytes_ > bytes) {
+      const auto next = bytes == 0 ? idle_.begin() : std::ranges::min_element(idle_, {}, age_of);
+      held_bytes_ -= idle_.extract(next).key().bytes;
+    }
   }
 
   Blocks::iterator add_block(const Context& ctx, Key key) {
@@ -107,7 +116,7 @@ class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
       block = source_->allocate(ctx, key.bytes);
     }
     held_bytes_ += key.bytes;
-    return idle_.emplace(key, std::move(block));
+    return idle_.emplace(key, Block{std::move(block), returns_});
   }
 
   std::shared_ptr<Allocator> source_;
@@ -115,6 +124,7 @@ class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
   std::size_t most_idle_;
   ForkBlockingMutex mutex_;
   Blocks idle_;
+  std::uint64_t returns_ = 0;
   std::size_t held_bytes_ = 0;
   std::size_t lent_bytes_ = 0;
   std::size_t peak_lent_bytes_ = 0;

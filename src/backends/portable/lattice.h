@@ -160,7 +160,7 @@ struct ParentCells {
   VOXLACE_HD void operator()(std::int64_t row) const {
     Cell cell = fine[row];
     VOXLACE_UNROLL
-    for (int i = 1; i < kMaxWidth; ++i) cell.at[i] = floor_div(cell.at[i], stride.at[i]);
+    for (int i = 1; i < kMaxWidth; ++i) cell.at[i] = divided(cell.at[i], stride.at[i]);
     cells.store(row, cell);
   }
 };

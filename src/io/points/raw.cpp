@@ -141,10 +141,10 @@ int settled_width(const File& file, std::string_view sample, int usual) {
 void check_is_float32(const Origin& origin, std::string_view bytes, const RecordLayout& layout) {
   std::size_t coordinates = 0;
   std::size_t absurd = 0;
-  for (; bytes.size() >= layout.size; bytes.remove_prefix(layout.size)) {
-    for (const Column& column : layout.columns) {
-      if (!axis_named(column.name)) continue;
-      const float size = std::abs(value_at<float>(bytes, column.offset));
+  for (const Column& column : layout.columns) {
+    if (!axis_named(column.name)) continue;
+    for (std::size_t end = layout.size; end <= bytes.size(); end += layout.size) {
+      const float size = std::abs(value_at<float>(bytes, end - layout.size + column.offset));
       ++coordinates;
       if ((size > 1e12F && size < 1e29F) || std::fpclassify(size) == FP_SUBNORMAL) ++absurd;
     }

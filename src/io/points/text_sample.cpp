@@ -40,6 +40,7 @@ void find_header(TextTable& table, std::span<const SampleLine> lines) {
   bool has_fit = false;
   for (const SampleLine& line : lines) {
     for (const char separator : kSeparators) {
+      if (std::ranges::none_of(line.text, [](char c) { return c >= 'A'; })) break;
       const auto names = with_axes(header_names(line.text, separator));
       if (!names) continue;
       const bool fits = names->size() >= table.width && names->size() <= cells;
