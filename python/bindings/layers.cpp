@@ -2,7 +2,6 @@
 
 #include "arguments.h"
 #include "arrays.h"
-#include "voxlace/group_norm.h"
 
 namespace voxlace::python {
 namespace {
@@ -36,16 +35,6 @@ nb::any normalize(const CoordinateSet* set, nb::handle feats, const nb::tuple& g
   });
 }
 
-nb::any normalize_groups(const CoordinateSet& set, nb::handle feats, nb::handle groups,
-                         nb::handle batch_size, const nb::tuple& given) {
-  const Operand rows = to_operand(feats, "feats");
-  const std::int64_t runs = to_int64(groups, "groups");
-  const std::int64_t items = to_int64(batch_size, "batch_size");
-  const Norm norm = to_norm(given, to_array);
-  return rows.place.run(
-      [&](const Context& ctx) { return group_norm(ctx, set, rows.array, runs, items, norm); });
-}
-
 void bind(nb::module_& module) {
   module.def("check_activation",
              [](const nb::tuple& given) { check_activation(to_activation(given)); });
@@ -61,8 +50,6 @@ void bind(nb::module_& module) {
       "feats"_a, "weight"_a.none());
   module.def("activate", activate);
   module.def("normalize", normalize, "set"_a.none(), "feats"_a, "norm"_a);
-  module.def("group_norm", normalize_groups, "set"_a, "feats"_a, "groups"_a, "batch_size"_a,
-             "norm"_a);
 }
 
 const Subject subject(bind);

@@ -126,6 +126,8 @@ void bind(nb::module_& module) {
                    })
       .def_prop_ro("options", option_types)
       .def_ro("results", &Primitive::results)
+      .def_prop_ro("is_per_item",
+                   [](const Primitive& self) { return self.node && self.node->is_per_item; })
       .def_prop_ro("is_node", [](const Primitive& self) { return self.node.has_value(); });
   for (const Primitive& primitive : primitives::table()) {
     module.def(primitive.name.c_str(),

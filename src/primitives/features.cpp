@@ -1,6 +1,7 @@
 // The primitives on features.
 
 #include "primitives/entry.h"
+#include "voxlace/group_norm.h"
 #include "voxlace/normalized_convolution.h"
 #include "voxlace/pooling.h"
 
@@ -22,6 +23,15 @@ template <BroadcastMode Mode>
 Array combine_with_items(const Context& ctx, const CoordinateSet& set, const Array& feats,
                          const Array& values) {
   return broadcast(ctx, set, values, Mode, feats);
+}
+
+/// `weight` and `bias` are (1, C), as a node's operands must be rows.
+Array normalize_groups(const Context& ctx, const CoordinateSet& set, const Array& feats,
+                       const Array& weight, const Array& bias, std::int64_t groups, double eps,
+                       std::optional<std::int64_t> batch_size) {
+  const auto flat = [&](const Array& row) { return packed(ctx, row).reshaped({row.size()}); };
+  return group_norm(ctx, set, feats, groups, batch_size ? *batch_size : count_batch_items(ctx, set),
+                    {.weight = flat(weight), .bias = flat(bias), .eps = eps});
 }
 
 Array reduced_values(const Context& ctx, const RowMap& map, const Array& feats,
@@ -59,6 +69,9 @@ std::vector<Primitive> feature_primitives() {
       entry("broadcast_add", combine_with_items<BroadcastMode::add>, {"set", "feats", "values"},
             NodeForm()),
       entry("broadcast_mul", combine_with_items<BroadcastMode::mul>, {"set", "feats", "values"},
+            NodeForm()),
+      entry("group_norm", normalize_groups,
+            {"set", "feats", "weight", "bias", "groups", {"eps", Norm().eps}, "batch_size"},
             NodeForm()),
       entry("zero_padding", zero_padding, {"set", "feats"}, kLocal),
 

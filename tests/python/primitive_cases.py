@@ -71,6 +71,7 @@ CASES = [
     ("broadcast", padded_cells, [(2, 3)], []),
     ("broadcast_add", padded_cells, [(ROWS, 2), (2, 2)], []),
     ("broadcast_mul", padded_cells, [(ROWS, 2), (2, 2)], []),
+    ("group_norm", padded_cells, [(ROWS, 4), (1, 4), (1, 4)], [2, 0.1, 2]),
     ("gather_rows", row_map, [(3, 2)], []),
     ("reduce_rows", row_map, [(5, 2)], ["mean"]),
     ("reduce_rows", row_map, [(5, 2)], ["first"]),

@@ -150,10 +150,6 @@ class Adapter(ABC):
     def activate(self, feats: Array, activation: Activation) -> Array:
         return _core.activate(feats, activation)
 
-    def is_inference(self, feats: Array, *parameters: Array | None) -> bool:
-        """Whether all are on one device and only their values matter, so `_core` may take them."""
-        return False
-
     def normalize(self, cells: PlacedSet, feats: Array, norm: Norm) -> Array:
         return _core.normalize(cells.native, feats, norm)
 

@@ -56,9 +56,6 @@ class NumPyAdapter(Adapter):
     def claim_for_writing(self, array: Array, operands: Sequence[Array]) -> bool:
         return bool(array.flags.writeable)
 
-    def is_inference(self, feats: Array, *parameters: Array | None) -> bool:
-        return all(x is None or type(x) is np.ndarray for x in parameters)
-
     def bind(self, primitive: Any, arguments: tuple[Any, ...]) -> Any:
         return bind_if_traced(primitive, arguments)  # NumPy's arrays may be mixed with tracers.
 

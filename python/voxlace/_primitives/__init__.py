@@ -2,7 +2,13 @@
 
 from voxlace._primitives import sparse_products
 from voxlace._primitives.base import TABLE, Primitive, Spec
-from voxlace._primitives.batch_items import broadcast, broadcast_add, broadcast_mul, global_pool
+from voxlace._primitives.batch_items import (
+    broadcast,
+    broadcast_add,
+    broadcast_mul,
+    global_pool,
+    group_norm,
+)
 from voxlace._primitives.convolution import convolve, convolve_weight_grad, normalized_convolve
 from voxlace._primitives.pooling import pool
 from voxlace._primitives.rows import gather_rows, reduce_rows, without_padding
@@ -19,6 +25,7 @@ __all__ = [
     "convolve_weight_grad",
     "gather_rows",
     "global_pool",
+    "group_norm",
     "normalized_convolve",
     "pool",
     "reduce_rows",

@@ -71,6 +71,8 @@ class Primitive:
         """Several come as a tuple, of which only the first has a derivative."""
         self.is_node = signature.is_node
         """Whether a model file has a node of this name, whose attributes are the options."""
+        self.is_per_item = signature.is_per_item
+        """Whether that node gives a row for each batch item, and not for each cell."""
         self.compute: Callable[..., Any] = getattr(_core, name)
         """The call into C++, which checks the arguments."""
 

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from voxlace._adapters import adapter_of
 from voxlace._primitives.arithmetic import (
     Channelwise,
     Selecting,
     averaged,
     rows_like,
+    wide_type,
     with_winners,
 )
 from voxlace._primitives.base import Flags, PerOperand, Spec, total
@@ -109,8 +111,48 @@ class BroadcastMul(_Combining):
         )
 
 
+class GroupNorm(OverItems):
+    """`weight` and `bias` are (1, C)."""
+
+    def result(self, cells: PlacedSet, feats: Array, *_: Any) -> Spec:
+        return rows_like(cells.rows, feats)
+
+    def expand(
+        self,
+        cells: PlacedSet,
+        feats: Array,
+        weight: Array,
+        bias: Array,
+        groups: int,
+        eps: float,
+        items: int,
+    ) -> Array:
+        adapter, channels, wide = adapter_of(feats), feats.shape[1], wide_type(feats.dtype)
+        width = channels // groups
+
+        def for_each_item(row: Array) -> Array:
+            return adapter.namespace.broadcast_to(adapter.astype(row, wide), (items, channels))
+
+        def group_means(rows: Array) -> Array:
+            means = global_pool(cells, rows, "avg", items).reshape(items, groups, width)
+            shared = means.sum(2)[:, :, None] / max(width, 1)
+            return adapter.namespace.broadcast_to(shared, means.shape).reshape(items, channels)
+
+        values = adapter.astype(feats, wide)
+        near = broadcast_add(cells, values, -group_means(values))
+        # The first mean was rounded, so a second pass removes what it left.
+        centred = broadcast_add(cells, near, -group_means(near))
+        scale = (group_means(centred * centred) + eps) ** -0.5 * for_each_item(weight)
+        out = broadcast_add(cells, broadcast_mul(cells, centred, scale), for_each_item(bias))
+        return adapter.astype(out, feats.dtype)
+
+    def batch(self, size: int, batched: Flags, *arguments: Any) -> None:
+        """A group's channels belong together."""
+
+
 global_pool = GlobalPool("global_pool")
 global_max_pool_with_winners = GlobalMaxPoolWithWinners("global_max_pool_with_winners")
 broadcast = Broadcast("broadcast")
 broadcast_add = BroadcastAdd("broadcast_add")
 broadcast_mul = BroadcastMul("broadcast_mul")
+group_norm = GroupNorm("group_norm")

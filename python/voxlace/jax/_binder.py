@@ -48,7 +48,7 @@ def _later_items(
     """Raises for cells that are at hand on the host, and else gives the fault."""
     items, cells = primitive.items(*arguments), arrays.cells
     if not is_on_host(cells):
-        where = "broadcast" if primitive.name.startswith("broadcast") else "global_pool"
+        where = next((x for x in ("broadcast", "group_norm") if x in primitive.name), "global_pool")
         faults = _faults.of_later_items(cells, items, where)
         set_of(arguments[0]).note(faults)
         return faults

@@ -18,9 +18,8 @@ from voxlace._rowwise import Activation, Norm, check_activation, check_norm
 from voxlace._sets import PlacedSet
 from voxlace._types import Array, BinaryOp
 from voxlace.torch import _binder, _cuda, _modes, _rowwise
-from voxlace.torch._inference import is_gpu_inference, is_host_inference
+from voxlace.torch._inference import is_host_inference, is_inference
 from voxlace.torch._operands import as_dtype, as_tensor
-from voxlace.torch._packing import PLAIN_KINDS
 
 
 @contextmanager
@@ -141,17 +140,8 @@ class TorchAdapter(Adapter):
         check_activation(activation)
         return _rowwise.activate(feats, activation)
 
-    def is_inference(self, feats: Tensor, *parameters: Any) -> bool:
-        if not (is_host_inference(feats) or is_gpu_inference(feats)):
-            return False
-        device = feats.get_device()
-        for x in parameters:
-            if x is not None and (type(x) not in PLAIN_KINDS or x.get_device() != device):
-                return False
-        return True
-
     def normalize(self, cells: PlacedSet, feats: Tensor, norm: Norm) -> Array:
-        if self.is_inference(feats, norm.weight, norm.bias, norm.mean, norm.var):
+        if is_inference(feats, norm.weight, norm.bias, norm.mean, norm.var):
             return super().normalize(cells, feats, norm)
         check_norm(feats, norm)
         weight, bias, mean, var = (

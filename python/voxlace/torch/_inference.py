@@ -10,6 +10,7 @@ from torch import Tensor
 from voxlace import _core
 from voxlace._types import Array
 from voxlace.torch._modes import is_any_autocast_enabled, is_watched
+from voxlace.torch._packing import PLAIN_KINDS
 
 
 def is_host_inference(first: Tensor, *others: Array) -> bool:
@@ -28,11 +29,18 @@ def is_host_inference(first: Tensor, *others: Array) -> bool:
     )
 
 
-def is_gpu_inference(feats: Tensor) -> bool:
-    """Whether this is a plain tensor on a GPU, of which only the values matter."""
-    if not feats.is_cuda or torch.compiler.is_compiling() or torch.is_grad_enabled():
+def is_inference(feats: Tensor, *parameters: Array | None) -> bool:
+    """The same for a norm's features and parameters, which on a GPU may have any float type."""
+    if not feats.is_cuda:
+        is_plain = is_host_inference(feats)
+    else:
+        is_plain = not (torch.compiler.is_compiling() or torch.is_grad_enabled() or is_watched())
+    if not is_plain or type(feats) is not Tensor:
         return False
-    return type(feats) is Tensor and not is_watched()
+    device = feats.get_device()
+    return all(
+        x is None or (type(x) in PLAIN_KINDS and x.get_device() == device) for x in parameters
+    )
 
 
 def host_copy(feats: Tensor) -> Tensor:

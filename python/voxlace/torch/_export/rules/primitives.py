@@ -59,15 +59,18 @@ def _broadcast(cells: Any, values: Value) -> Value:
     return layer("broadcast", [target, as_array(values)], target, values.shape[1])
 
 
-def _over_set(op: str, cells: Value, given: list[Value], result: Tensor, **options: Any) -> Value:
-    inputs = [on_cells(given[0], cells), *map(as_array, given[1:])]
-    if "batch_size" not in options:
-        return layer(op, inputs, cells, result.shape[1], **options)
-    items = options["batch_size"] = as_dim(options["batch_size"])
+def _over_set(
+    primitive: Primitive, cells: Value, given: list[Value], result: Tensor, **options: Any
+) -> Value:
+    inputs, items = [on_cells(given[0], cells), *map(as_array, given[1:])], None
+    if "batch_size" in options:
+        items = options["batch_size"] = as_dim(options["batch_size"])
     if isinstance(items, Value):  # Without either, the node counts the set's own items.
         inputs += [] if items.items_of is cells else [items]
         del options["batch_size"]
-    return _off_cells(op, inputs, items, result, **options)
+    if primitive.is_per_item:
+        return _off_cells(primitive.name, inputs, items, result, **options)
+    return layer(primitive.name, inputs, cells, result.shape[1], **options)
 
 
 def _over_map(op: str, row_map: NativeMap, x: Value, result: Tensor, **options: Any) -> Value:
@@ -111,4 +114,4 @@ def of_primitive(primitive: Primitive, result: Tensor, topology: Any, rest: Sequ
         return _over(op, topology, given[0], result.shape[1], *given[1:], **options)
     if isinstance(topology, NativeMap):
         return _over_map(op, topology, given[0], result, **options)
-    return _over_set(op, value_of(topology), given, result, **options)
+    return _over_set(primitive, value_of(topology), given, result, **options)
