@@ -85,9 +85,10 @@ nb::any Place::to_python(const Array& array) const {
 }
 
 nb::any Place::own_to_python(const Array& array) const {
-  const bool is_own = array.owner().use_count() == 1 && array.is_packed() &&
-                      (!device_.is_cuda() || Framework::has_made(array));
-  return is_own ? to_python(array) : copy_to_python(array);
+  const bool is_own = array.owner().use_count() == 1 && array.is_packed();
+  // A run on a GPU leaves sizes on the host.
+  if (!array.device().is_cuda()) return to_python(is_own ? array : copy_of(Context(), array));
+  return is_own && Framework::has_made(array) ? to_python(array) : copy_to_python(array);
 }
 
 nb::any Place::copy_to_python(const Array& array) const {
