@@ -61,14 +61,16 @@ Array elementwise(Workspace& space, Function function, std::span<const Array> op
     }
     ready[i] = broadcast(readable(ctx, operand), out.shape());
   }
-  kernels_of(ctx).map(ctx, function, accumulator_of(dtype), {ready.data(), operands.size()}, out);
+  array_math_of(ctx).map(ctx, function, accumulator_of(dtype), {ready.data(), operands.size()},
+                         out);
   return out;
 }
 
 Array copy_on(const Workspace& space, const Context& ctx, const Array& x, DType dtype) {
   Array out = space.empty(ctx, x.shape(), dtype);
   if (out.size() > 0) {
-    kernels_of(ctx).map(ctx, Function::identity, accumulator_of(dtype), {{readable(ctx, x)}}, out);
+    array_math_of(ctx).map(ctx, Function::identity, accumulator_of(dtype), {{readable(ctx, x)}},
+                           out);
   }
   return out;
 }
@@ -81,7 +83,7 @@ Array arange(Workspace& space, const Shape& shape) {
   space.check_size(shape, DType::int64);
   const Context& ctx = space.context_for(product(shape, 0, shape.size()));
   Array out = ctx.empty(shape, DType::int64);
-  if (out.size() > 0) kernels_of(ctx).arange(ctx, out);
+  if (out.size() > 0) array_math_of(ctx).arange(ctx, out);
   return out;
 }
 

@@ -37,7 +37,7 @@ Array rows_named(Workspace& space, const Context& ctx, const Array& index, std::
   if (rows.size() == 0) return rows;
   const Array given = packed_on(space, ctx, index, index.dtype());
   space.watch(
-      ctx, [&](Alarm alarm) { kernels_of(ctx).resolve(ctx, given, count, alarm, rows); },
+      ctx, [&](Alarm alarm) { array_math_of(ctx).resolve(ctx, given, count, alarm, rows); },
       [count](std::int64_t value) {
         return "the index " + std::to_string(value) + " is out of range for " +
                std::to_string(count) + " rows";
@@ -52,7 +52,7 @@ void require_range(Workspace& space, const Context& ctx, const Array& values, st
   space.watch(
       ctx,
       [&](Alarm alarm) {
-        kernels_of(ctx).check_range(ctx, values, least, std::numeric_limits<T>::max(), alarm);
+        array_math_of(ctx).check_range(ctx, values, least, std::numeric_limits<T>::max(), alarm);
       },
       std::move(describe));
 }
@@ -67,7 +67,7 @@ Array argsort(Workspace& space, const Array& x, int axis, bool descending) {
   const Array order = space.empty(ctx, rows.shape(), DType::int64);
   if (order.size() > 0) {
     const Array values = packed_on(space, ctx, rows, accumulator_of(x.dtype()));
-    kernels_of(ctx).argsort(ctx, as_rows(values, last), descending, as_rows(order, last));
+    array_math_of(ctx).argsort(ctx, as_rows(values, last), descending, as_rows(order, last));
   }
   return order.swapaxes(axis, last);
 }
@@ -77,7 +77,7 @@ Array nonzero(Workspace& space, const Array& x) {
   space.check_size(x.shape(), DType::int64);
   const Context& ctx = space.context_for({x});
   if (x.size() == 0) return ctx.empty({0}, DType::int64);
-  return kernels_of(ctx).nonzero(ctx, flags_on(space, ctx, x));
+  return array_math_of(ctx).nonzero(ctx, flags_on(space, ctx, x));
 }
 
 Array searchsorted(Workspace& space, const Array& sorted, const Array& queries, bool right) {
@@ -90,7 +90,7 @@ Array searchsorted(Workspace& space, const Array& sorted, const Array& queries, 
   };
   Array out = space.empty(ctx, queries.shape(), DType::int64);
   if (out.size() > 0) {
-    kernels_of(ctx).searchsorted(ctx, comparable(sorted), comparable(queries), right, out);
+    array_math_of(ctx).searchsorted(ctx, comparable(sorted), comparable(queries), right, out);
   }
   return out;
 }
@@ -100,8 +100,8 @@ Array take(Workspace& space, const Array& x, const Array& index) {
   Array out = space.empty(ctx, indexed_shape(x, index), x.dtype());
   const Array rows = rows_named(space, ctx, index, x.rows());
   if (out.size() > 0) {
-    kernels_of(ctx).take(ctx, as_rows(packed_on(space, ctx, x, x.dtype())), rows,
-                         as_rows(out, index.rank()));
+    array_math_of(ctx).take(ctx, as_rows(packed_on(space, ctx, x, x.dtype())), rows,
+                            as_rows(out, index.rank()));
   }
   return out;
 }
@@ -116,8 +116,8 @@ Array scatter(Workspace& space, Combiner combiner, const Array& base, const Arra
   const Array rows = rows_named(space, ctx, index, base.rows());
   if (base.size() == 0 || rows.size() == 0) return base;
   const Array out = copy_on(space, ctx, base, accumulator_of(base.dtype()));
-  kernels_of(ctx).scatter(ctx, combiner, rows, as_rows(packed_on(space, ctx, values, out.dtype())),
-                          as_rows(out));
+  array_math_of(ctx).scatter(ctx, combiner, rows,
+                             as_rows(packed_on(space, ctx, values, out.dtype())), as_rows(out));
   return packed_on(space, ctx, out, base.dtype());
 }
 

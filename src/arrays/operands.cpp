@@ -19,11 +19,6 @@ bool is_supported(DType dtype) {
   return is_float(dtype) || dtype == DType::uint8 || dtype == DType::int32 || dtype == DType::int64;
 }
 
-const ArrayMathKernels& kernels_of(const Context& ctx) {
-  if (ctx.is_reference()) return reference::array_math_kernels();
-  return ctx.device().is_cuda() ? cuda::array_math_kernels() : cpu::array_math_kernels();
-}
-
 void check_axis(const Array& x, int axis) {
   if (axis >= x.rank()) refuse("an array of shape ", x.shape(), " has no axis ", axis);
 }

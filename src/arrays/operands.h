@@ -13,8 +13,6 @@ template <class E = ValueError, class... Parts>
   fail<E>("model", parts...);
 }
 
-[[nodiscard]] const ArrayMathKernels& kernels_of(const Context& ctx);
-
 void check_axis(const Array& x, int axis);
 
 /// The product of the extents from axis `first` to before `last`.

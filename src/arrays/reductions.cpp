@@ -40,7 +40,7 @@ Array reduce_axis(Workspace& space, Combiner combiner, const Array& x, int axis,
   }
   space.check_size(shape, out_dtype);
   const Context& ctx = space.context_for({x});
-  const Reduced reduced = kernels_of(ctx).reduce(
+  const Reduced reduced = array_math_of(ctx).reduce(
       ctx, combiner, around_axis(space, ctx, x, axis, dtype), gives_positions);
   const Array& result = gives_positions ? reduced.positions : reduced.values;
   return packed_on(space, ctx, result.reshaped(shape), out_dtype);
@@ -62,7 +62,7 @@ Array scan(Workspace& space, Combiner combiner, const Array& x, int axis) {
   const DType dtype = result_type(combiner, x.dtype());
   const Array values = around_axis(space, ctx, x, axis, dtype);
   const Array out = ctx.empty(values.shape(), values.dtype());
-  if (out.size() > 0) kernels_of(ctx).scan(ctx, combiner, values, out);
+  if (out.size() > 0) array_math_of(ctx).scan(ctx, combiner, values, out);
   return packed_on(space, ctx, out.reshaped(x.shape()), dtype);
 }
 
@@ -79,9 +79,9 @@ Array matmul(Workspace& space, const Array& lhs, const Array& rhs) {
   const DType dtype = common_type({{lhs, rhs}});
   const Array out = space.empty(ctx, shape, accumulator_of(dtype));
   if (out.size() > 0) {
-    kernels_of(ctx).matmul(ctx, around_axis(space, ctx, lhs, leading, dtype),
-                           around_axis(space, ctx, rhs, leading, dtype),
-                           around_axis(space, ctx, out, leading, dtype));
+    array_math_of(ctx).matmul(ctx, around_axis(space, ctx, lhs, leading, dtype),
+                              around_axis(space, ctx, rhs, leading, dtype),
+                              around_axis(space, ctx, out, leading, dtype));
   }
   return packed_on(space, ctx, out, dtype);
 }

@@ -154,4 +154,9 @@ namespace cuda {
 const ArrayMathKernels& array_math_kernels();
 }
 
+[[nodiscard]] inline const ArrayMathKernels& array_math_of(const Context& ctx) {
+  if (ctx.is_reference()) return reference::array_math_kernels();
+  return ctx.device().is_cuda() ? cuda::array_math_kernels() : cpu::array_math_kernels();
+}
+
 }  // namespace voxlace

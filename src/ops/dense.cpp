@@ -4,6 +4,7 @@
 #include <sstream>
 #include <utility>
 
+#include "backends/array_math.h"
 #include "backends/fault_kernels.h"
 #include "coords/derived_sets.h"
 #include "coords/faults.h"
@@ -62,15 +63,15 @@ FaultLog cells_outside(const Context& ctx, const CoordinateSet& set, const Axes&
 
 DenseGrid enclosing_grid(const Context& ctx, const CoordinateSet& set) {
   const std::int64_t count = set.count(ctx);
-  const Array coords = to_host(ctx, set.coords());
   Cell lowest{};
   Cell highest{{-1, -1, -1, -1, -1}};
-  for (std::int64_t row = 0; row < count; ++row) {
-    const Cell cell = CellRows(coords)[row];
-    for (int i = 0; i < kMaxWidth; ++i) {
-      lowest.at[i] = std::min(lowest.at[i], cell.at[i]);
-      highest.at[i] = row == 0 ? cell.at[i] : std::max(highest.at[i], cell.at[i]);
-    }
+  if (count > 0) {
+    const Array cells = set.coords().slice(0, 0, count).reshaped({1, count, 1 + set.dims()});
+    const Array least = array_math_of(ctx).reduce(ctx, Combiner::min, cells, false).values;
+    const Array greatest = array_math_of(ctx).reduce(ctx, Combiner::max, cells, false).values;
+    std::ranges::transform(to_vector<std::int32_t>(ctx, least), lowest.at,
+                           [](std::int32_t value) { return std::min(value, 0); });
+    std::ranges::copy(to_vector<std::int32_t>(ctx, greatest), highest.at);
   }
   DenseGrid grid{std::int64_t{highest.at[0]} + 1, {}, {}};
   remember_items(set, grid.batch_size);
