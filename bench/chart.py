@@ -31,8 +31,9 @@ def bars_of(results: Results) -> dict[str, list[float]]:
         on_device = results.device == "cuda" and suite in DEVICE_TIMED
         if ratios := speedups(rows, "device" if on_device else "eager"):
             bars[label + ", device time" * on_device] = ratios
-        if ratios := speedups(rows, "eager", "voxlace, exported"):
-            bars[label + ", exported"] = ratios
+        for variant in "accelerated", "exported":
+            if ratios := speedups(rows, "eager", f"voxlace, {variant}"):
+                bars[f"{label}, {variant}"] = ratios
     return bars
 
 

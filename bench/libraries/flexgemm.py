@@ -23,6 +23,15 @@ ALGORITHMS = (
 # Rows, columns, depth, stages and warps of narrow tiles that it tries on most GPUs, but not on
 # those that have a list of their own.
 NARROW_TILES = ((128, 64, 32, 4, 4), (128, 32, 32, 4, 4), (64, 32, 32, 5, 2))
+# Those of the deep ones that it keeps for the H100 by name, though an H200 needs them as much.
+WIDE_TILES = (
+    *(
+        (rows, columns, depth, 5, rows * columns // 4096)
+        for rows, columns in ((256, 128), (128, 256), (256, 64), (64, 256), (128, 128))
+        for depth in (32, 64)
+    ),
+    (128, 128, 128, 5, 8),
+)
 ONES, TWOS, ZEROS = (1, 1, 1), (2, 2, 2), (0, 0, 0)
 
 
@@ -107,7 +116,7 @@ class FlexGemm(Peer):
 def variants() -> list[Library]:
     config = kernels.triton.spconv.config
     config.allow_tf32 = allows_tf32()
-    for rows, columns, depth, stages, warps in NARROW_TILES:
+    for rows, columns, depth, stages, warps in NARROW_TILES + WIDE_TILES:
         blocks = {"B1": rows, "B2": columns, "BK": depth}
         tile = importlib.import_module("triton").Config(blocks, num_stages=stages, num_warps=warps)
         if tile not in config.autotune_config:

@@ -65,8 +65,17 @@ void copy_in_squares(std::int64_t rows, std::int64_t cols, const Copy& kernel) {
 /// Runs SIMD loops in place of the portable kernels that have one.
 struct Executor : host::Executor<false> {
   using Plain = host::Executor<false>;
+  using Plain::for_each;
   using Plain::for_each_row;
   using Plain::for_each_span;
+
+  template <class Scale>
+  static void for_each(const Context& /*ctx*/, std::int64_t groups,
+                       const portable::Quantize<Scale>& k) {
+    parallel_for(groups, 256, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t group = begin; group < end; ++group) k(group);
+    });
+  }
 
   /// Its values may be up to 16 bytes wide, so tasks are measured in bytes.
   template <class T>
