@@ -134,6 +134,7 @@ class Backward {
     const auto* const joined = std::get_if<Concatenation>(&rule->second);
     if (joined == nullptr) return slot;
     std::vector<Slot> parts;
+    parts.reserve(joined->parts.size());
     for (const auto& [part, channels] : joined->parts) parts.push_back(made_again(part));
     return remade_[slot] = builder_.emit_concatenation(parts);
   }

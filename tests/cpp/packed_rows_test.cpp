@@ -38,22 +38,22 @@ TEST_P(FastBackend, OperatorsOnRowsEqualTheReferenceAndIgnoreAlignment) {
   using Operator = std::function<Array(const Context&, const Array&, const Norm&)>;
   using On = const Context&;
   const Operator operators[] = {
-      [](On on, auto x, auto norm) { return layer_norm(on, x, norm); },
-      [](On on, auto x, auto norm) { return rms_norm(on, x, norm); },
-      [](On on, auto x, auto norm) { return batch_norm(on, x, norm); },
-      [&](On on, auto x, auto norm) { return group_norm(on, set(on), x, x.cols(), 4, norm); },
-      [&](On on, auto x, auto norm) { return group_norm(on, set(on), x, 2, 3, norm); },
-      [](On on, auto x, auto) { return softmax_channels(on, x); },
-      [](On on, auto x, auto norm) {
+      [](On on, auto& x, auto& norm) { return layer_norm(on, x, norm); },
+      [](On on, auto& x, auto& norm) { return rms_norm(on, x, norm); },
+      [](On on, auto& x, auto& norm) { return batch_norm(on, x, norm); },
+      [&](On on, auto& x, auto& norm) { return group_norm(on, set(on), x, x.cols(), 4, norm); },
+      [&](On on, auto& x, auto& norm) { return group_norm(on, set(on), x, 2, 3, norm); },
+      [](On on, auto& x, auto&) { return softmax_channels(on, x); },
+      [](On on, auto& x, auto& norm) {
         return elementwise(on, x, {norm.weight, norm.bias, x, {ActivationKind::silu}});
       },
-      [](On on, auto x, auto) { return relu_grad(on, x, x); },
-      [&](On on, auto x, auto) { return gather_rows(on, map(on), x); },
-      [&](On on, auto x, auto) { return reduce_rows(on, map(on), x, Reduction::mean).values; },
-      [&](On on, auto x, auto) { return reduce_rows(on, map(on), x, Reduction::max).values; },
-      [&](On on, auto x, auto) { return global_pool(on, set(on), x, PoolMode::avg); },
-      [&](On on, auto x, auto) { return global_pool(on, set(on), x, PoolMode::max); },
-      [&](On on, auto x, auto) {
+      [](On on, auto& x, auto&) { return relu_grad(on, x, x); },
+      [&](On on, auto& x, auto&) { return gather_rows(on, map(on), x); },
+      [&](On on, auto& x, auto&) { return reduce_rows(on, map(on), x, Reduction::mean).values; },
+      [&](On on, auto& x, auto&) { return reduce_rows(on, map(on), x, Reduction::max).values; },
+      [&](On on, auto& x, auto&) { return global_pool(on, set(on), x, PoolMode::avg); },
+      [&](On on, auto& x, auto&) { return global_pool(on, set(on), x, PoolMode::max); },
+      [&](On on, auto& x, auto&) {
         return broadcast(on, set(on), x.slice(0, 0, 3), BroadcastMode::mul, x);
       }};
   const Context exact = Context::reference();
