@@ -32,7 +32,7 @@ struct Norm {
 /// Throws unless `norm` fits these features.
 void check_norm(const Array& feats, const Norm& norm, std::string_view where);
 
-/// The arguments of one `pack_weight`. A norm without a variance is left out.
+/// The arguments of one `pack_weight`. A norm that has no arrays is left out.
 struct UnpackedLayer {
   Array weight;
   Array bias{};

@@ -122,11 +122,8 @@ std::vector<PackedWeight> pack_weights(const Context& ctx, std::span<const Unpac
   out.reserve(layers.size());
   for (auto& [weight, bias, norm] : checked) {
     weight = checked_weight(ctx, check, weight, bias, feature_dtype);
-    if (norm.var.defined()) {
+    if (norm.weight.defined() || norm.bias.defined() || norm.mean.defined() || norm.var.defined())
       check_fixed_norm(check, norm, weight.shape()[2]);
-    } else {
-      norm = {};
-    }
     out.push_back(to_be_packed(ctx, weight, feature_dtype));
   }
   backend_of(ctx).convolution.pack_all(ctx, checked, out);

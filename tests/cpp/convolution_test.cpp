@@ -243,6 +243,9 @@ TEST_P(EveryBackend, ABatchNormIsPackedOnlyWithStatisticsForEachChannel) {
   };
   EXPECT_THAT(with({.mean = zeros({8})}), Fails("needs a mean and a variance"));
   EXPECT_THAT(with({.mean = zeros({8}), .var = zeros({4})}), Fails("var must have shape"));
+  const UnpackedLayer layers[] = {{zeros({27, 4, 8}), {}, {.mean = zeros({8})}}};
+  EXPECT_THAT([&] { return pack_weights(ctx(), layers, DType::float32); },
+              Fails("needs a mean and a variance"));
 }
 
 TEST_P(EveryBackend, BitsDependNeitherOnThreadsNorOnRowOrder) {

@@ -39,8 +39,9 @@ void find_header(TextTable& table, std::span<const SampleLine> lines) {
   const std::size_t cells = table.rows.empty() ? kMaxFields : table.rows[0].cells.size();
   bool has_fit = false;
   for (const SampleLine& line : lines) {
+    const bool may_have_names = std::ranges::any_of(line.text, [](char c) { return c >= 'A'; });
     for (const char separator : kSeparators) {
-      if (std::ranges::none_of(line.text, [](char c) { return c >= 'A'; })) break;
+      if (!may_have_names) break;
       const auto names = with_axes(header_names(line.text, separator));
       if (!names) continue;
       const bool fits = names->size() >= table.width && names->size() <= cells;
