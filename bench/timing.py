@@ -155,10 +155,12 @@ def peak_memory(run: Run, device: torch.device) -> int | None:
     """Bytes that a call needs beyond its weights and inputs; None if the system does not say."""
     gc.collect()
     if device.type == "cuda":
+        run()  # Whatever an earlier call left to be freed by this one is not counted.
         torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
+        # The allocator may lend a larger block than was asked for.
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
         run()
-        return torch.cuda.max_memory_allocated() - before
+        return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
     vl.release_idle_memory()
     try:
         ctypes.CDLL(None).malloc_trim(0)

@@ -16,11 +16,11 @@
 
 namespace voxlace {
 
-/// A weight and bias in the order in which a back end's kernels read them. Packing is part of every
-/// `convolve` that takes plain arrays; pack once instead where the weights do not change.
+/// A weight and bias in the order in which a back end's kernels read them. A `convolve` that takes
+/// plain arrays may have to pack them; pack once instead where the weights do not change.
 struct PackedWeight {
   Array values;
-  /// In the accumulator's type; not defined if there is none.
+  /// Not defined if there is none.
   Array bias;
   std::int64_t taps = 0;
   std::int64_t in_channels = 0;
@@ -34,6 +34,10 @@ struct PackedWeight {
 
 [[nodiscard]] PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& bias,
                                        DType feature_dtype);
+/// The same without a copy, where the kernels can read the arrays as they lie, as a GPU's can with
+/// most half weights. The arrays must not change while the result is in use.
+[[nodiscard]] PackedWeight borrow_weight(const Context& ctx, const Array& weight, const Array& bias,
+                                         DType feature_dtype);
 
 /// What follows the bias, before a result is stored: a norm, then an addition, then a ReLU.
 struct Epilogue {

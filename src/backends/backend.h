@@ -131,15 +131,14 @@ struct RelationKernels : Kernels {
 
 /// No result here is empty.
 struct ConvolutionKernels : Kernels {
-  /// Fills `packed.values` and `packed.bias`. `weight`, (K, C_in, C_out), and `bias` have any
-  /// strides. `norm` is folded in if it has statistics.
-  virtual void pack(const Context& ctx, const Array& weight, const Array& bias, const Norm& norm,
-                    PackedWeight& packed) const = 0;
-  /// The same for several layers, whose features have one type.
-  virtual void pack_all(const Context& ctx, std::span<const UnpackedLayer> layers,
-                        std::span<PackedWeight> packed) const {
-    for (std::size_t i = 0; i < layers.size(); ++i)
-      pack(ctx, layers[i].weight, layers[i].bias, layers[i].norm, packed[i]);
+  /// Fills the `values` and `bias` of each. A weight, (K, C_in, C_out), and a bias have any
+  /// strides. A norm is folded in if it has statistics. All layers' features have one type.
+  virtual void pack(const Context& ctx, std::span<const UnpackedLayer> layers,
+                    std::span<PackedWeight> packed) const = 0;
+  /// Fills `packed` with views, if `forward` can read these arrays where they lie.
+  [[nodiscard]] virtual bool borrow(const Context& /*ctx*/, const Array& /*weight*/,
+                                    const Array& /*bias*/, PackedWeight& /*packed*/) const {
+    return false;
   }
   virtual void forward(const Context& ctx, const KernelRelation& relation, const Array& feats,
                        const PackedWeight& weight, const Epilogue& epilogue,

@@ -55,7 +55,8 @@ PackedWeight to_be_packed(const Context& ctx, const Array& taps, DType feature_d
 PackedWeight pack_taps(const Context& ctx, const Array& taps, const Array& bias,
                        DType feature_dtype, const Norm& norm) {
   PackedWeight out = to_be_packed(ctx, taps, feature_dtype);
-  backend_of(ctx).convolution.pack(ctx, taps, bias, norm, out);
+  const UnpackedLayer layer{taps, bias, norm};
+  backend_of(ctx).convolution.pack(ctx, {&layer, 1}, {&out, 1});
   return out;
 }
 
@@ -106,6 +107,14 @@ PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& b
   return pack_taps(ctx, taps, bias, feature_dtype, {});
 }
 
+PackedWeight borrow_weight(const Context& ctx, const Array& weight, const Array& bias,
+                           DType feature_dtype) {
+  const Array taps = checked_weight(ctx, Checks(ctx, "convolve"), weight, bias, feature_dtype);
+  PackedWeight out = to_be_packed(ctx, taps, feature_dtype);
+  if (backend_of(ctx).convolution.borrow(ctx, taps, bias, out)) return out;
+  return pack_taps(ctx, taps, bias, feature_dtype, {});
+}
+
 PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& bias,
                          DType feature_dtype, const Norm& norm) {
   const Checks check(ctx, "convolve");
@@ -126,7 +135,7 @@ std::vector<PackedWeight> pack_weights(const Context& ctx, std::span<const Unpac
       check_fixed_norm(check, norm, weight.shape()[2]);
     out.push_back(to_be_packed(ctx, weight, feature_dtype));
   }
-  backend_of(ctx).convolution.pack_all(ctx, checked, out);
+  backend_of(ctx).convolution.pack(ctx, checked, out);
   return out;
 }
 
@@ -158,7 +167,7 @@ Array convolve(const Context& ctx, const KernelRelation& relation, const Array& 
   const Array taps = checked_weight(ctx, check, weight, bias, feats.dtype());
   if (groups == 1) {
     check_input(check, relation, feats, taps.rows(), taps.shape()[1]);
-    return convolve(ctx, relation, feats, pack_weight(ctx, taps, bias, feats.dtype()));
+    return convolve(ctx, relation, feats, borrow_weight(ctx, taps, bias, feats.dtype()));
   }
   check.features("feats", feats);
   check_channels(check, feats.cols());

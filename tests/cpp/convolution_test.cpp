@@ -155,7 +155,12 @@ TEST_P(FastBackend, ConvolutionEqualsTheReferenceOnManyRowsAndManyTaps) {
   const RelationCase many_taps{.spec = {.size = 5}, .input = random_cells(random, 3, 900, 12)};
   for (const int channels : {16, 32, 64, 128})
     expect_like_reference(ctx(), random, many_rows, channels, channels, DType::float16);
+  for (const auto& [in, out] : {std::pair{18, 54}, {20, 108}, {16, 192}})
+    expect_like_reference(ctx(), random, many_rows, in, out, DType::bfloat16);
   expect_like_reference(ctx(), random, many_rows, 24, 40, DType::float32);
+  const RelationCase many_strided{
+      .kind = Kind::forward, .spec = {.size = 3, .stride = 2}, .input = many_rows.input};
+  expect_like_reference(ctx(), random, many_strided, 8, 8, DType::float32);
   for (const DType dtype : kFloatTypes) {
     for (const int channels : {8, 72})
       expect_like_reference(ctx(), random, many_taps, channels, channels, dtype);
@@ -425,6 +430,53 @@ TEST_P(EveryBackend, WeightsComeInEitherLayoutAndOperandsAsViews) {
     EXPECT_EQ(
         floats(convolve_weight_grad(ctx(), relation, misaligned, misaligned, DType::float32)),
         floats(convolve_weight_grad(ctx(), relation, by_columns, by_columns, DType::float32)));
+  }
+}
+
+TEST_P(FastBackend, BitsDoNotDependOnWhereTheOperandsLie) {
+  std::mt19937 random(14);
+  const KernelRelation relation =
+      RelationCase{.spec = {.size = {1, 3, 3}}, .input = random_cells(random, 3, 300, 8)}.build(
+          ctx());
+  // A copy that starts `shift` values into its memory, with `gap` NaNs after each last axis.
+  const auto moved = [&](const Array& values, std::int64_t shift, std::int64_t gap = 0) {
+    const std::int64_t length = values.shape().back();
+    Shape shape = values.shape();
+    shape[values.rank() - 1] += gap;
+    const std::int64_t count = values.size() / length * shape.back();
+    const Array nans = Context().empty({shift + count}, DType::float32);
+    std::fill_n(nans.data<float>(), nans.size(), std::numeric_limits<float>::quiet_NaN());
+    const Array place = to_device(ctx(), packed(Context(), nans, values.dtype()))
+                            .slice(0, shift, shift + count)
+                            .reshaped(shape)
+                            .slice(values.rank() - 1, 0, length);
+    copy_into(ctx(), values, place);
+    return place;
+  };
+  for (const DType dtype : {DType::float16, DType::float32}) {
+    for (const auto& [in, out] :
+         {std::pair{6, 32}, {32, 16}, {48, 96}, {54, 54}, {108, 20}, {33, 72}, {64, 301}}) {
+      const Operands given(random, relation, in, out, dtype);
+      const Array feats = to_device(ctx(), given.feats);
+      const Array weight = to_device(ctx(), given.weight);
+      const Array bias = to_device(ctx(), given.bias);
+      const Array residual = to_device(ctx(), given.grad);
+      const auto expected = floats(convolve(
+          ctx(), relation, feats, pack_weight(ctx(), weight, bias, dtype), {residual, true}));
+      for (const auto& [shift, gap] : {std::pair{0, 0}, {0, 8}, {4, 0}, {2, 2}, {1, 0}}) {
+        for (const Array& taps :
+             {moved(weight, shift, gap), moved(weight.swapaxes(1, 2), shift, gap).swapaxes(1, 2)}) {
+          for (const int rows_shift : {0, 2, 4}) {
+            EXPECT_EQ(floats(convolve(ctx(), relation, moved(feats, rows_shift),
+                                      borrow_weight(ctx(), taps, moved(bias, shift), dtype),
+                                      {moved(residual, rows_shift), true})),
+                      expected)
+                << dtype << ", " << in << " to " << out << ", steps " << taps.strides()
+                << ", shifts " << shift << " and " << rows_shift;
+          }
+        }
+      }
+    }
   }
 }
 

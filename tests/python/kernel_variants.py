@@ -32,10 +32,12 @@ def launch_convolutions():
     small = ops.build_submanifold_kernel_relation(cells(300, 8), kernel_size=(1, 3, 3))
     tall_tiled = ops.build_submanifold_kernel_relation(cells(21_300, 60), kernel_size=(1, 1, 3))
     for dtype in HALVES:
-        for channels in 16, 32, 64, 96, 128, 256:
+        for channels in 16, 32, 54, 64, 96, 108, 128, 256:
             convolve(small, channels, channels, dtype, backward=True)
-        for channels in 16, 32, 64, 96, 128, 256:
+        for channels in 16, 32, 64, 96, 128, 192, 256:
             convolve(tall_tiled, 16, channels, dtype)
+        for channels in 32, 64, 128:
+            convolve(tall_tiled, 20, channels, dtype)
         convolve(small, 64, 16, dtype)
     few_taps = ops.build_submanifold_kernel_relation(cells(200, 8), kernel_size=(1, 1, 3))
     for dtype in WIDE:

@@ -14,7 +14,7 @@
 
 // The unit has eight registers of 16 by 16 words, which it loads only from evenly spaced rows. So
 // 32 rows at a time are copied together: registers 0 to 3 hold their sums for 32 columns, 4 and 5
-// their words, and 6 and 7 those of the panel.
+// their words, and 6 and 7 those of the panel, which streams past the L1 cache.
 
 #define VOXLACE_AMX __attribute__((target("avx512f,amx-tile,amx-bf16")))
 #define VOXLACE_AMX_INLINE VOXLACE_AMX __attribute__((always_inline))
@@ -125,10 +125,10 @@ class Pass {
 #pragma GCC unroll 8
     for (int step = 0; step < Steps; ++step, right += kSide * kWidth) {
       _tile_loadd(4, words[step][0], sizeof words[0][0]);
-      _tile_loadd(6, right, kWidth * sizeof(float));
+      _tile_stream_loadd(6, right, kWidth * sizeof(float));
       _tile_dpbf16ps(0, 4, 6);
       if constexpr (Across == 2) {
-        _tile_loadd(7, right + kSide, kWidth * sizeof(float));
+        _tile_stream_loadd(7, right + kSide, kWidth * sizeof(float));
         _tile_dpbf16ps(1, 4, 7);
       }
       if constexpr (Down == 2) {

@@ -71,19 +71,23 @@ void pack_panels(const Context& ctx, const PanelFormat& format, const Array& wei
   out.is_finite = is_finite;
 }
 
+void pack_layer(const Context& ctx, const UnpackedLayer& layer, PackedWeight& out) {
+  const auto [weight, bias] = host::folded(ctx, layer.weight, layer.bias, layer.norm, out.dtype);
+  best_target().visit(out.dtype, [&]<class Real>(const Microkernels<Real>& kernels) {
+    Array values = weight.dtype() == out.dtype ? weight : packed(ctx, weight, out.dtype);
+    if (is_half(out.dtype) && kernels.format.word_values == 1)
+      values = packed(ctx, values, DType::float32);
+    pack_panels<Real>(ctx, kernels.format, values, out);
+  });
+  if (!bias.defined()) return;
+  out.bias = ctx.zeros({out.values.shape()[2]}, out.values.dtype());
+  copy_into(ctx, bias, out.bias.slice(0, 0, out.out_channels));
+}
+
 struct Convolution final : ConvolutionKernels {
-  void pack(const Context& ctx, const Array& taps, const Array& taps_bias, const Norm& norm,
-            PackedWeight& out) const override {
-    const auto [weight, bias] = host::folded(ctx, taps, taps_bias, norm, out.dtype);
-    best_target().visit(out.dtype, [&]<class Real>(const Microkernels<Real>& kernels) {
-      Array values = weight.dtype() == out.dtype ? weight : packed(ctx, weight, out.dtype);
-      if (is_half(out.dtype) && kernels.format.word_values == 1)
-        values = packed(ctx, values, DType::float32);
-      pack_panels<Real>(ctx, kernels.format, values, out);
-    });
-    if (!bias.defined()) return;
-    out.bias = ctx.zeros({out.values.shape()[2]}, out.values.dtype());
-    copy_into(ctx, bias, out.bias.slice(0, 0, out.out_channels));
+  void pack(const Context& ctx, std::span<const UnpackedLayer> layers,
+            std::span<PackedWeight> out) const override {
+    for (std::size_t i = 0; i < layers.size(); ++i) pack_layer(ctx, layers[i], out[i]);
   }
 
   void forward(const Context& ctx, const KernelRelation& relation, const Array& feats,

@@ -259,7 +259,8 @@ void forward_groups(const Context& ctx, const KernelRelation& relation, const Ar
   const Array parts =
       packed(ctx, packed(ctx, weight).reshaped({taps, depth, groups, columns}).swapaxes(1, 2));
   PackedWeight panels{{}, {}, taps * groups, depth, columns, feats.dtype(), false};
-  convolution_kernels().pack(ctx, parts.reshaped({taps * groups, depth, columns}), {}, {}, panels);
+  const UnpackedLayer as_taps{parts.reshaped({taps * groups, depth, columns})};
+  convolution_kernels().pack(ctx, {&as_taps, 1}, {&panels, 1});
   const std::int64_t width = panels.values.shape()[2];
   if (bias.defined()) {
     panels.bias = ctx.zeros({groups, width}, panels.values.dtype());

@@ -4,16 +4,13 @@
 
 namespace voxlace::cuda {
 
-/// Whether one thread can copy a whole run of bytes, as from Hopper on.
 #if __CUDA_ARCH__ >= 900
-inline constexpr bool kHasBulkCopies = true;
 #define VOXLACE_WAIT "try_wait"
 #else
-inline constexpr bool kHasBulkCopies = false;
 #define VOXLACE_WAIT "test_wait"
 #endif
 
-/// Counts arrivals, and the bytes of bulk copies, in phases that are even and odd in turn.
+/// Counts arrivals, and the bytes of copied boxes, in phases that are even and odd in turn.
 struct Barrier {
   using State = std::uint64_t;
 
@@ -36,16 +33,6 @@ struct Barrier {
   /// Arrives once this thread's `copy_async` calls so far have landed.
   __device__ void arrive_after_copies() const {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address) : "memory");
-  }
-
-  /// Arrives, and starts a bulk copy from global to shared memory that the phase then waits for.
-  __device__ void arrive_with_copy(std::uint32_t target, const void* source, int bytes) const {
-    asm volatile(
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-            "r"(target),
-        "l"(source), "r"(bytes), "r"(address)
-        : "memory");
   }
 
   /// Waits for the end of a phase. On a new barrier, an odd one has just ended.

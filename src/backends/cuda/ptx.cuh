@@ -46,6 +46,12 @@ __device__ inline std::uint32_t swizzled(unsigned line, unsigned chunk) {
   return line * kLineBytes + (chunk ^ (line % kLineChunks)) * 16;
 }
 
+/// The same for an offset in bytes, in a tile whose lines may be of 32 or 64 bytes as well.
+template <int LineBytes>
+__device__ std::uint32_t swizzled(unsigned offset) {
+  return offset ^ (offset / kLineChunks & (LineBytes - 16));
+}
+
 /// `first` plus `row` times `row_bytes`, in one instruction. `mad.wide` is often split in three.
 __device__ inline const void* row_address(const void* first, unsigned row, unsigned row_bytes) {
   const void* address;
@@ -56,13 +62,22 @@ __device__ inline const void* row_address(const void* first, unsigned row, unsig
   return address;
 }
 
-/// Starts a copy of 16 bytes from global to shared memory, or of zeros if `source` is not real.
-__device__ inline void copy_async(std::uint32_t target, const void* source, bool is_real = true) {
-  asm volatile(
-      "{ .reg .pred zeros; setp.eq.s32 zeros, %2, 0;\n"
-      "cp.async.cg.shared.global [%0], [%1], 16, zeros; }" ::"r"(target),
-      "l"(source), "r"(static_cast<int>(is_real))
-      : "memory");
+/// Starts a copy from global to shared memory, or of zeros if `source` is not real. Only a whole
+/// chunk can bypass the L1 cache.
+template <int Bytes = 16>
+__device__ void copy_async(std::uint32_t target, const void* source, bool is_real = true) {
+#define VOXLACE_COPY(cache)                                                      \
+  asm volatile(                                                                  \
+      "{ .reg .pred zeros; setp.eq.s32 zeros, %2, 0;\n"                          \
+      "cp.async." cache ".shared.global [%0], [%1], %3, zeros; }" ::"r"(target), \
+      "l"(source), "r"(static_cast<int>(is_real)), "n"(Bytes)                    \
+      : "memory")
+  if constexpr (Bytes == 16) {
+    VOXLACE_COPY("cg");
+  } else {
+    VOXLACE_COPY("ca");
+  }
+#undef VOXLACE_COPY
 }
 
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -73,14 +73,6 @@ constexpr int kProbeBound = 64;
 #endif
 __global__ void __launch_bounds__(kProbeBound) probe() {}
 
-/// The library does not link the driver, so that it loads where there is none.
-template <class Function>
-Function* driver_function(const char* name) {
-  void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault));
-  return reinterpret_cast<Function*>(function);
-}
-
 GpuInfo inspect(Device device) {
   const DeviceScope scope(device);
   cudaDeviceProp properties{};

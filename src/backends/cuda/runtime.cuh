@@ -22,6 +22,14 @@ inline constexpr int kLeastSharedBytes = 99 << 10;
 /// Throws DeviceError or OutOfMemoryError, and clears the error.
 void check(cudaError_t status);
 
+/// The library does not link the driver, so that it loads where there is none.
+template <class Function>
+Function* driver_function(const char* name) {
+  void* function = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault));
+  return reinterpret_cast<Function*>(function);
+}
+
 struct GpuInfo {
   std::string name;
   int multiprocessors;

@@ -112,8 +112,11 @@ __global__ void __launch_bounds__(kWarp* kSearchWarps, 6)
   std::uint64_t mask = 0;
 #pragma unroll 1
   for (int own = threadIdx.y; own < taps.count; own += blockDim.y) {
+    // Across a stride, lanes reach sites through different taps. They look those up together.
     Cell site;
-    if (taps.reach<FromCoarse>(cell, taps.shift[own], site) != Reach::site) continue;
+    while (own < taps.count && taps.reach<FromCoarse>(cell, taps.shift[own], site) != Reach::site)
+      own += blockDim.y;
+    if (own >= taps.count) break;
     const std::int32_t input = inputs.find(site);
     if (input < 0) continue;
     out.inputs_of(row)[taps.first + own] = input;
@@ -144,6 +147,13 @@ void find_edges(const Context& ctx, const KernelRelation::Data& relation, bool f
   const auto mark_of = [&](int tap) {
     return std::uint64_t{key_bits[tap]} << 32 | 1U << tap % kWordTaps;
   };
+  // A fine row has a site for one tap in so many. Where rows alone fill the GPU, a warp takes that
+  // many taps, so that all its lanes have something to look up.
+  std::int64_t warp_taps = 1;
+  if (!from_coarse && out.rows >= 512 * gpu_info(ctx.device()).multiprocessors) {
+    for (const std::int64_t step : relation.spec.stride)
+      warp_taps = std::min<std::int64_t>(warp_taps * step, kWordTaps);
+  }
   for (const TapGroup& taps : tap_groups(relation.spec, relation.offsets, from_coarse)) {
     const int count = std::min(taps.count, searched - taps.first);
     if (count <= 0) break;
@@ -153,7 +163,8 @@ void find_edges(const Context& ctx, const KernelRelation::Data& relation, bool f
       search.marks[own] = mark_of(taps.first + own);
       search.mirrored_marks[own] = mark_of(relation.taps - 1 - taps.first - own);
     }
-    const auto warps = static_cast<unsigned>(ceil_div(count, ceil_div(count, kSearchWarps)));
+    const auto warps = static_cast<unsigned>(
+        ceil_div(count, std::max<std::int64_t>(ceil_div(count, kSearchWarps), warp_taps)));
     const Grid grid{blocks_for(out.rows, kWarp), dim3(kWarp, warps)};
     if (from_coarse) {
       launch<find_neighbors<true>>(ctx, grid, search);

@@ -18,19 +18,14 @@ inline constexpr bool kHasWgmma = false;
 inline constexpr int kWarpgroup = 128;
 inline constexpr int kWarpgroupRows = 64;
 
-/// Describes a tile of `swizzled` lines, from `address` in its first. It is aligned to 1024 bytes.
-/// Where the sum runs down the lines, each further 64 columns lie `panel_bytes` on.
-__device__ inline std::uint64_t tile_descriptor(std::uint32_t address, unsigned panel_bytes = 16) {
-  constexpr std::uint64_t kSwizzle128 = std::uint64_t{1} << 62;
-  constexpr std::uint64_t kEightLinesApart = std::uint64_t{8 * kLineBytes / 16} << 32;
-  return kSwizzle128 | kEightLinesApart | (panel_bytes / 16 << 16) | ((address & 0x3ffffU) >> 4);
-}
-
-/// Describes a tile of two chunks a line: the first of eight lines, their second, the next eight.
-__device__ inline std::uint64_t slice_descriptor(std::uint32_t address) {
-  constexpr std::uint64_t kEightLinesApart = std::uint64_t{16} << 32;
-  constexpr std::uint64_t kChunksApart = 8 << 16;
-  return kEightLinesApart | kChunksApart | ((address & 0x3ffffU) >> 4);
+/// Describes a tile of `swizzled` lines, from `address` in its first. It is aligned to eight lines.
+/// Where the sum runs down the lines, the columns past a line's end lie `panel_bytes` on.
+__device__ inline std::uint64_t tile_descriptor(std::uint32_t address, unsigned panel_bytes = 16,
+                                                unsigned line_bytes = kLineBytes) {
+  const std::uint64_t swizzle = 3 - line_bytes / 64;
+  const std::uint64_t eight_lines_apart = 8 * line_bytes / 16;
+  return swizzle << 62 | eight_lines_apart << 32 | panel_bytes / 16 << 16 |
+         (address & 0x3ffffU) >> 4;
 }
 
 /// Makes this thread's finished copies visible to products that follow a barrier.
@@ -110,14 +105,14 @@ __device__ void pin(float (&sums)[Tiles][4]) {
                " {" VOXLACE_SLOTS_##columns "}, " operands ";"                               \
                : VOXLACE_SUMS_##columns(0)                                                   \
                : __VA_ARGS__)
-#define VOXLACE_HALVES_OF(type, columns, i, j, k)                                              \
-  VOXLACE_WGMMA(columns, 16, type, "%" #i ", %" #j ", 1, 1, 1, %" #k ", %" #k, "l"(a), "l"(b), \
-                "n"(int{SumsLines}))
-#define VOXLACE_HALVES(columns, i, j, k, ...)                         \
+#define VOXLACE_HALVES_OF(type, columns, i, j, k, l)                                           \
+  VOXLACE_WGMMA(columns, 16, type, "%" #i ", %" #j ", 1, 1, 1, %" #k ", %" #l, "l"(a), "l"(b), \
+                "n"(int{SumsLinesOfA}), "n"(int{SumsLinesOfB}))
+#define VOXLACE_HALVES(columns, i, j, k, l, ...)                      \
   if constexpr (8 * Tiles == columns && std::is_same_v<T, Float16>) { \
-    VOXLACE_HALVES_OF("f16", columns, i, j, k);                       \
+    VOXLACE_HALVES_OF("f16", columns, i, j, k, l);                    \
   } else if constexpr (8 * Tiles == columns) {                        \
-    VOXLACE_HALVES_OF("bf16", columns, i, j, k);                      \
+    VOXLACE_HALVES_OF("bf16", columns, i, j, k, l);                   \
   }
 #define VOXLACE_TF32(columns, i, j, k, l, m, n)                                                 \
   if constexpr (8 * Tiles == columns) {                                                         \
@@ -129,9 +124,9 @@ __device__ void pin(float (&sums)[Tiles][4]) {
 template <int Tiles>
 concept WgmmaWidth = Tiles == 2 || Tiles == 24 || Tiles == 32 || (Tiles % 4 == 0 && Tiles <= 16);
 
-/// Starts sums (64 x 8 Tiles) += a (64 x 16) @ b (8 Tiles x 16) transposed, or with `SumsLines`
-/// a (16 x 64) transposed @ b (16 x 8 Tiles). Each warp holds 16 rows of the sums, as `mma` does.
-template <class T, bool SumsLines = false, int Tiles>
+/// Starts sums (64 x 8 Tiles) += a (64 x 16) @ b (16 x 8 Tiles). The sum runs along an operand's
+/// lines, or else down them. Each warp holds 16 rows of the sums, as `mma` does.
+template <class T, bool SumsLinesOfA, bool SumsLinesOfB, int Tiles>
   requires WgmmaWidth<Tiles>
 __device__ void wgmma(float (&sums)[Tiles][4], std::uint64_t a, std::uint64_t b) {
   VOXLACE_WIDTHS(VOXLACE_HALVES)

@@ -17,15 +17,19 @@ void add_scaled(double* sums, double factor, const double* values, std::int64_t 
   for (std::int64_t i = 0; i < count; ++i) sums[i] += factor * values[i];
 }
 
+void pack_layer(const Context& ctx, const UnpackedLayer& layer, PackedWeight& out) {
+  const auto [weight, bias] = host::folded(ctx, layer.weight, layer.bias, layer.norm, out.dtype);
+  out.values = ctx.empty(weight.shape(), out.dtype);
+  copy_into(ctx, weight, out.values);
+  if (!bias.defined()) return;
+  out.bias = ctx.empty(bias.shape(), accumulator_of(out.dtype));
+  copy_into(ctx, bias, out.bias);
+}
+
 struct Convolution final : ConvolutionKernels {
-  void pack(const Context& ctx, const Array& taps, const Array& taps_bias, const Norm& norm,
-            PackedWeight& out) const override {
-    const auto [weight, bias] = host::folded(ctx, taps, taps_bias, norm, out.dtype);
-    out.values = ctx.empty(weight.shape(), out.dtype);
-    copy_into(ctx, weight, out.values);
-    if (!bias.defined()) return;
-    out.bias = ctx.empty(bias.shape(), accumulator_of(out.dtype));
-    copy_into(ctx, bias, out.bias);
+  void pack(const Context& ctx, std::span<const UnpackedLayer> layers,
+            std::span<PackedWeight> out) const override {
+    for (std::size_t i = 0; i < layers.size(); ++i) pack_layer(ctx, layers[i], out[i]);
   }
 
   void forward(const Context& ctx, const KernelRelation& relation, const Array& feats,

@@ -1,32 +1,62 @@
-#include "backends/cuda/convolution/weight_format.cuh"
+#include <bit>
+
+#include "backends/cuda/convolution/weights.cuh"
 #include "backends/portable/given_statistics.h"
 
 namespace voxlace::cuda {
 namespace {
 
-constexpr int kBlockColumns = 32;
+constexpr int kBlockLines = 32;
 constexpr int kBlockChunks = 8;
 
 /// As many as fit in the 4 KB of a kernel's arguments.
 constexpr std::size_t kMostLayers = 16;
 
-/// The blocks across a tap's columns, and across its chunks.
-__host__ __device__ uint2 blocks_across(const WeightFormat& format) {
-  return {static_cast<unsigned>(ceil_div(format.columns, kBlockColumns)),
-          static_cast<unsigned>(ceil_div(2 * format.slices, kBlockChunks))};
-}
+/// The packed copy of one layer is (taps, planes, lines, pitch) chunks.
+struct Format {
+  int planes;
+  /// As in `Weights`. Short lines are slow to copy, so half types take this order only if a line
+  /// fills whole stages.
+  bool by_input;
+  int lines;
+  int line_channels;
+  /// Whole sectors, with zeros past the channels.
+  int chunks;
+  /// No line straddles more lines of the cache than it must.
+  int pitch;
+
+  Format() = default;
+
+  Format(Device device, const PackedWeight& weight)
+      : planes(planes_for(device, weight)),
+        by_input(!is_half(weight.dtype) || 2 * weight.in_channels % kLineBytes == 0),
+        lines(static_cast<int>(by_input ? weight.out_channels : weight.in_channels)),
+        line_channels(static_cast<int>(by_input ? weight.in_channels : weight.out_channels)),
+        chunks(static_cast<int>(2 * ceil_div(line_channels * size_of(weight.dtype), kSliceBytes))),
+        pitch(std::min<int>(std::bit_ceil<unsigned>(chunks), round_up(chunks, kLineChunks))) {}
+
+  /// The blocks across a tap's lines, and across their chunks.
+  __host__ __device__ uint2 blocks_across() const {
+    return {static_cast<unsigned>(ceil_div(lines, kBlockLines)),
+            static_cast<unsigned>(ceil_div(chunks, kBlockChunks))};
+  }
+
+  __host__ __device__ std::int64_t place_of(std::int64_t tap, int plane, int line,
+                                            int chunk) const {
+    return ((tap * planes + plane) * lines + line) * pitch + chunk;
+  }
+};
 
 template <class T, class Source>
 struct Packing {
   const Source* weight;
   std::int64_t tap_step;
-  std::int64_t in_step;
-  std::int64_t out_step;
-  int in_channels;
-  int out_channels;
-  /// The input channels are adjacent, in whole and aligned chunks.
+  /// Between the format's lines, and between the channels of one.
+  std::int64_t line_step;
+  std::int64_t channel_step;
+  /// Those channels are adjacent, in whole and aligned chunks.
   bool has_chunks;
-  WeightFormat format;
+  Format format;
   Pack<T, kChunk<T>>* packed;
   portable::PerChannel<T> bias;
   portable::GivenStatistics<T> norm;
@@ -41,85 +71,95 @@ struct Packings {
   Packing<T, Source> jobs[Most];
 };
 
-/// A thread writes one chunk of one column. A warp reads along whichever axis is the denser.
+/// A thread writes one chunk of one line. A warp reads along whichever axis is the denser, and
+/// writes whole sectors.
 template <class T, class Source, int Most>
-__global__ void __launch_bounds__(kBlockColumns* kBlockChunks)
+__global__ void __launch_bounds__(kBlockLines* kBlockChunks)
     pack_chunks(const __grid_constant__ Packings<T, Source, Most> all) {
   int layer = 0;
   while (layer + 1 < Most && blockIdx.x >= all.ends[layer]) ++layer;
   const Packing<T, Source>& job = all.jobs[layer];
-  const WeightFormat& format = job.format;
+  const Format& format = job.format;
   const unsigned block = blockIdx.x - (layer > 0 ? all.ends[layer - 1] : 0);
-  const uint2 across = blocks_across(format);
+  const uint2 across = format.blocks_across();
   const unsigned tap = block / (across.x * across.y);
-  const bool by_input = job.in_step == 1;
-  const int column =
-      block % across.x * kBlockColumns +
-      (by_input ? threadIdx.x / kWarp % 4 * 8 + threadIdx.x % 8 : threadIdx.x % kWarp);
-  const int chunk =
-      block / across.x % across.y * kBlockChunks +
-      (by_input ? threadIdx.x / (4 * kWarp) * 4 + threadIdx.x / 8 % 4 : threadIdx.x / kWarp);
+  const bool is_along = job.channel_step == 1;
+  const int line = block % across.x * kBlockLines +
+                   (is_along ? threadIdx.x / kBlockChunks : threadIdx.x / 2 % kBlockLines);
+  const int chunk = block / across.x % across.y * kBlockChunks +
+                    (is_along ? threadIdx.x % kBlockChunks
+                              : threadIdx.x / (2 * kBlockLines) * 2 + threadIdx.x % 2);
   const int first = chunk * kChunk<T>;
-  const int out = format.channel_of(column);
-  const bool is_real = out < job.out_channels;
-  const Source* source =
-      job.weight + tap * job.tap_step + min(out, job.out_channels - 1) * job.out_step;
+  const Source* source = job.weight + tap * job.tap_step + line * job.line_step;
+  const auto channel_at = [&](int i) { return min(first + i, format.line_channels - 1); };
   await_earlier_kernels();
-  if (column >= format.columns || chunk >= 2 * format.slices) return;
+  if (line >= format.lines || chunk >= format.chunks) return;
 
   // Loads are not conditional, or each would wait for the one before.
   Pack<Source, kChunk<T>> read;
   if (job.has_chunks) {
-    read =
-        *reinterpret_cast<const decltype(read)*>(source + min(first, job.in_channels - kChunk<T>));
+    read = *reinterpret_cast<const decltype(read)*>(source +
+                                                    min(first, format.line_channels - kChunk<T>));
   } else {
 #pragma unroll
-    for (int i = 0; i < kChunk<T>; ++i)
-      read.at[i] = source[min(first + i, job.in_channels - 1) * job.in_step];
+    for (int i = 0; i < kChunk<T>; ++i) read.at[i] = source[channel_at(i) * job.channel_step];
   }
-  const Accumulator<T> scale = job.norm.defined() && is_real ? job.norm.at(out).scale : 1;
   Accumulator<T> values[kChunk<T>];
 #pragma unroll
-  for (int i = 0; i < kChunk<T>; ++i) {
-    const Accumulator<T> value = read.at[i];
-    values[i] = is_real && first + i < job.in_channels ? value * scale : 0;
+  for (int i = 0; i < kChunk<T>; ++i) values[i] = read.at[i];
+  if (job.norm.defined()) {
+    const Accumulator<T> scale = job.norm.at(format.by_input ? line : channel_at(0)).scale;
+#pragma unroll
+    for (int i = 0; i < kChunk<T>; ++i)
+      values[i] *= format.by_input || i == 0 ? scale : job.norm.at(channel_at(i)).scale;
   }
-  if (job.packed_bias != nullptr && tap == 0 && chunk == 0) {
-    const Accumulator<T> bias = is_real ? job.bias.get(out) : 0;
-    job.packed_bias[out] = is_real && job.norm.defined() ? job.norm.at(out).normed(bias) : bias;
+#pragma unroll
+  for (int i = 0; i < kChunk<T>; ++i) {
+    if (first + i >= format.line_channels) values[i] = 0;
+  }
+  if (job.packed_bias != nullptr && tap == 0 && (format.by_input ? chunk : line) == 0) {
+    const int columns = format.by_input ? format.lines : format.line_channels;
+    const int begin = format.by_input ? line : first;
+    const int end = min(begin + (format.by_input ? 1 : kChunk<T>), columns);
+    for (int column = begin; column < end; ++column) {
+      const Accumulator<T> bias = job.bias.get(column);
+      job.packed_bias[column] = job.norm.defined() ? job.norm.at(column).normed(bias) : bias;
+    }
+    if (begin < end && end == columns) job.packed_bias[end] = 0;
   }
   if constexpr (std::is_same_v<T, float>) {
     if (format.planes == 2) {
       Pack<float, 4> low;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float2 planes = WeightFormat::planes_of(values[i]);
+        const float2 planes = planes_of(values[i]);
         values[i] = planes.x;
         low.at[i] = planes.y;
       }
-      job.packed[format.place_of(tap, chunk, column, 1)] = low;
+      job.packed[format.place_of(tap, 1, line, chunk)] = low;
     }
   }
-  job.packed[format.place_of(tap, chunk, column, 0)] = rounded_pack<T>(values);
+  job.packed[format.place_of(tap, 0, line, chunk)] = rounded_pack<T>(values);
 }
 
 template <class T, class Source>
-Packing<T, Source> packing_of(const UnpackedLayer& layer, const Norm& norm,
-                              const WeightFormat& format, const PackedWeight& out) {
+Packing<T, Source> packing_of(const UnpackedLayer& layer, const Norm& norm, const Format& format,
+                              const PackedWeight& out) {
   const Shape& steps = layer.weight.strides();
   const auto first = reinterpret_cast<std::uintptr_t>(layer.weight.address()) / sizeof(Source);
-  return {layer.weight.data<Source>(),
-          steps[0],
-          steps[1],
-          steps[2],
-          static_cast<int>(out.in_channels),
-          static_cast<int>(out.out_channels),
-          steps[1] == 1 && (first | steps[0] | steps[2] | out.in_channels) % kChunk<T> == 0,
-          format,
-          static_cast<Pack<T, kChunk<T>>*>(out.values.address()),
-          portable::PerChannel<T>(layer.bias),
-          portable::GivenStatistics<T>(norm),
-          out.bias.data<Accumulator<T>>()};
+  const std::int64_t line_step = steps[format.by_input ? 2 : 1];
+  const std::int64_t channel_step = steps[format.by_input ? 1 : 2];
+  return {
+      layer.weight.data<Source>(),
+      steps[0],
+      line_step,
+      channel_step,
+      channel_step == 1 && (first | steps[0] | line_step | format.line_channels) % kChunk<T> == 0,
+      format,
+      static_cast<Pack<T, kChunk<T>>*>(out.values.address()),
+      portable::PerChannel<T>(layer.bias),
+      portable::GivenStatistics<T>(norm),
+      out.bias.data<Accumulator<T>>()};
 }
 
 /// Up to `Most` layers, whose weights have one type.
@@ -133,12 +173,12 @@ void launch_packing(const Context& ctx, std::span<const UnpackedLayer> layers,
       Norm norms[Most];
       unsigned blocks = 0;
       for (std::size_t i = 0; i < layers.size(); ++i) {
-        const WeightFormat format(ctx.device(), out[i]);
+        const Format format(ctx.device(), out[i]);
         norms[i] = portable::in_types_of(ctx, layers[i].norm, out[i].dtype);
         all.jobs[i] = packing_of<T, Source>(layers[i], norms[i], format, out[i]);
-        all.ends[i] = blocks += blocks_across(format).x * blocks_across(format).y * out[i].taps;
+        all.ends[i] = blocks += format.blocks_across().x * format.blocks_across().y * out[i].taps;
       }
-      launch<pack_chunks<T, Source, Most>>(ctx, {blocks, kBlockColumns * kBlockChunks}, all);
+      launch<pack_chunks<T, Source, Most>>(ctx, {blocks, kBlockLines * kBlockChunks}, all);
     });
   });
 }
@@ -146,23 +186,27 @@ void launch_packing(const Context& ctx, std::span<const UnpackedLayer> layers,
 /// All in one allocation, since each costs the host as much as a launch.
 void allocate(const Context& ctx, std::span<const UnpackedLayer> layers,
               std::span<PackedWeight> out) {
+  // The bias has room for a last pair, and the next layer starts on a line of the cache.
   const auto bytes_of = [&](const PackedWeight& layer) {
-    const WeightFormat format(ctx.device(), layer);
-    return 16 * layer.taps * format.tap_chunks() + format.columns * std::int64_t{sizeof(double)};
+    const Format format(ctx.device(), layer);
+    return round_up(16 * format.place_of(layer.taps, 0, 0, 0) + 8 * (layer.out_channels + 1), 128);
   };
   std::int64_t bytes = 0;
   for (const PackedWeight& layer : out) bytes += bytes_of(layer);
   const Array memory = ctx.empty({bytes}, DType::uint8);
   auto* first = memory.data<std::uint8_t>();
   for (std::size_t i = 0; i < layers.size(); first += bytes_of(out[i++])) {
-    const WeightFormat format(ctx.device(), out[i]);
+    const Format format(ctx.device(), out[i]);
     const DType dtype = out[i].dtype;
-    const auto tap_values = static_cast<std::int64_t>(16 / size_of(dtype)) * format.tap_chunks();
-    out[i].values = {first, dtype, {out[i].taps, tap_values}, ctx.device(), memory.owner()};
+    const auto chunk = static_cast<std::int64_t>(16 / size_of(dtype));
+    const Array all(first, dtype, {out[i].taps * format.planes, format.lines, format.pitch * chunk},
+                    ctx.device(), memory.owner());
+    const Array lines = all.slice(2, 0, format.chunks * chunk);
+    out[i].values = format.by_input ? lines.swapaxes(1, 2) : lines;
     if (!layers[i].bias.defined() && !layers[i].norm.var.defined()) continue;
-    out[i].bias = {first + out[i].values.bytes(),
+    out[i].bias = {first + all.bytes(),
                    accumulator_of(dtype),
-                   {format.columns},
+                   {out[i].out_channels},
                    ctx.device(),
                    memory.owner()};
   }

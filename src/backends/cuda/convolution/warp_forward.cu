@@ -6,12 +6,18 @@ namespace {
 
 template <class A>
 void multiply_with(const Context& ctx, const Layer<typename A::Element>& layer) {
-  launch_quickest<WarpProducts<A, 4, 1, 2, 2>,   // 128 x 16
-                  WarpProducts<A, 4, 1, 2, 4>,   // 128 x 32
-                  WarpProducts<A, 2, 2, 2, 4>,   // 64 x 64
-                  WarpProducts<A, 4, 1, 2, 8>,   // 128 x 64
-                  WarpProducts<A, 4, 1, 2, 12>,  // 128 x 96
-                  WarpProducts<A, 4, 2, 2, 8>    // 128 x 128
+  if constexpr (sizeof(typename A::Element) == 2) {
+    if (layer.piece_bytes < 16) {
+      return launch_quickest<true, WarpProducts<A, 4, 1, 2, 4>, WarpProducts<A, 2, 2, 2, 4>,
+                             WarpProducts<A, 4, 1, 2, 8>, WarpProducts<A, 4, 2, 2, 8>>(ctx, layer);
+    }
+  }
+  launch_quickest<false, WarpProducts<A, 4, 1, 2, 2>,  // 128 x 16
+                  WarpProducts<A, 4, 1, 2, 4>,         // 128 x 32
+                  WarpProducts<A, 2, 2, 2, 4>,         // 64 x 64
+                  WarpProducts<A, 4, 1, 2, 8>,         // 128 x 64
+                  WarpProducts<A, 4, 1, 2, 12>,        // 128 x 96
+                  WarpProducts<A, 4, 2, 2, 8>          // 128 x 128
                   >(ctx, layer);
 }
 

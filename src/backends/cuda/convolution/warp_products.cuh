@@ -34,7 +34,8 @@ class WarpProducts : public WarpShape<typename Arithmetic::Element, Down, Across
                                       (Down * Across * Shape::kResident < 8 ? 3 : 2) / 2;
   static constexpr float kUnscale = Arithmetic::kUnscale;
 
-  __device__ void add(Sums& sums, const Stage& stage) {
+  template <bool ByInput>
+  __device__ void add(Sums& sums, const Stage<ByInput>& stage) {
 #pragma unroll
     for (int slice = 0; slice < kStageSlices; ++slice) {
       const Slice read = load(stage, slice);
@@ -59,18 +60,30 @@ class WarpProducts : public WarpShape<typename Arithmetic::Element, Down, Across
     Words<4> columns[Wide / 2];
   };
 
-  __device__ static Slice load(const Stage& stage, int slice) {
+  template <bool ByInput>
+  __device__ static Slice load(const Stage<ByInput>& stage, int slice) {
     Slice read;
 #pragma unroll
     for (int m = 0; m < Tall; ++m)
       read.rows[m] = load_slice(stage.inputs + m * Shape::kGroupBytes, slice);
 #pragma unroll
-    for (int n = 0; n < Wide / 2; ++n) {
-      read.columns[n] =
-          load_matrices(stage.weights + (slice * Shape::kColumns + 16 * n) * kSliceBytes +
-                        threadIdx.x % kWarp * 16);
-    }
+    for (int n = 0; n < Wide / 2; ++n) read.columns[n] = load_columns(stage, slice, 16 * n);
     return read;
+  }
+
+  /// A lane's part of one slice of 16 of this warp's columns.
+  __device__ static Words<4> load_columns(const Stage<true>& stage, int slice, int first) {
+    const unsigned lane = threadIdx.x % kWarp;
+    return load_matrices(stage.weights + (Shape::left() + first) * kLineBytes +
+                         swizzled(lane / 16 * 8 + lane % 8, 2 * slice + lane / 8 % 2));
+  }
+
+  __device__ static Words<4> load_columns(const Stage<false>& stage, int slice, int first) {
+    constexpr unsigned kPanel = Shape::kPanelBytes;
+    const unsigned lane = threadIdx.x % kWarp;
+    const unsigned byte = 2 * (Shape::left() + first);
+    return load_transposed(stage.weights + (byte / kPanel * kStageSlices + slice) * 16 * kPanel +
+                           swizzled<kPanel>(lane % 16 * kPanel + byte % kPanel + lane / 16 * 16));
   }
 
   __device__ static void multiply(Sums& sums, const Slice& slice) {

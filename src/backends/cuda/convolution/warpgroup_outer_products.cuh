@@ -55,7 +55,7 @@ struct HalfWarpgroupProducts : WarpgroupTeam<T, Height, Width, Depth> {
     begin_products();
 #pragma unroll
     for (int pair = 0; pair < Depth; pair += 16)
-      wgmma<T, true>(this->sums, inputs + pair * kLineChunks, grads + pair * kLineChunks);
+      wgmma<T, true, true>(this->sums, inputs + pair * kLineChunks, grads + pair * kLineChunks);
     await_meanwhile(this->sums, meanwhile);
   }
 };

@@ -70,8 +70,8 @@ void run(const Context& ctx, const Gradient<T>& job) {
 
 void weight_grad(const Context& ctx, const KernelRelation& relation, const Array& feats,
                  const Array& grad, const Array& out) {
-  const Array inputs = in_whole_chunks(ctx, feats);
-  const Array grads = in_whole_chunks(ctx, grad);
+  const Array inputs = in_whole_pieces(ctx, feats);
+  const Array grads = in_whole_pieces(ctx, grad);
   visit_float(feats.dtype(), [&]<class T>() {
     run(ctx, Gradient<T>{{pairs_of(ctx, relation)},
                          relation.fine_to_coarse(),
