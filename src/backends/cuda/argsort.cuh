@@ -16,12 +16,15 @@
 //
 //   count, bits            how many items there are, and the length of their keys
 //   item(position)         the int32 that stands at a position to begin with
-//   digit(item, shift)     its key from bit `shift` on; bits above the digit's are ignored
+//   window(item, shift)    32 bits of its key, from bit `shift` on
+//
+// A window travels with its item, since reading it anew is a random access.
 
 namespace voxlace::cuda {
 
 inline constexpr int kDigitBits = 9;
 inline constexpr int kDigits = 1 << kDigitBits;
+inline constexpr int kWindowDigits = 32 / kDigitBits;
 inline constexpr int kSortThreads = kDigits;
 inline constexpr int kSortWarps = kSortThreads / kWarp;
 /// Items that a thread holds at once.
@@ -35,7 +38,8 @@ template <class Keys>
 struct SortJob {
   Keys keys;
   std::int32_t* sorted;
-  std::int32_t* spare;
+  /// For even and odd passes: each item and what is left of its window.
+  int2* spares[2];
   /// (blocks, kDigits)
   std::int32_t* block_counts;
   /// (2, squads, kDigits), for even and odd passes.
@@ -45,29 +49,37 @@ struct SortJob {
 /// One warp's next items, each with the count of earlier ones that share its digit.
 struct RankedBatch {
   std::int32_t items[kSortBatch];
-  int digits[kSortBatch];
+  unsigned windows[kSortBatch];
   std::int32_t ranks[kSortBatch];
 
   template <class Bound>
-  __device__ void load(const Bound& keys, const std::int32_t* source, int first, int end,
-                       int shift) {
+  __device__ void load(const Bound& keys, const int2* source, int first, int end, int pass) {
     // Loads are not conditional, or each would wait for the one before.
     int positions[kSortBatch];
 #pragma unroll
     for (int i = 0; i < kSortBatch; ++i) positions[i] = first + i * kWarp + threadIdx.x % kWarp;
-    if (source != nullptr) {
+    if (pass > 0) {
 #pragma unroll
-      for (int i = 0; i < kSortBatch; ++i) items[i] = __ldcg(source + min(positions[i], end - 1));
+      for (int i = 0; i < kSortBatch; ++i) {
+        const int2 both = __ldcg(source + min(positions[i], end - 1));
+        items[i] = both.x;
+        windows[i] = both.y;
+      }
     } else {
 #pragma unroll
       for (int i = 0; i < kSortBatch; ++i) items[i] = keys.item(min(positions[i], end - 1));
     }
+    if (pass % kWindowDigits == 0) {
+#pragma unroll
+      for (int i = 0; i < kSortBatch; ++i) windows[i] = keys.window(items[i], pass * kDigitBits);
+    }
 #pragma unroll
     for (int i = 0; i < kSortBatch; ++i) {
-      digits[i] = keys.digit(items[i], shift) % kDigits;
       if (positions[i] >= end) items[i] = -1;
     }
   }
+
+  __device__ unsigned digit(int i) const { return windows[i] % kDigits; }
 
   /// Counts on from the warp's `counters`.
   __device__ void rank(std::int32_t* counters) {
@@ -78,22 +90,28 @@ struct RankedBatch {
       if (alike == 0) break;
 #pragma unroll
       for (int bit = 0; bit < kDigitBits; ++bit) {
-        const bool is_set = (digits[i] >> bit & 1) != 0;
+        const bool is_set = (windows[i] >> bit & 1) != 0;
         alike &= __ballot_sync(kAllLanes, is_set) ^ (is_set ? 0 : kAllLanes);
       }
-      ranks[i] = counters[digits[i]] + __popc(alike & earlier_lanes);
+      ranks[i] = counters[digit(i)] + __popc(alike & earlier_lanes);
       __syncwarp();
       const bool is_last = items[i] >= 0 && alike >> threadIdx.x % kWarp == 1;
-      if (is_last) counters[digits[i]] = ranks[i] + 1;
+      if (is_last) counters[digit(i)] = ranks[i] + 1;
       __syncwarp();
     }
   }
 
-  /// `starts`, if given, is added by digit.
-  __device__ void store(std::int32_t* target, const std::int32_t* starts) const {
+  /// To `spare`, or else to `sorted`. `starts`, if given, is added by digit.
+  __device__ void store(int2* spare, std::int32_t* sorted, const std::int32_t* starts) const {
 #pragma unroll
     for (int i = 0; i < kSortBatch; ++i) {
-      if (items[i] >= 0) target[ranks[i] + (starts != nullptr ? starts[digits[i]] : 0)] = items[i];
+      if (items[i] < 0) continue;
+      const std::int32_t place = ranks[i] + (starts != nullptr ? starts[digit(i)] : 0);
+      if (spare != nullptr) {
+        spare[place] = {items[i], static_cast<int>(windows[i] >> kDigitBits)};
+      } else {
+        sorted[place] = items[i];
+      }
     }
   }
 };
@@ -169,7 +187,7 @@ __global__ void __launch_bounds__(kSortThreads, 1)
   constexpr int kStep = kSortBatch * kWarp;
 
   const int passes = max((keys.bits + kDigitBits - 1) / kDigitBits, 1);
-  const std::int32_t* source = nullptr;
+  const int2* source = nullptr;
 #pragma unroll 1
   for (int pass = 0; pass < passes; ++pass) {
     std::int32_t* squad_counts = job.squad_counts + pass % 2 * kMostSquads * kDigits;
@@ -181,20 +199,20 @@ __global__ void __launch_bounds__(kSortThreads, 1)
     RankedBatch batch;
 #pragma unroll 1
     for (int first = begin; first < end; first += kStep) {
-      batch.load(keys, source, first, end, pass * kDigitBits);
+      batch.load(keys, source, first, end, pass);
       batch.rank(counters);
     }
     place_digits(all_counters, job.block_counts, squad_counts);
 
-    std::int32_t* target = (passes - pass) % 2 == 1 ? job.sorted : job.spare;
+    int2* target = pass + 1 < passes ? job.spares[pass % 2] : nullptr;
 #pragma unroll 1
     for (int first = begin; first < end; first += kStep) {
       const bool is_still_held = share <= kStep;
       if (!is_still_held) {
-        batch.load(keys, source, first, end, pass * kDigitBits);
+        batch.load(keys, source, first, end, pass);
         batch.rank(counters);
       }
-      batch.store(target, is_still_held ? counters : nullptr);
+      batch.store(target, job.sorted, is_still_held ? counters : nullptr);
     }
     source = target;
   }
@@ -210,13 +228,17 @@ Array argsort(const Context& ctx, std::int64_t most, const Keys& keys) {
                                                                  : kSquadBlocks * kMostSquads;
   const unsigned blocks = std::min<unsigned>(
       blocks_for(most, 2 * kSortThreads), std::min(limit, gpu_info(ctx.device()).multiprocessors));
-  const Array memory = ctx.empty({2 * most + (blocks + 2 * kMostSquads) * kDigits}, DType::int32);
-  auto* sorted = memory.data<std::int32_t>();
-  auto* counts = sorted + 2 * most;
-  launch<sort_items<Keys>>(
-      ctx, {blocks, kSortThreads, 0, blocks > 1},
-      SortJob<Keys>{keys, sorted, sorted + most, counts, counts + blocks * kDigits});
-  return memory.slice(0, 0, most);
+  Array sorted = ctx.empty({most}, DType::int32);
+  const Array scratch = ctx.empty({4 * most + (blocks + 2 * kMostSquads) * kDigits}, DType::int32);
+  auto* spares = static_cast<int2*>(scratch.address());
+  auto* counts = scratch.data<std::int32_t>() + 4 * most;
+  launch<sort_items<Keys>>(ctx, {blocks, kSortThreads, 0, blocks > 1},
+                           SortJob<Keys>{keys,
+                                         sorted.data<std::int32_t>(),
+                                         {spares, spares + most},
+                                         counts,
+                                         counts + blocks * kDigits});
+  return sorted;
 }
 
 /// Keys in an array, by position. Those above `largest` count as that.
@@ -228,7 +250,7 @@ struct StoredKeys {
 
   __device__ StoredKeys bind() const { return *this; }
   __device__ std::int32_t item(int position) const { return position; }
-  __device__ unsigned digit(std::int32_t item, int shift) const {
+  __device__ unsigned window(std::int32_t item, int shift) const {
     return min(keys[item], largest) >> shift;
   }
 };

@@ -21,9 +21,11 @@ struct KeysInRows {
 
   __device__ KeysInRows bind() const { return *this; }
   __device__ std::int32_t item(int position) const { return position; }
-  __device__ unsigned digit(std::int32_t item, int shift) const {
-    return shift < row_shift ? static_cast<unsigned>(keys[item] >> shift)
-                             : static_cast<unsigned>(item / cols) >> (shift - row_shift);
+  __device__ unsigned window(std::int32_t item, int shift) const {
+    const auto row = static_cast<unsigned>(item / cols);
+    const int up = row_shift - shift;
+    if (up <= 0) return row >> -up;
+    return static_cast<unsigned>(keys[item] >> shift) | (up < 32 ? row << up : 0);
   }
 };
 

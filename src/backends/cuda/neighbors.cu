@@ -22,12 +22,12 @@ struct AxisKeys {
 
   __device__ AxisKeys bind() const { return *this; }
   __device__ std::int32_t item(int position) const { return position; }
-  __device__ unsigned digit(std::int32_t row, int shift) const {
+  __device__ unsigned window(std::int32_t row, int shift) const {
     const std::uint32_t batch = locations[row].batch;
     const auto ordinal = locations[row].ordinal(axis);
     const int up = kOrdinalBits - shift;
     if (up <= 0) return batch >> -up;
-    return static_cast<unsigned>(ordinal >> shift) | (up < kDigitBits ? batch << up : 0);
+    return static_cast<unsigned>(ordinal >> shift) | (up < 32 ? batch << up : 0);
   }
 };
 

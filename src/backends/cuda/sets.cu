@@ -95,14 +95,14 @@ struct CellKeys {
 
     __device__ std::int32_t item(int position) const { return rows[position]; }
 
-    __device__ unsigned digit(std::int32_t row, int shift) const {
+    __device__ unsigned window(std::int32_t row, int shift) const {
       const Cell cell = cells[row];
       unsigned key = 0;
 #pragma unroll
       for (int i = 0; i < kMaxWidth; ++i) {
         const std::uint32_t offset = ordinal(cell.at[i]) - lowest[i];
         const int up = first_bit[i] - shift;
-        if (up > -32 && up < kDigitBits) key |= up >= 0 ? offset << up : offset >> -up;
+        if (up > -32 && up < 32) key |= up >= 0 ? offset << up : offset >> -up;
       }
       return key;
     }

@@ -184,7 +184,7 @@ struct MaskKeys {
   __device__ MaskKeys bind() const { return *this; }
   __device__ std::int32_t item(int position) const { return position; }
 
-  __device__ unsigned digit(std::int32_t row, int shift) const {
+  __device__ unsigned window(std::int32_t row, int shift) const {
     std::uint32_t key = found.mask_of(0, row) >> 32;
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) key ^= key >> distance;
