@@ -44,6 +44,10 @@ struct UnpackedLayer {
 [[nodiscard]] std::vector<PackedWeight> pack_weights(const Context& ctx,
                                                      std::span<const UnpackedLayer> layers,
                                                      DType feature_dtype);
+/// The same with `borrow_weight`, for the layers that have no norm.
+[[nodiscard]] std::vector<PackedWeight> borrow_weights(const Context& ctx,
+                                                       std::span<const UnpackedLayer> layers,
+                                                       DType feature_dtype);
 
 /// Packs a convolution and the batch norm that follows it, whose mean and variance must be given,
 /// as one layer. The weight is scaled before it is rounded to the features' type.

@@ -57,7 +57,7 @@ PackedWeight Packer::take(const Context& ctx, const DeviceWeights& weights, std:
     if (room < 0 && next > index) break;
     layers.push_back(lent->for_features(ctx, dtype));
   }
-  std::vector<PackedWeight> all = pack_weights(ctx, layers, dtype);
+  std::vector<PackedWeight> all = borrow_weights(ctx, layers, dtype);
   for (std::size_t i = 1; i < all.size(); ++i) ready_[index + i] = std::move(all[i]);
   return std::move(all.front());
 }

@@ -60,6 +60,31 @@ PackedWeight pack_taps(const Context& ctx, const Array& taps, const Array& bias,
   return out;
 }
 
+std::vector<PackedWeight> prepared(const Context& ctx, std::span<const UnpackedLayer> layers,
+                                   DType feature_dtype, bool may_borrow) {
+  const Checks check(ctx, "convolve");
+  const ConvolutionKernels& kernels = backend_of(ctx).convolution;
+  std::vector<PackedWeight> out;
+  std::vector<UnpackedLayer> left;
+  std::vector<PackedWeight> copies;
+  for (const auto& [weight, bias, norm] : layers) {
+    const Array taps = checked_weight(ctx, check, weight, bias, feature_dtype);
+    const bool has_norm =
+        norm.weight.defined() || norm.bias.defined() || norm.mean.defined() || norm.var.defined();
+    if (has_norm) check_fixed_norm(check, norm, taps.shape()[2]);
+    PackedWeight& own = out.emplace_back(to_be_packed(ctx, taps, feature_dtype));
+    if (may_borrow && !has_norm && kernels.borrow(ctx, taps, bias, own)) continue;
+    left.push_back({taps, bias, norm});
+    copies.push_back(own);
+  }
+  if (!left.empty()) kernels.pack(ctx, left, copies);
+  auto copy = copies.begin();
+  for (PackedWeight& own : out) {
+    if (!own.values.defined()) own = std::move(*copy++);
+  }
+  return out;
+}
+
 SparseTensor apply(const Context& ctx, const KernelRelation& relation, const SparseTensor& x,
                    const Array& weight, const Array& bias, std::int64_t groups) {
   return {relation.output(), convolve(ctx, relation, x.feats(), weight, bias, groups),
@@ -125,18 +150,12 @@ PackedWeight pack_weight(const Context& ctx, const Array& weight, const Array& b
 
 std::vector<PackedWeight> pack_weights(const Context& ctx, std::span<const UnpackedLayer> layers,
                                        DType feature_dtype) {
-  const Checks check(ctx, "convolve");
-  std::vector<UnpackedLayer> checked(layers.begin(), layers.end());
-  std::vector<PackedWeight> out;
-  out.reserve(layers.size());
-  for (auto& [weight, bias, norm] : checked) {
-    weight = checked_weight(ctx, check, weight, bias, feature_dtype);
-    if (norm.weight.defined() || norm.bias.defined() || norm.mean.defined() || norm.var.defined())
-      check_fixed_norm(check, norm, weight.shape()[2]);
-    out.push_back(to_be_packed(ctx, weight, feature_dtype));
-  }
-  backend_of(ctx).convolution.pack(ctx, checked, out);
-  return out;
+  return prepared(ctx, layers, feature_dtype, /*may_borrow=*/false);
+}
+
+std::vector<PackedWeight> borrow_weights(const Context& ctx, std::span<const UnpackedLayer> layers,
+                                         DType feature_dtype) {
+  return prepared(ctx, layers, feature_dtype, /*may_borrow=*/true);
 }
 
 std::pair<Array, Array> fold_norm(const Array& weight, const Array& bias, const Norm& norm) {

@@ -218,7 +218,7 @@ TEST_P(EveryBackend, WeightsPackedTogetherActAsIfPackedApart) {
   for (const DType dtype : {DType::float16, DType::float32}) {
     std::vector<UnpackedLayer> layers;
     for (int i = 0; i < 22; ++i) {
-      const std::int64_t width = 1 + 3 * i;
+      const std::int64_t width = i % 6 == 0 ? 16 + 8 * i / 3 : 1 + 3 * i;
       const DType stored = i == 2 ? DType::float32 : dtype;
       const auto values = [&] { return drawn({width}, stored); };
       layers.push_back({i % 2 == 0 ? drawn({27, 12, width}, stored)
@@ -228,14 +228,15 @@ TEST_P(EveryBackend, WeightsPackedTogetherActAsIfPackedApart) {
     }
     const Array feats = drawn({relation.n_in(), 12}, dtype);
     const std::vector<PackedWeight> together = pack_weights(ctx(), layers, dtype);
+    const std::vector<PackedWeight> borrowed = borrow_weights(ctx(), layers, dtype);
     ASSERT_EQ(together.size(), layers.size());
     for (std::size_t i = 0; i < layers.size(); ++i) {
       const auto& [weight, bias, norm] = layers[i];
       const PackedWeight apart = norm.var.defined() ? pack_weight(ctx(), weight, bias, dtype, norm)
                                                     : pack_weight(ctx(), weight, bias, dtype);
-      EXPECT_EQ(floats(convolve(ctx(), relation, feats, together[i])),
-                floats(convolve(ctx(), relation, feats, apart)))
-          << i;
+      const auto expected = floats(convolve(ctx(), relation, feats, apart));
+      EXPECT_EQ(floats(convolve(ctx(), relation, feats, together[i])), expected) << i;
+      EXPECT_EQ(floats(convolve(ctx(), relation, feats, borrowed[i])), expected) << i;
     }
   }
   EXPECT_TRUE(pack_weights(ctx(), {}, DType::float32).empty());
