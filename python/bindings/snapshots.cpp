@@ -63,7 +63,24 @@ nb::bytes layouts_of(const nb::list& arrays) {
   return nb::bytes(words.data(), words.size() * sizeof words[0]);
 }
 
+/// Whether an object's own attribute of any of these names is true, or any of the `others` is.
+bool has_any(const nb::tuple& names, const nb::tuple& others, nb::handle object) {
+  const auto own = nb::steal(PyObject_GenericGetDict(object.ptr(), nullptr));
+  if (!own.is_valid()) throw nb::python_error();
+  const auto is_true = [](PyObject* value) {
+    return value != nullptr && PyObject_IsTrue(value) != 0;
+  };
+  for (const nb::handle name : names) {
+    if (is_true(PyDict_GetItem(own.ptr(), name.ptr()))) return true;
+  }
+  for (const nb::handle other : others) {
+    if (is_true(other.ptr())) return true;
+  }
+  return false;
+}
+
 void bind(nb::module_& module) {
+  module.def("has_any", has_any);
   module.def("layouts_of", layouts_of, "arrays"_a);
   module.def("still_hold", still_hold, "containers"_a, "contents"_a);
 }

@@ -189,16 +189,18 @@ class SparseTensor(Withholding):
 
 def _fused_sum(lhs: SparseTensor, rhs: SparseTensor) -> SparseTensor | None:
     """Leaves the sum to the kernel of a norm that one of them comes from, if there is one."""
-    unread = lhs._unread or rhs._unread
-    if unread is None or lhs._cells.is_padded:
+    if not (lhs._unread or rhs._unread) or lhs._cells.is_padded:
         return None
-    total = unread.add(lhs._unread or lhs._feats, rhs._unread or rhs._feats)
-    return None if total is None else tensor_withholding(lhs._cells, total, lhs._manager)
+    total = _core.run_sum(lhs._unread or lhs._feats, rhs._unread or rhs._feats, False)
+    return None if total is None else tensor_holding(lhs._cells, total, lhs._manager)
 
 
-def tensor_withholding(cells: PlacedSet, unread: Any, manager: CoordinateManager) -> SparseTensor:
+def tensor_holding(cells: PlacedSet, rows: Any, manager: CoordinateManager) -> SparseTensor:
+    """`tensor_on`, for features that may be unread."""
+    if type(rows) is not _core.Unread:
+        return tensor_on(cells, rows, manager)
     tensor = object.__new__(SparseTensor)
-    tensor._cells, tensor._unread, tensor._manager = cells, unread, manager
+    tensor._cells, tensor._unread, tensor._manager = cells, rows, manager
     return tensor
 
 

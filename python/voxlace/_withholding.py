@@ -7,7 +7,7 @@ class Withholding:
     """Either the attribute that `_features_name` names is set, or `_unread` stands for it.
 
     So all code that reads the attribute gets a finished array, and a layer that finds an `_unread`
-    knows that nobody else has one. See `voxlace.torch._unread`.
+    knows that nobody else has one. See python/bindings/unread.h.
     """
 
     __slots__ = ()

@@ -5,6 +5,7 @@
 #include "backends/rowwise_kernels.h"
 #include "core/checks.h"
 #include "ops/over_relations.h"
+#include "voxlace/in_place.h"
 
 namespace voxlace {
 namespace {
@@ -36,6 +37,17 @@ Array normalized(const Context& ctx, NormKind kind, std::string_view where, cons
   Array out = ctx.result(feats.shape(), feats.dtype());
   backend_of(ctx).rowwise.normalize(ctx, kind, packed(ctx, feats), prepared, active_rows, out);
   spoil(ctx, require_active_rows(ctx, active_rows, feats.rows(), where, "row"), out);
+  return out;
+}
+
+Array with_epilogue(const Context& ctx, const Array& feats, const Epilogue& epilogue,
+                    bool in_place) {
+  const Checks check(ctx, "apply_epilogue");
+  check.features("feats", feats);
+  check.that(epilogue.norm.defined(), "the epilogue needs a norm");
+  const Epilogue steps = checked_epilogue(ctx, check, epilogue, feats.shape(), feats.dtype());
+  Array out = in_place ? feats : ctx.result(feats.shape(), feats.dtype());
+  backend_of(ctx).rowwise.apply_epilogue(ctx, packed(ctx, feats), steps, out);
   return out;
 }
 
@@ -94,13 +106,13 @@ Array norm_factors(const Context& ctx, const Norm& norm, DType feature_dtype) {
 }
 
 Array apply_epilogue(const Context& ctx, const Array& feats, const Epilogue& epilogue) {
-  const Checks check(ctx, "apply_epilogue");
-  check.features("feats", feats);
-  check.that(epilogue.norm.defined(), "the epilogue needs a norm");
-  const Epilogue steps = checked_epilogue(ctx, check, epilogue, feats.shape(), feats.dtype());
-  Array out = ctx.result(feats.shape(), feats.dtype());
-  backend_of(ctx).rowwise.apply_epilogue(ctx, packed(ctx, feats), steps, out);
-  return out;
+  return with_epilogue(ctx, feats, epilogue, false);
+}
+
+Array apply_epilogue_over(const Context& ctx, const Array& feats, const Epilogue& epilogue) {
+  // The CPU's last vector of a row overlaps the one before, and would read what that wrote.
+  const bool reads_once = ctx.device().is_cuda() || ctx.is_reference();
+  return with_epilogue(ctx, feats, epilogue, reads_once && feats.is_packed());
 }
 
 Array batch_norm(const Context& ctx, const Array& feats, const Norm& norm,

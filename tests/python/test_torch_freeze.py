@@ -58,15 +58,15 @@ def test_a_frozen_network_follows_autocast_and_passes_gradients(x):
     assert_close(*(torch.autograd.grad(run(x).feats.sum(), x.feats) for run in (frozen, network)))
 
 
-def test_a_frozen_block_is_one_kernel_whose_weight_is_packed_once(x, monkeypatch, packings):
+def test_a_frozen_block_is_one_kernel_whose_weight_is_packed_once(x, packings):
     frozen = vt.freeze(
         randomized(nn.Sequential(vt.SubmConv3d(4, 3), vt.BatchNorm(3), vt.ReLU()), x)
     )
     first = frozen.float().double()(input=x).feats
-    for name in "normalize", "apply_epilogue":
-        monkeypatch.setattr(vl._core, name, None)
+    norms = vl._core.count_lone_norms()
     packings.clear()
     assert torch.equal(frozen(x).feats, first) and not packings
+    assert vl._core.count_lone_norms() == norms
 
 
 def test_a_frozen_network_has_the_state_of_the_network(x, tmp_path):
@@ -129,14 +129,14 @@ def packings(monkeypatch):
 
     def listed(plain):
         def call(*given):
-            is_prepared = plain.__name__ == "run_layer" and type(given[2]) is vl._core.PackedWeight
-            if not is_prepared or type(given[4]) is tuple:
+            is_packed = plain.__name__ == "run_norm" or vl._core.PackedWeight in map(type, given)
+            if not is_packed or tuple in map(type, given):
                 calls.append(plain)
             return plain(*given)
 
         return call
 
-    for name in "pack_weight", "norm_factors", "run_layer":
+    for name in "pack_weight", "norm_factors", "run_layer", "run_norm":
         monkeypatch.setattr(vl._core, name, listed(getattr(vl._core, name)))
     return calls
 

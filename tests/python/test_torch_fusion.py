@@ -198,15 +198,13 @@ def test_fused_steps_give_the_bits_of_separate_ones_whatever_comes_between(devic
 
 @pytest.fixture
 def kernels(monkeypatch):
-    """The names of what visits the rows, but for the convolutions."""
+    """The names of PyTorch's steps that visit the rows."""
     calls = []
 
     def listed(owner, name):
         plain = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *x: calls.append(name) or plain(*x))
 
-    for name in "normalize", "apply_epilogue":
-        listed(vl._core, name)
     for name in "relu", "relu_", "add_", "__add__":
         listed(torch.Tensor, name)
     for name in "batch_norm", "relu", "relu_":
@@ -222,9 +220,10 @@ def test_a_block_is_one_kernel_from_its_second_call(device, kit, inplace, mode, 
     with mode():
         first = kit.feats(network(x))
         kernels.clear()
+        norms = vl._core.count_lone_norms()
         assert torch.equal(kit.feats(network(x)), first) and first.any()
     # The user holds the input, so the first convolution cannot wait. spconv's has a lone norm.
-    assert kernels == ["apply_epilogue"]
+    assert not kernels and vl._core.count_lone_norms() == norms + 1
 
 
 def by_pytorch(network):
@@ -340,7 +339,7 @@ def put_off(kit, device):
         source = network.relu(network.norms[0](network.convs[0](x)))
         expected = kit.feats(copy.deepcopy(network.convs[1])(source))
         y = network.convs[1](source)
-    assert not isinstance(y._unread.content, torch.Tensor)
+    assert y._unread.is_put_off
     return network, y, expected
 
 
@@ -361,7 +360,7 @@ def test_features_that_are_read_late_are_as_they_would_have_been(device, kit):
     assert torch.equal(feats, expected) and not feats.is_inference()
     with torch.no_grad():
         again = network.convs[1](network.relu(network.norms[0](network.convs[0](y))))
-    assert isinstance(again._unread.content, torch.Tensor), "that layer is put off no more"
+    assert not again._unread.is_put_off, "that layer is put off no more"
 
 
 @pytest.mark.parametrize("kit", DEFERRING)
@@ -416,7 +415,7 @@ def test_a_result_keeps_no_earlier_features(device, kit):
     gc.disable()
     try:
         first = network[0](x)
-        earlier, out = weakref.ref(first._unread.content), network[1](first)
+        earlier, out = weakref.ref(first._unread.peek()), network[1](first)
         del first
         assert earlier() is None and kit.feats(out).any()
     finally:

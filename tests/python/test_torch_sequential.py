@@ -107,16 +107,16 @@ def test_inference_follows_every_change_of_the_state(device, name, padding):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 2e-3), (torch.bfloat16, 2e-2)])
 @pytest.mark.parametrize("autocast", [False, True])
 @torch.no_grad()
-def test_inference_in_half_types_is_one_layer(device, dtype, tolerance, autocast, monkeypatch):
+def test_inference_in_half_types_is_one_layer(device, dtype, tolerance, autocast):
     x = tensor(device, torch.float32 if autocast else dtype)
     network = block(x, momentum=1)
     network(x)
     exact = by_pytorch(copy.deepcopy(network.eval()).double(), x.replace(x.feats.double())).feats
-    for name in "normalize", "apply_epilogue":
-        monkeypatch.setattr(vl._core, name, None)
+    norms = vl._core.count_lone_norms()
     with torch.autocast(device, dtype, enabled=autocast):
         out = network(x).feats
     assert out.dtype == dtype and (out - exact).norm() <= tolerance * exact.norm()
+    assert vl._core.count_lone_norms() == norms
 
 
 def test_other_layers_run_in_their_places(device):

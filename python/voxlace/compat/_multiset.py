@@ -28,7 +28,7 @@ from voxlace.ops._convolve import convolve
 from voxlace.ops._pool import pool_features
 from voxlace.torch import _fusion
 from voxlace.torch._compile.parts import Part
-from voxlace.torch._unread import Rows, read, shape_of
+from voxlace.torch._unread import Rows, read
 
 
 class Multiset(Part):
@@ -142,7 +142,7 @@ class Multiset(Part):
         PyTorch's own product gives a row other bits when it stands in another place.
         """
         multiset = self.apart()
-        if multiset.rows != shape_of(rows)[0]:  # As after pooling by hand, which leaves stale rows.
+        if multiset.rows != rows.shape[0]:  # As after pooling by hand, which leaves stale rows.
             feats = read(rows)
             multiset = one_cell_each(feats.new_zeros(len(feats), dtype=torch.int32))
         return multiset.link(ONE_TAP)

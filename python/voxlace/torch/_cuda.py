@@ -24,13 +24,13 @@ def allows_tf32() -> bool:
 
 def order_streams(gpu: int, first: int, second: int) -> None:
     """Makes the `second` stream wait for what is now queued on the `first`."""
-    earlier, later = _stream(gpu, first), _stream(gpu, second)
+    earlier, later = stream_at(gpu, first), stream_at(gpu, second)
     # A graph cannot depend on work outside it. Capture begins by waiting for the whole device.
     if _is_capturing(earlier) == _is_capturing(later):
         later.wait_stream(earlier)
 
 
-def _stream(gpu: int, address: int) -> Any:
+def stream_at(gpu: int, address: int) -> Any:
     return torch.cuda.ExternalStream(address, gpu) if address else torch.cuda.default_stream(gpu)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from voxlace import _core, _primitives
 from voxlace._relation import KernelRelation
@@ -16,21 +16,10 @@ from voxlace._types import dtype_name
 from voxlace.torch._autograd.norms import join_relu, normalize_by_given
 from voxlace.torch._binder import bind
 from voxlace.torch._modes import is_any_autocast_enabled, is_watched
-from voxlace.torch._norm_kernels import can_train, factors_of, factors_or_fields, state_of, trained
+from voxlace.torch._norm_kernels import can_train, factors_or_fields, state_of, trained
 from voxlace.torch._operands import autocast
 from voxlace.torch._packing import FrozenParameter, prepared_copy
-from voxlace.torch._unread import (
-    LAYER,
-    NORM,
-    RELU,
-    Habit,
-    Rows,
-    Steps,
-    Unread,
-    can_lend,
-    habit_of,
-    read,
-)
+from voxlace.torch._unread import Rows, Unread, habits_of, peek, read
 
 
 class Weighted:
@@ -51,11 +40,47 @@ def convolve(
     layer: Weighted, relation: KernelRelation, rows: Rows, weight: Tensor, bias: Tensor | None
 ) -> Rows:
     """Of one group, by the layer's parameters."""
-    if is_compiling() or is_watched() or (is_grad_enabled() and _is_recorded(rows, weight, bias)):
+    if needs_primitive(rows, weight, bias):
         operands = relation, read(rows), *layer._as_taps(weight, bias), 1
         return bind(_primitives.convolve, operands)  # type: ignore[no-any-return]
-    feats, weight, bias = _operands(layer, rows, weight, bias)
-    return _started(relation._in_use(), rows, feats, weight, bias, None, habit_of(layer, LAYER))
+    return infer(layer, relation._in_use(), rows, weight, bias)  # type: ignore[return-value]
+
+
+def needs_primitive(rows: Rows, weight: Tensor, bias: Tensor | None) -> bool:
+    """Whether more than the values of a layer's result matter."""
+    return is_watched() or (is_grad_enabled() and _is_recorded(rows, weight, bias))
+
+
+def infer(
+    layer: Weighted,
+    relation: _core.KernelRelation,
+    rows: Rows,
+    weight: Any,
+    bias: Tensor | None,
+    norm: Any = None,
+    relu: bool = False,
+) -> Unread | None:
+    """A convolution of one group and any norm in evaluation mode, where only the values matter.
+
+    They are put off if more is likely to join them. None if the norm is left to PyTorch.
+    """
+    taps, shift, given = weight, bias, None
+    if is_any_autocast_enabled():
+        feats = peek(rows)
+        _, cast, taps, shift, _ = autocast(_primitives.convolve, (None, feats, weight, bias, 1))
+        rows = rows if cast is feats else Unread(cast)
+    if norm is not None:
+        given = factors_or_fields(norm, state_of(norm), layer.out_channels, rows)
+        if given is None:
+            return None
+    if type(weight) is FrozenParameter and (
+        packed := prepared_copy(weight, (weight, bias), (rows.dtype, type(layer)), _packed, layer)
+    ):
+        taps, shift = packed, None
+    else:
+        taps, shift = layer._as_taps(taps, shift)
+    habits = habits_of(layer if norm is None else norm)
+    return _core.run_layer(relation, rows, taps, shift, given, relu, habits)
 
 
 def normalize(
@@ -65,49 +90,36 @@ def normalize(
 
     Unless it `counts`, the caller has counted the batch.
     """
-    if is_compiling() or is_watched():
+    if is_watched() or type(rows) not in _ROWS or len(shape := rows.shape) != 2:
         return None
-    like: Any = rows.content if type(rows) is Unread else rows
-    if (type(like) is not Steps and type(like) is not Tensor) or len(shape := like.shape) != 2:
-        return None
-    state, dtype = state_of(norm), like.dtype
+    state = state_of(norm)
     if norm.training:
-        if not can_train(norm, state, shape, dtype, padded):
+        if not can_train(norm, state, shape, rows.dtype, padded):
             return None
         return Unread(trained(norm, state, padded, relu, None, read(rows), counts=counts))
-    if (given := factors_or_fields(norm, state, shape[1], dtype)) is None:
+    if (given := factors_or_fields(norm, state, shape[1], rows)) is None:
         return None
     if is_grad_enabled() and _is_recorded(rows, *state[:2]):
         feats = normalize_by_given(read(rows), *state, norm.eps)
         return feats.relu_() if relu else feats  # type: ignore[no-any-return]
+    return _core.run_norm(rows, given, relu, habits_of(norm))
 
-    habit = None if relu else habit_of(norm, NORM)
-    start: Any = rows.join(NORM) if type(rows) is Unread else like
-    if habit is not None and habit.is_joined and can_lend(rows, start):
-        factors = factors_of(given, dtype)
-        if type(start) is Steps:
-            return Unread(start.followed_by(factors, None), habit)
-        return Unread(Steps(start, factors, rows.lend(habit), shape, start), habit)  # type: ignore[union-attr]
-    if type(start) is Steps:
-        return Unread(start.run(relu, given), habit)
-    if type(given) is tuple and not relu:  # One launch, where the factors would take another.
-        return Unread(_core.normalize(None, start, given), habit)
-    return Unread(_core.apply_epilogue(start, given, None, relu), habit)
+
+_ROWS = Unread, Tensor
+
+
+def add(rows: Rows, other: Rows, in_place: bool = False) -> Rows | None:
+    """The sum if one of the two comes straight from a norm, and else None."""
+    return None if is_dynamo_compiling() else _core.run_sum(rows, other, in_place)
 
 
 def relu(rows: Rows, in_place: bool) -> Rows:
-    if is_compiling() or type(rows) is not Unread or rows.is_read or is_watched():
-        return read(rows).relu_() if in_place else read(rows).relu()
-    if rows.content.requires_grad:
-        is_joined = in_place and not rows.is_used and join_relu(rows.content)  # type: ignore[arg-type]
-        feats = rows.read()
-        return feats if is_joined else feats.relu_() if in_place else feats.relu()
-    start: Any = rows.join(RELU)
-    if type(start) is Steps:
-        feats = start.run(True)
-    else:
-        feats = rows.writable(start).relu_() if in_place else start.relu()
-    return rows.become(feats, None) if in_place else Unread(feats)
+    if type(rows) is Unread and not is_watched():
+        if (out := _core.run_relu(rows, in_place)) is not None:
+            return out  # type: ignore[no-any-return]
+        if in_place and not rows.is_used and join_relu(rows.read()):
+            return read(rows)
+    return read(rows).relu_() if in_place else read(rows).relu()
 
 
 def train_block(
@@ -139,32 +151,11 @@ def run_block(
     relu: bool,
 ) -> Unread | None:
     """Likewise for a norm in evaluation mode, after a convolution of one group."""
-    state = state_of(norm)
-    if is_grad_enabled() and _is_recorded(rows, weight, bias) | _is_recorded(rows, *state[:2]):
+    if is_grad_enabled() and (
+        _is_recorded(rows, weight, bias) | _is_recorded(rows, *state_of(norm)[:2])
+    ):
         return None
-    feats, weight, bias = _operands(layer, rows, weight, bias)
-    if (given := factors_or_fields(norm, state, layer.out_channels, feats.dtype)) is None:
-        return None
-    if relu:
-        return Unread(_core.run_layer(relation, feats, weight, bias, given, True))
-    return _started(relation, rows, feats, weight, bias, given, habit_of(norm, NORM))
-
-
-def _started(
-    relation: _core.KernelRelation,
-    rows: Any,
-    feats: Tensor,
-    weight: Any,
-    bias: Tensor | None,
-    norm: Any,
-    habit: Habit,
-) -> Unread:
-    """A convolution and any norm, which are put off if more is likely to join them."""
-    if not (habit.is_joined and can_lend(rows, feats)):
-        return Unread(_core.run_layer(relation, feats, weight, bias, norm, False), habit)
-    deferred = _core.DeferredLayer(relation, feats, weight, bias)
-    factors = None if norm is None else factors_of(norm, feats.dtype)
-    return Unread(Steps(deferred, factors, rows.lend(habit), deferred.shape, feats), habit)
+    return infer(layer, relation, rows, weight, bias, norm, relu)
 
 
 def _is_recorded(rows: Rows, *parameters: Tensor | None) -> bool:
@@ -174,25 +165,11 @@ def _is_recorded(rows: Rows, *parameters: Tensor | None) -> bool:
             if type(owner := parameters[0]) is FrozenParameter:
                 owner._copies = {}  # A fused optimiser's step on a GPU leaves no trace.
             return True
-    return (rows.content if isinstance(rows, Unread) else rows).requires_grad
-
-
-def _operands(
-    layer: Weighted, rows: Rows, weight: Tensor, bias: Tensor | None
-) -> tuple[Any, Any, Any]:
-    """In autocast's types. A frozen weight comes packed, with its bias inside."""
-    feats: Any = rows.peek() if type(rows) is Unread else rows
-    taps, shift = weight, bias
-    if is_any_autocast_enabled():
-        _, feats, taps, shift, _ = autocast(_primitives.convolve, (None, feats, weight, bias, 1))
-    if type(weight) is FrozenParameter:
-        key: Any = feats.dtype, type(layer)
-        if (packed := prepared_copy(weight, (weight, bias), key, _packed, layer)) is not None:
-            return feats, packed, None
-    return feats, *layer._as_taps(taps, shift)
+    return rows.requires_grad
 
 
 def _packed(given: tuple[Any, ...], key: Any, layer: Weighted) -> _core.PackedWeight:
+    """With the bias inside."""
     (taps, bias), dtype = layer._as_taps(*given), key[0]
     wide = torch.promote_types(taps.dtype, torch.float32)  # It suits either half type.
     return _core.pack_weight(

@@ -1,7 +1,8 @@
 """What PyTorch is doing besides running code. It has no public way to ask most of this."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +13,10 @@ from torch._C import (
     _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as registry
 
+from voxlace import _core
 from voxlace._gate import is_recording, recorders
 
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
@@ -26,9 +29,10 @@ def is_transformed() -> bool:
 
 
 def is_watched() -> bool:
-    """The same, or whether a tracer, a recorder or a dispatch mode must see each operator."""
+    """The same, or whether a compiler, a tracer, a recorder or a dispatch mode sees each step."""
     return bool(
-        forward_ad._current_level >= 0
+        is_dynamo_compiling()
+        or forward_ad._current_level >= 0
         or _are_functorch_transforms_active()
         or _len_torch_dispatch_stack()
         or _is_tracing()
@@ -36,26 +40,20 @@ def is_watched() -> bool:
     )
 
 
-def is_observed(module: nn.Module) -> bool:
-    """Whether a call of it does more than `forward`."""
-    own = module.__dict__  # Quicker than a module's attributes.
-    return bool(
-        own["_forward_hooks"]
-        or own["_forward_pre_hooks"]
-        or own["_backward_hooks"]
-        or own["_backward_pre_hooks"]
-        or own.get("_compiled_call_impl")
-        or registry._global_forward_hooks
-        or registry._global_forward_pre_hooks
-        or registry._global_backward_hooks
-        or registry._global_backward_pre_hooks
-    )
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+GLOBAL_HOOKS = tuple(getattr(registry, f"_global{name}") for name in _HOOKS)
+_OBSERVERS = *_HOOKS, "_compiled_call_impl"
+
+is_observed: Callable[[nn.Module], bool] = partial(_core.has_any, _OBSERVERS, GLOBAL_HOOKS)
+"""Whether a call of it does more than `forward`."""
+is_altered: Callable[[nn.Module], bool]
+is_altered = partial(_core.has_any, (*_OBSERVERS, "forward"), GLOBAL_HOOKS)
+"""The same, or whether it has a `forward` in place of that of its class."""
 
 
 def is_only_forward(module: nn.Module) -> bool:
     """Whether a call of it would run its class's `forward`, and nothing else."""
-    is_patched = "forward" in module.__dict__ or type(module).__call__ is not _CALL
-    return not (is_patched or is_observed(module))
+    return type(module).__call__ is _CALL and not is_altered(module)
 
 
 _CALL = nn.Module.__call__

@@ -1,6 +1,5 @@
 """What the library's kernels need to know of a `torch.nn.BatchNorm1d`, or of a subclass."""
 
-from functools import cache
 from typing import Any, TypeAlias
 
 import torch
@@ -12,6 +11,7 @@ from voxlace._sets import PlacedSet
 from voxlace._types import dtype_name
 from voxlace.torch._autograd.norms import Steps, train
 from voxlace.torch._packing import PLAIN_KINDS, FrozenParameter, prepared_copy
+from voxlace.torch._unread import Rows
 
 State: TypeAlias = tuple[Any, Any, Any, Any]
 """The weight, the bias, the running mean and the running variance, any of which may be None."""
@@ -72,27 +72,19 @@ def trained(
 _UNTRACKED = None, None, None, 0.0
 
 
-def factors_or_fields(norm: Any, state: State, channels: int, dtype: torch.dtype) -> Any:
+def factors_or_fields(norm: Any, state: State, channels: int, rows: Rows) -> Any:
     """A norm in evaluation mode as C++ takes it, if it does. A frozen one keeps its factors."""
     (weight, _, mean, var), eps = state, norm.eps
     if not (channels == norm.num_features > 0 and eps > 0) or mean is None:
         return None
     if type(var) is FrozenParameter:
         owner = var if weight is None else weight
-        if (factors := prepared_copy(owner, state, (dtype, eps), _factors)) is not None:
+        if (factors := prepared_copy(owner, state, (rows.dtype, eps), _factors)) is not None:
             return factors
     if type(var) not in PLAIN_KINDS or not (weight is None or type(weight) in PLAIN_KINDS):
         return None
     return "batch_norm", *state, eps
 
 
-def factors_of(given: Any, dtype: torch.dtype) -> Any:
-    """Of what `factors_or_fields` gave."""
-    return _core.norm_factors(given, _name_of(dtype)) if type(given) is tuple else given
-
-
-_name_of = cache(dtype_name)
-
-
 def _factors(state: tuple[Any, ...], key: tuple[torch.dtype, float]) -> Any:
-    return factors_of(("batch_norm", *state, key[1]), key[0])
+    return _core.norm_factors(("batch_norm", *state, key[1]), dtype_name(key[0]))

@@ -21,7 +21,8 @@ from voxlace.compat.minkowski._enums import SparseTensorQuantizationMode as Mode
 from voxlace.compat.minkowski._key import CoordinateMapKey as Key
 from voxlace.compat.minkowski._manager import CoordinateManager, dims_of
 from voxlace.compat.minkowski._sharing import manager_for_new_tensor
-from voxlace.torch._unread import Rows, Unread, read
+from voxlace.torch._fusion import add
+from voxlace.torch._unread import Rows, read
 
 Device: TypeAlias = torch.device | str | int | None
 Operation: TypeAlias = Callable[[Any, Any], Any]
@@ -159,7 +160,7 @@ class Features(Holder):
 
     def __add__(self, other: Self | Tensor) -> Self:
         is_alike = type(other) is type(self) and other._key == self._key
-        total = Unread.add(self._rows(), self._rows_beside(other, "add")) if is_alike else None
+        total = add(self._rows(), self._rows_beside(other, "add")) if is_alike else None
         return self._combined(other, operator.add) if total is None else self._like(total)
 
     def __sub__(self, other: Self | Tensor) -> Self:
@@ -176,7 +177,7 @@ class Features(Holder):
 
     def __iadd__(self, other: Self | Tensor) -> Self:
         rows = self._rows_beside(other, "+=")
-        if Unread.add(self._rows(), rows, in_place=True) is None:
+        if add(self._rows(), rows, in_place=True) is None:
             self._F.add_(read(rows))
         return self
 

@@ -19,7 +19,7 @@ from voxlace.compat.torchsparse._dialect import units_at
 from voxlace.compat.torchsparse.utils import make_ntuple, to_dense
 from voxlace.compat.torchsparse.utils.tensor_cache import TensorCache, cache_for_new_tensor
 from voxlace.torch._compile.parts import Part
-from voxlace.torch._unread import Unread
+from voxlace.torch._fusion import add
 
 __all__ = ["PointTensor", "SparseTensor"]
 
@@ -157,7 +157,7 @@ class SparseTensor(_Movable, Holder):
 
     def __add__(self, other: SparseTensor) -> SparseTensor:
         """Row by row, whatever the coordinates of `other`."""
-        total = Unread.add(self._rows(), other._rows()) if type(other) is SparseTensor else None
+        total = add(self._rows(), other._rows()) if type(other) is SparseTensor else None
         return self._like(self.feats + other.feats if total is None else total)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -14,11 +14,11 @@ from voxlace._caches import BoundedCache
 from voxlace.torch._accelerate.constants import Constants, state_of
 from voxlace.torch._accelerate.forms import Outline
 from voxlace.torch._accelerate.program import STALE, Program
-from voxlace.torch._accelerate.reach import BACKWARD_TABLES, GLOBAL_HOOKS, TABLES, Guard
+from voxlace.torch._accelerate.reach import BACKWARD_TABLES, TABLES, Guard
 from voxlace.torch._accelerate.rehearsal import rehearse
 from voxlace.torch._export.graph import Graph
 from voxlace.torch._export.location import Refusal
-from voxlace.torch._modes import is_any_autocast_enabled, is_watched
+from voxlace.torch._modes import GLOBAL_HOOKS, is_any_autocast_enabled, is_watched
 
 WRAPPERS = ("torch.distributed", "torch.nn.parallel", "torch._dynamo", "torch.jit")
 

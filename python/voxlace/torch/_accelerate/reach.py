@@ -32,15 +32,14 @@ from weakref import ReferenceType
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as registry
 
 from voxlace import _core
 from voxlace.torch._export.location import Refusal
+from voxlace.torch._modes import GLOBAL_HOOKS
 
 LIBRARIES = ("torch", "numpy", "voxlace")
 TABLES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
 BACKWARD_TABLES = ("_backward_hooks", "_backward_pre_hooks")
-GLOBAL_HOOKS = [getattr(registry, f"_global{name}") for name in (*TABLES[3:], *BACKWARD_TABLES)]
 
 _ABSENT = object()
 _MOST_ENTRIES = 100_000

@@ -6,9 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from voxlace._manager import CoordinateManager
-from voxlace._sets import PlacedSet
-from voxlace._tensor import SparseTensor, cells_of, tensor_on, tensor_withholding
+from voxlace._tensor import SparseTensor, cells_of
 from voxlace._withholding import Withholding
 from voxlace.torch._modes import is_observed
 from voxlace.torch._unread import Rows, Unread
@@ -26,11 +24,6 @@ class Layer(nn.Module):
         ):
             return super().__call__(*inputs, **named)
         return self.forward(inputs[0]) if len(inputs) == 1 else self.forward(*inputs)
-
-
-def tensor_holding(cells: PlacedSet, rows: Rows, manager: CoordinateManager) -> SparseTensor:
-    """`tensor_on`, for features that may be unread."""
-    return (tensor_withholding if type(rows) is Unread else tensor_on)(cells, rows, manager)
 
 
 def rows_of(x: SparseTensor, layer: nn.Module) -> Rows:

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from voxlace._sets import PlacedSet
-from voxlace._tensor import SparseTensor
+from voxlace._tensor import SparseTensor, tensor_holding
 from voxlace.torch._fusion import normalize
 from voxlace.torch._modes import is_transformed
-from voxlace.torch._modules.base import rows_of, tensor_holding
+from voxlace.torch._modules.base import rows_of
 from voxlace.torch._modules.features import _OnRows
 from voxlace.torch._packing import FrozenParameter
 from voxlace.torch._rowwise import Moments, moments
@@ -26,10 +26,10 @@ class BatchNorm(_OnRows, nn.BatchNorm1d):
     """`torch.nn.BatchNorm1d` over the real rows of all batch items."""
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        rows = rows_of(x, self)
-        is_plain = not x._cells.is_padded and type(self).on_rows is BatchNorm.on_rows
+        rows, cells = rows_of(x, self), x._cells
+        is_plain = not cells.is_padded and type(self).on_rows is BatchNorm.on_rows
         if is_plain and not self._has_peers() and (out := normalize(self, rows)) is not None:
-            return tensor_holding(x._cells, out, x._manager)
+            return tensor_holding(cells, out, x._manager)
         return super().forward(x)
 
     def on_rows(self, feats: Tensor, padded: PlacedSet | None = None) -> Tensor:

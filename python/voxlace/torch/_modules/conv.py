@@ -1,6 +1,6 @@
 """Convolution modules. Weights are (K, C_in / groups, C_out)."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import nn
@@ -8,13 +8,14 @@ from torch import nn
 from voxlace._arguments import as_integer
 from voxlace._kernel import Kind
 from voxlace._primitives import convolve
-from voxlace._tensor import SparseTensor
+from voxlace._relation import KernelRelation
+from voxlace._tensor import SparseTensor, tensor_holding, tensor_on
 from voxlace._types import Axes, Bounds, Offsets, Support
-from voxlace.ops._conv import check_dims
-from voxlace.ops._relations import Target, relation_onto
+from voxlace.ops._conv import check_dims, relation_of
+from voxlace.ops._relations import Target
 from voxlace.torch import _fusion
 from voxlace.torch._binder import bind
-from voxlace.torch._modules.base import draw_uniform, parameters_of, rows_of, tensor_holding
+from voxlace.torch._modules.base import draw_uniform, parameters_of, rows_of
 from voxlace.torch._modules.kernel_layer import KernelLayer
 from voxlace.torch._unread import read
 
@@ -58,25 +59,24 @@ class Convolution(KernelLayer, _fusion.Weighted):
 
     def forward(self, x: SparseTensor, coordinates: Target | None = None) -> SparseTensor:
         """`coordinates` fixes the output set: a tensor such as the skip, a key, or an array."""
-        relation, rows, weight, bias = self._operands(x, coordinates)
-        if self.groups == 1:
-            rows = _fusion.convolve(self, relation, rows, weight, bias)
+        rows, manager = rows_of(x, self), x._manager
+        weight, bias = parameters_of(self)
+        if self.groups != 1 or _fusion.needs_primitive(rows, weight, bias):
+            relation = self._relation(x, coordinates)
+            feats = bind(convolve, (relation, read(rows), weight, bias, self.groups))
+            return tensor_on(relation._output, feats, manager)
+        cells = x._cells
+        if coordinates is None and cells.dims == self.dims:
+            native, cells = manager._native_relation(cells, self._request)
         else:
-            rows = bind(convolve, (relation, read(rows), weight, bias, self.groups))
-        return tensor_holding(relation._output, rows, x._manager)
+            relation = self._relation(x, coordinates)
+            native, cells = relation._in_use(), relation._output
+        return tensor_holding(cells, _fusion.infer(self, native, rows, weight, bias), manager)
 
-    def _operands(self, x: SparseTensor, coordinates: Target | None) -> tuple[Any, ...]:
-        """The relation, the rows, the weight and the bias."""
-        rows = rows_of(x, self)
+    def _relation(self, x: SparseTensor, coordinates: Target | None) -> KernelRelation:
         if x._cells.dims != self.dims:
             check_dims(x, self.dims, type(self).__name__)
-        weight, bias = parameters_of(self)
-        # `voxlace.ops._conv.apply`, without the calls and checks that a module can spare.
-        if coordinates is None:
-            relation = x._manager._relation(x._cells, self._request)
-        else:
-            relation = relation_onto(x, self._request, coordinates)
-        return relation, rows, weight, bias
+        return relation_of(x, self._request, coordinates)
 
     def extra_repr(self) -> str:
         return (

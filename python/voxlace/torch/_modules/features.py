@@ -7,17 +7,20 @@ Most are their `torch.nn` namesakes, with the same arguments and state, applied 
 # mypy: disable-error-code="misc, override"
 
 from torch import Tensor, nn
-from torch.compiler import is_compiling
+from torch.nn import functional
 
 from voxlace._kernel import ONE_TAP
 from voxlace._primitives import without_padding
 from voxlace._sets import PlacedSet
-from voxlace._tensor import SparseTensor, tensor_on
+from voxlace._tensor import SparseTensor, tensor_holding, tensor_on
 from voxlace.torch import _fusion
 from voxlace.torch._modes import is_watched
-from voxlace.torch._modules.base import Layer, check_input, rows_of, tensor_holding
-from voxlace.torch._packing import FrozenParameter
+from voxlace.torch._modules.base import Layer, check_input, rows_of
+from voxlace.torch._packing import PLAIN_KINDS, FrozenParameter
 from voxlace.torch._rowwise import layer_norm
+from voxlace.torch._unread import Unread, habits_of, peek
+
+_LINEAR = nn.Linear.forward
 
 
 class _OnRows(Layer):
@@ -57,19 +60,22 @@ class Linear(_OnRows, nn.Linear, _fusion.Weighted):
     """`torch.nn.Linear` on each row."""
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        """On the CPU a frozen one is quicker as a convolution of one tap."""
-        weight = self._parameters.get("weight")
+        rows, cells = rows_of(x, self), x._cells
         if (
-            type(weight) is not FrozenParameter
-            or not weight.is_cpu
+            is_watched()
             or type(self).on_rows is not _OnRows.on_rows
-            or is_compiling()
-            or is_watched()
+            or super(_OnRows, self).forward.__func__ is not _LINEAR
+            or type(weight := self._parameters.get("weight")) not in PLAIN_KINDS
         ):
             return super().forward(x)
-        rows, relation = rows_of(x, self), x._manager._relation(x._cells, ONE_TAP)
-        rows = _fusion.convolve(self, relation, rows, weight, self.bias)
-        return tensor_holding(x._cells, rows, x._manager)
+        bias = self.bias
+        if type(weight) is FrozenParameter and weight.is_cpu:  # A convolution is quicker there.
+            rows = _fusion.convolve(self, x._manager._relation(cells, ONE_TAP), rows, weight, bias)
+        elif cells.is_padded or _fusion.needs_primitive(rows, weight, bias):
+            return super().forward(x)
+        elif type(rows := functional.linear(peek(rows), weight, bias)) is Tensor:
+            rows = Unread(rows, habits_of(self))
+        return tensor_holding(cells, rows, x._manager)
 
     def _as_taps(self, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
         return weight.T[None], bias
@@ -96,10 +102,10 @@ class ReLU(_OnRows, nn.ReLU):
     """`torch.nn.ReLU` on the features."""
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        rows = rows_of(x, self)
-        if x._cells.is_padded or type(self).on_rows is not _OnRows.on_rows:
+        rows, cells = rows_of(x, self), x._cells
+        if cells.is_padded or type(self).on_rows is not _OnRows.on_rows:
             return super().forward(x)
-        return tensor_holding(x._cells, _fusion.relu(rows, self.inplace), x._manager)
+        return tensor_holding(cells, _fusion.relu(rows, self.inplace), x._manager)
 
 
 class LeakyReLU(_OnRows, nn.LeakyReLU):

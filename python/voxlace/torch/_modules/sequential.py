@@ -5,12 +5,11 @@ from typing import Any, TypeAlias
 
 from torch import nn
 from torch.compiler import is_compiling
-from torch.nn.modules import module as registry
 
-from voxlace._tensor import SparseTensor
+from voxlace._tensor import SparseTensor, tensor_holding
 from voxlace.torch._fusion import normalize, run_block, train_block
-from voxlace.torch._modes import is_watched
-from voxlace.torch._modules.base import Layer, parameters_of, rows_of, tensor_holding
+from voxlace.torch._modes import is_altered, is_watched
+from voxlace.torch._modules.base import Layer, parameters_of, rows_of
 from voxlace.torch._modules.batch_norm import BatchNorm
 from voxlace.torch._modules.conv import Convolution
 from voxlace.torch._modules.features import ReLU
@@ -43,13 +42,7 @@ class Sequential(Layer, nn.Sequential):
         if now != layers:
             steps = _steps_of(now)
             layers, steps, fuses = self._plan = now, steps, steps != now
-        if fuses and (
-            is_watched()
-            or registry._global_forward_hooks
-            or registry._global_forward_pre_hooks
-            or registry._global_backward_hooks
-            or registry._global_backward_pre_hooks
-        ):
+        if fuses and is_watched():
             steps = layers
         for step in steps:
             input = step(input)
@@ -91,22 +84,14 @@ class _Block:
     def __init__(self, layer: Any, norm: Any, relu: Any) -> None:
         self.layer, self.norm, self.relu = layer, norm, relu is not None
         self.apart = [part for part in (layer, norm, relu) if part is not None]
-        self.parts = [(part, vars(part), type(part).forward) for part in self.apart]
+        self.parts = [(part, type(part).forward) for part in self.apart]
         if layer is not None and relu is not None:
             self.apart = [layer, _Block(None, norm, relu).run]
 
     def run(self, x: Any) -> Any:
         # Nothing may miss a call of a part. Some libraries wrap the `forward` of an instance.
-        for part, own, forward in self.parts:
-            if (
-                own["_forward_hooks"]
-                or own["_forward_pre_hooks"]
-                or own["_backward_hooks"]
-                or own["_backward_pre_hooks"]
-                or "forward" in own
-                or type(part).forward is not forward
-                or "_compiled_call_impl" in own
-            ):
+        for part, forward in self.parts:
+            if type(part).forward is not forward or is_altered(part):
                 break
         else:
             if type(x) is SparseTensor and (y := self._at_once(x)) is not None:
@@ -122,7 +107,7 @@ class _Block:
                 rows = normalize(norm, rows_of(x, norm), True, cells if cells.is_padded else None)
         elif norm.training:
             if not norm._has_peers():
-                operands = layer._operands(x, None)
+                operands = layer._relation(x, None), rows_of(x, layer), *parameters_of(layer)
                 cells = operands[0]._output
                 rows = train_block(layer, operands, layer.groups, norm, self.relu)
         elif layer.groups == 1 and cells.dims == layer.dims:
