@@ -75,7 +75,9 @@ def reasons(network):
 
 def assert_same(got, wanted, tolerance=1e-4):
     assert torch.equal(got.coords, wanted.coords) and got.stride == wanted.stride
-    assert_close(got.feats, wanted.feats, atol=tolerance * float(wanted.feats.abs().max()), rtol=0)
+    assert_close(
+        got.feats, wanted.feats, atol=tolerance * float(wanted.feats.detach().abs().max()), rtol=0
+    )
 
 
 def check(plain, fast, x, tolerance=1e-4, **keywords):
@@ -172,13 +174,24 @@ UPDATES = {
 
 
 @pytest.mark.parametrize("name", UPDATES)
-def test_an_update_is_seen(device, name):
-    plain, fast = pair(UNet(), device)
-    before = fast(x := tensor(device)).feats
+@pytest.mark.parametrize("calls", [1, 10], ids=["checked first", "started early"])
+def test_an_update_is_seen(device, name, calls):
+    (plain, fast), x = pair(UNet(), device), tensor(device)
+    for _ in range(calls):
+        before = fast(x).feats
     for network in plain, fast:
         UPDATES[name](network)
     check(plain, fast, x)
     assert not torch.allclose(fast(x).feats, before)
+
+
+@torch.enable_grad()
+def test_a_graph_that_updates_statistics_never_starts_early(device):
+    (plain, fast), x = pair(block(), device), tensor(device)
+    for _ in range(10):
+        check(plain.train(), fast.train(), x)
+    assert_same(fast.eval()(x), plain.eval()(x))
+    assert_close(fast.state_dict(), plain.state_dict())
 
 
 @pytest.mark.parametrize("prepare", [lambda net: net, vt.freeze])

@@ -13,7 +13,7 @@ from torch.compiler import is_compiling
 from voxlace._caches import BoundedCache
 from voxlace.torch._accelerate.constants import Constants, state_of
 from voxlace.torch._accelerate.forms import Outline
-from voxlace.torch._accelerate.program import STALE, Program
+from voxlace.torch._accelerate.program import MOVED, STALE, Program
 from voxlace.torch._accelerate.reach import BACKWARD_TABLES, TABLES, Guard
 from voxlace.torch._accelerate.rehearsal import rehearse
 from voxlace.torch._export.graph import Graph
@@ -133,15 +133,16 @@ class Accelerator:
                 return self._eager(refusal.reason)
         failure, programs = None, case.programs
         for program in programs:
-            if (has_grad and not program.has_gradients_for(given)) or not program.is_current():
+            if has_grad and not program.has_gradients_for(given):
                 continue
             try:
                 result = program.run(given)
             except (TypeError, ValueError) as error:  # The network's own code will tell.
                 failure = f"its graph does not serve this input: {error}"
                 continue
-            if result is STALE:
+            if result is MOVED:
                 case.programs = [other for other in case.programs if other is not program]
+            if result is MOVED or result is STALE:
                 continue
             if program is not programs[0]:
                 case.programs = sorted(case.programs, key=lambda other: other is not program)

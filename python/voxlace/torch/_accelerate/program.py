@@ -20,6 +20,12 @@ from voxlace.torch._export.location import Refusal
 from voxlace.torch._export.model_file import described
 
 STALE = object()
+"""In place of a result: the network's state is not that of the recording."""
+MOVED = object()
+"""Likewise: a weight has other memory, so the graph is of no more use."""
+
+_TRUSTED_AFTER = 8
+"""Runs in a row. It bounds the share of runs that are thrown away."""
 
 _requires_grad = attrgetter("requires_grad")
 _TOLERANCES = {torch.bfloat16: 0.1, torch.float16: 0.02}
@@ -81,13 +87,17 @@ class Program:
         ]
         self._result = rehearsal.result
 
-        with restoring(written_by(graph, arrays)), torch.no_grad():
+        written = written_by(graph, arrays)
+        self._has_effects, self._streak = bool(written) or self._gradients is not None, 0
+        with restoring(written), torch.no_grad():
             self._check(outline, graph.dtype)
         self._guard, self.constants = rehearsal.reach.guard(), frozen
         frozen.seal()
 
     def is_current(self) -> bool:
-        return self._guard.holds() and self.constants.are_unchanged()
+        is_current = self._guard.holds() and self.constants.are_unchanged()
+        self._streak = self._streak + 1 if is_current else 0
+        return is_current
 
     def has_gradients_for(self, given: Outline) -> bool:
         """Whether the same tensors take one as in the recording."""
@@ -95,16 +105,30 @@ class Program:
         return [*map(_requires_grad, tensors)] == self._learning
 
     def run(self, given: Outline) -> Any:
-        """The result, or STALE if a weight has moved. If it raises, it has changed nothing."""
-        if _core.layouts_of(self._lenders) != self._layouts:
+        """The result, STALE or MOVED. If it raises, it has changed nothing.
+
+        A graph that only makes new arrays, and has long been current, is started at once. The
+        network's state is then checked while a GPU works.
+        """
+        starts_early = not self._has_effects and self._streak >= _TRUSTED_AFTER
+        if not (starts_early or self.is_current()):
             return STALE
+        if _core.layouts_of(self._lenders) != self._layouts:
+            return MOVED
         objects = given.objects + self._rest
         for at in self._places:
             objects[at].enter()
         place = _core.Place.of(self._anchor, "device")
         manager = None if self._manager is None else objects[self._manager]._native
         tape = None if self._gradients is None else _core.Tape()
-        outputs = self._outputs_for([objects[at] for at in self._inputs], place, manager, tape)
+        try:
+            outputs = self._outputs_for([objects[at] for at in self._inputs], place, manager, tape)
+        except Exception:
+            if starts_early and not self.is_current():
+                return STALE
+            raise
+        if starts_early and not self.is_current():
+            return STALE
         for (at, convert), output in zip(self._outputs, outputs, strict=True):
             objects[at] = output if convert is None else convert(output)
         if self._gradients is not None and tape is not None:
