@@ -110,9 +110,10 @@ nb::any Unread::read() {
 }
 
 std::shared_ptr<Features> Unread::peek() {
-  if (habit_.is_of(Stage::relu) && is_as_it_was()) {
+  const bool is_expected = habit_.is_of(Stage::relu);
+  if ((is_expected || steps_ || is_late_) && is_as_it_was()) {
     is_used_ = true;
-    habit_.note(true);
+    (is_expected ? habit_ : std::exchange(habit_, {})).note(is_expected);
     finish();
   } else {
     settle();

@@ -154,7 +154,7 @@ class Unread {
 
   [[nodiscard]] bool is_as_it_was() const { return setting_ == Setting::beside(*like()); }
   void finish();
-  /// Finishes features that did not go where their habit said.
+  /// Finishes them for a reader on any stream.
   void settle();
 
   /// Either these or `steps_` are there.

@@ -3,7 +3,13 @@
 from typing import TYPE_CHECKING, Any, ClassVar
 
 
-class Withholding:
+class Sparse:
+    """The base of every sparse tensor that PyTorch's layers take, a drop-in's too."""
+
+    __slots__ = ()
+
+
+class Withholding(Sparse):
     """Either the attribute that `_features_name` names is set, or `_unread` stands for it.
 
     So all code that reads the attribute gets a finished array, and a layer that finds an `_unread`

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "support.h"
+#include "voxlace/in_place.h"
 
 namespace voxlace::test {
 namespace {
@@ -56,6 +57,7 @@ TEST_P(EveryBackend, AnEpilogueTakesANormThenAnAdditionThenARelu) {
                   column({3}).reshaped({1}), 1};
   const Epilogue steps{column({10, 0, 1}), true, norm_factors(ctx(), norm, DType::float32)};
   EXPECT_THAT(floats(apply_epilogue(ctx(), column({0, 0, 6}), steps)), ElementsAre(8, 0, 8));
+  EXPECT_THAT(floats(apply_epilogue_over(ctx(), column({0, 0, 6}), steps)), ElementsAre(8, 0, 8));
   EXPECT_THAT([&] { return apply_epilogue(ctx(), column({0}), steps); }, Fails("residual"));
   const Array wider = column({0, 0}).reshaped({1, 2});
   EXPECT_THAT([&] { return apply_epilogue(ctx(), wider, {.norm = steps.norm}); }, Fails("norm"));

@@ -420,3 +420,90 @@ def test_a_result_keeps_no_earlier_features(device, kit):
         assert earlier() is None and kit.feats(out).any()
     finally:
         gc.enable()
+
+
+class Widening(nn.Module):
+    """A block with a shortcut, which is a `Linear` natively."""
+
+    def __init__(self, kit):
+        super().__init__()
+        first, second = (kit.conv(c_in, 21, 3, bias=False) for c_in in (8, 21))
+        narrow = vt.Linear(8, 21) if kit is Native else kit.conv(8, 21, 1, bias=False)
+        self.body = kit.sequential(first, kit.norm(21), kit.relu(True), second, kit.norm(21))
+        self.shortcut, self.relu = kit.sequential(narrow, kit.norm(21)), kit.relu(True)
+
+    def forward(self, x):
+        return self.relu(self.body(x) + self.shortcut(x))
+
+
+def settled(kit, device):
+    """A block and the layer after it, which have their habits; an input; the block's result."""
+    layers = Widening(kit), kit.conv(21, 2, 3, bias=False)
+    network, x = randomized(nn.Sequential(*layers)).to(device).eval(), scene(kit, device)
+    expected = kit.feats(copy.deepcopy(network[0])(x))
+    first, *later = (kit.feats(network(x)) for _ in range(4))
+    assert all(torch.equal(each, first) for each in later)
+    return network, x, expected
+
+
+@pytest.mark.parametrize("kit", DEFERRING)
+@torch.no_grad()
+def test_a_blocks_last_relu_waits_for_the_next_layer_until_it_is_read(device, kit):
+    network, x, expected = settled(kit, device)
+    y = network[0](x)
+    assert y._unread.is_put_off
+    network[1](y)
+    assert not y._unread.is_put_off and torch.equal(kit.feats(y), expected)
+    assert not network[0](x)._unread.is_put_off
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+@torch.no_grad()
+def test_only_its_last_reader_overwrites_a_shortcut(device, is_held, monkeypatch):
+    def linear(*given, plain=nn.functional.linear):
+        addresses.append((out := plain(*given)).data_ptr())
+        return out
+
+    with vl.backend("reference"):  # On the CPU, no other back end overwrites.
+        (network, x, expected), addresses, held = settled(Native, device), [], []
+        monkeypatch.setattr(nn.functional, "linear", linear)
+        if is_held:
+            network[0].shortcut[0].register_forward_hook(lambda _, __, y: held.append(y))
+        network[1](y := network[0](x))
+    assert torch.equal(y.feats, expected) and (y.feats.data_ptr() in addresses) != is_held
+    assert all(torch.equal(each.feats, network[0].shortcut[0].on_rows(x.feats)) for each in held)
+
+
+@torch.no_grad()
+def test_threads_overwrite_a_shortcut_once(device):
+    def read(y):
+        with vl.backend("reference"):
+            return y.feats
+
+    for _ in range(5):
+        with vl.backend("reference"):
+            network, x, expected = settled(Native, device)
+            y = network[0](x)
+        with ThreadPoolExecutor(4) as pool:
+            assert all(torch.equal(each, expected) for each in pool.map(read, [y] * 4))
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@torch.no_grad()
+def test_a_captured_block_is_complete(device):
+    network, x, expected = settled(Native, device)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = network[0](x)
+    graph.replay()
+    assert not y._unread.is_put_off and torch.equal(y.feats, expected)
+
+
+@pytest.mark.parametrize("kit", DEFERRING)
+@torch.no_grad()
+def test_a_convolution_fuses_after_a_concatenation(device, kit):
+    cat = {Native: vt.cat, Minkowski: ME.cat, TorchSparse: torchsparse.cat}[kit]
+    network = Residual(kit).to(device).eval()
+    x = kit.conv(8, 4, 3, bias=False).to(device)(scene(kit, device))
+    first, norms = kit.feats(network(cat([x, x]))), vl._core.count_lone_norms()
+    assert torch.equal(kit.feats(network(cat([x, x]))), first) and first.any()
+    assert vl._core.count_lone_norms() == norms

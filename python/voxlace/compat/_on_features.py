@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from voxlace.torch._fusion import normalize, relu
-from voxlace.torch._modes import is_only_forward
+from voxlace.torch._modules.base import is_only_forward
 from voxlace.torch._norm_kernels import state_of
 from voxlace.torch._unread import Rows, read
 
@@ -27,30 +27,30 @@ def is_plain_relu(module: nn.Module) -> bool:
 
 def call(module: Any, rows: Rows) -> Any:
     """`module(features)`."""
-    if is_compiling():
+    if is_dynamo_compiling():
         return module(read(rows))
     function = type(module).forward
-    if (function is _NORM or function is _RELU) and is_only_forward(module):
-        return _run(function, module, rows)
-    if isinstance(module, nn.BatchNorm1d):
-        with _OwnArithmetic(module):
-            return module(read(rows))
-    return module(read(rows))
+    if function is _RELU and is_only_forward(module):
+        return relu(rows, module.inplace)
+    if not isinstance(module, nn.BatchNorm1d):
+        return module(read(rows))
+    if function is _NORM and is_only_forward(module):
+        out = normalize(module, rows)
+        return module.forward(read(rows)) if out is None else out
+    with _OwnArithmetic(module):
+        return module(read(rows))
 
 
 def forward(method: Any, rows: Rows) -> Any:
     """`method(features)`, for the bound `forward` of a module."""
-    if is_compiling():
-        return method(read(rows))
-    return _run(method.__func__, method.__self__, rows)
-
-
-def _run(function: Callable[..., Any], module: Any, rows: Rows) -> Any:
-    if function is _RELU:
-        return relu(rows, module.inplace)
-    is_norm = function is _NORM and isinstance(module, nn.BatchNorm1d)
-    out = normalize(module, rows) if is_norm else None
-    return function(module, read(rows)) if out is None else out
+    if not is_dynamo_compiling():
+        function, module = method.__func__, method.__self__
+        if function is _RELU:
+            return relu(rows, module.inplace)
+        is_norm = function is _NORM and isinstance(module, nn.BatchNorm1d)
+        if is_norm and (out := normalize(module, rows)) is not None:
+            return out
+    return method(read(rows))
 
 
 class _OwnArithmetic(TorchFunctionMode):

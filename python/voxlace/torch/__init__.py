@@ -1,6 +1,5 @@
 """PyTorch modules on sparse tensors. The operators in `voxlace.ops` carry gradients too."""
 
-from voxlace.ops import cat
 from voxlace.torch import _pickles, _polyfills
 from voxlace.torch._accelerate import accelerate, explain
 from voxlace.torch._autograd.custom_transpose import custom_transpose
@@ -36,6 +35,7 @@ from voxlace.torch._modules.features import (
     SiLU,
     Softplus,
     Tanh,
+    cat,
 )
 from voxlace.torch._modules.item_norms import GroupNorm, InstanceNorm
 from voxlace.torch._modules.matrices import SparseLinear, TridiagonalSolve

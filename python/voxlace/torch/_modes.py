@@ -30,13 +30,13 @@ def is_transformed() -> bool:
 
 def is_watched() -> bool:
     """The same, or whether a compiler, a tracer, a recorder or a dispatch mode sees each step."""
-    return bool(
+    return (
         is_dynamo_compiling()
         or forward_ad._current_level >= 0
         or _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack()
+        or _len_torch_dispatch_stack() > 0
         or _is_tracing()
-        or (recorders and is_recording())
+        or (is_recording() if recorders else False)
     )
 
 
@@ -49,14 +49,6 @@ is_observed: Callable[[nn.Module], bool] = partial(_core.has_any, _OBSERVERS, GL
 is_altered: Callable[[nn.Module], bool]
 is_altered = partial(_core.has_any, (*_OBSERVERS, "forward"), GLOBAL_HOOKS)
 """The same, or whether it has a `forward` in place of that of its class."""
-
-
-def is_only_forward(module: nn.Module) -> bool:
-    """Whether a call of it would run its class's `forward`, and nothing else."""
-    return type(module).__call__ is _CALL and not is_altered(module)
-
-
-_CALL = nn.Module.__call__
 
 
 def refuse_jit_trace() -> None:

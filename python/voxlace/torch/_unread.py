@@ -37,7 +37,8 @@ def peek(rows: Rows) -> Tensor:
 
 def fresh(feats: Tensor) -> Rows:
     """A result that shares no memory, and that the user has not seen."""
-    return feats if is_watched() or type(feats) is not Tensor else Unread(feats)
+    is_plain = not is_watched() and type(feats) is Tensor and not feats.requires_grad
+    return Unread(feats) if is_plain else feats
 
 
 def _run_as(work: Callable[[], None], like: Tensor, is_inference: bool, stream: int) -> None:

@@ -159,7 +159,9 @@ class Features(Holder):
         return len(self._F)
 
     def __add__(self, other: Self | Tensor) -> Self:
-        is_alike = type(other) is type(self) and other._key == self._key
+        is_alike = type(other) is type(self) and (
+            other._key is self._key or other._key == self._key
+        )
         total = add(self._rows(), self._rows_beside(other, "add")) if is_alike else None
         return self._combined(other, operator.add) if total is None else self._like(total)
 

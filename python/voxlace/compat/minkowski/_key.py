@@ -26,7 +26,7 @@ class CoordinateMapKey(Part):
     def set_key(self, tensor_stride: Any, string_id: str | None = None) -> None:
         if string_id is None:
             tensor_stride, string_id = tensor_stride
-        self.stride = tuple(int(step) for step in tensor_stride)
+        self.stride = tuple(map(int, tensor_stride))
         self.string_id = string_id
         self._hash = hash((self.stride, string_id))
         self._is_set = True

@@ -6,6 +6,7 @@ that. Their size is the set's unit.
 """
 
 import math
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -91,6 +92,7 @@ def spread(multiset: Multiset, taps: Taps, spacing: Cell, multiples_of: Cell | N
     return read_coordinates(torch.unique(reached, dim=0), multiples_of or spacing)
 
 
+@lru_cache(maxsize=256)
 def request_for(kind: Kind, taps: Taps, step: Cell, support: Support = "parents") -> Request:
     lifted = tuple(_lifted(tap, 0) for tap in taps)
     return make_request(kind, 1, _lifted(step, 1), 0, 1, lifted, support)
@@ -100,10 +102,20 @@ def link_between(
     fine: Multiset, fine_stride: Cell, coarse: Multiset, coarse_stride: Cell, kernel: Kernel
 ) -> Link:
     """Taps count steps of `fine_stride`. Either stride may be anything, even the smaller."""
-    fine_unit, coarse_unit = unit_of(fine, len(fine_stride)), unit_of(coarse, len(fine_stride))
+    dims = len(fine_stride)
+    units = unit_of(fine, dims), unit_of(coarse, dims)
+    unit, request = _request_between(*units, fine_stride, coarse_stride, kernel)
+    return refined(fine, unit).link(request, coarse)
+
+
+@lru_cache(maxsize=256)
+def _request_between(
+    fine_unit: Cell, coarse_unit: Cell, fine_stride: Cell, coarse_stride: Cell, kernel: Kernel
+) -> tuple[Cell, Request]:
+    """With the unit in which it counts the fine set."""
     unit = tuple(map(math.gcd, fine_unit, coarse_unit))
     taps = kernel.taps(over(coarse_stride, unit), over(fine_stride, unit))
-    return refined(fine, unit).link(request_for("target", taps, over(coarse_unit, unit)), coarse)
+    return unit, request_for("target", taps, over(coarse_unit, unit))
 
 
 def _lifted(axes: Cell, fill: int) -> Cell:

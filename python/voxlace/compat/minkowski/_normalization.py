@@ -11,7 +11,7 @@ from voxlace.compat._on_features import call
 from voxlace.compat.minkowski._features import Features
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase
 from voxlace.torch import SyncBatchNorm
-from voxlace.torch._modules.base import Layer
+from voxlace.torch._modules.base import Layer, part_of
 
 
 class MinkowskiBatchNorm(Layer):
@@ -29,7 +29,7 @@ class MinkowskiBatchNorm(Layer):
         self.bn: Any = nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
     def forward(self, input: Features) -> Features:
-        features = call(self.bn, rows_of(input, self))
+        features = call(part_of(self, "bn"), rows_of(input, self))
         return input._like(features)
 
 

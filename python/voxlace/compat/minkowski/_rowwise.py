@@ -9,6 +9,7 @@ from voxlace.compat._holder import rows_of
 from voxlace.compat._on_features import call
 from voxlace.compat.minkowski._features import Features
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase
+from voxlace.torch._modules.base import part_of
 
 
 class MinkowskiLinear(nn.Module):
@@ -46,7 +47,7 @@ class MinkowskiNonlinearityBase(MinkowskiModuleBase):
         self.module = self.MODULE(*args, **kwargs)
 
     def forward(self, input: Features) -> Features:
-        features = call(self.module, rows_of(input, self))
+        features = call(part_of(self, "module"), rows_of(input, self))
         return input._like(features)
 
 

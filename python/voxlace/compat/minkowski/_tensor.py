@@ -28,7 +28,7 @@ from voxlace.compat.minkowski._lattice import (
 )
 from voxlace.compat.minkowski._manager import CoordinateManager, row_maps
 from voxlace.torch._inference import host_copy
-from voxlace.torch._unread import Rows
+from voxlace.torch._unread import Rows, Unread
 
 
 class SparseTensor(Features):
@@ -300,7 +300,7 @@ class TensorField(Features):
 
     def _like(self, features: Rows) -> TensorField:
         field = object.__new__(TensorField)
-        field._hold(features)
+        setattr(field, "_unread" if type(features) is Unread else "_F", features)
         field._key, field._manager = self._key, self._manager
         field.quantization_mode = self.quantization_mode
         return field
@@ -327,7 +327,10 @@ class TensorField(Features):
 def tensor_on(features: Rows, key: Key, manager: CoordinateManager) -> SparseTensor:
     """A tensor from parts that are known to fit."""
     tensor = object.__new__(SparseTensor)
-    tensor._hold(features)
+    if type(features) is Unread:
+        tensor._unread = features
+    else:
+        tensor._F = features  # type: ignore[assignment]
     tensor._key = key
     tensor._manager = manager
     return tensor

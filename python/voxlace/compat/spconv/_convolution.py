@@ -17,8 +17,7 @@ from voxlace.compat.spconv._window import PerAxis, expand_nd
 from voxlace.compat.spconv.core import ConvAlgo
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
 from voxlace.torch import _fusion
-from voxlace.torch._modes import is_only_forward
-from voxlace.torch._modules.base import draw_uniform, parameters_of
+from voxlace.torch._modules.base import draw_uniform, is_only_forward, parameters_of
 from voxlace.torch._unread import read
 
 # The axis that holds the output channels (K) in a saved weight; R and S stand for the taps.

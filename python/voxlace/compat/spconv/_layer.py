@@ -15,11 +15,12 @@ from voxlace.compat.spconv._window import PerAxis, Window, expand_nd
 from voxlace.compat.spconv.core import ConvAlgo
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
 from voxlace.compat.spconv.pytorch.modules import SparseModule
+from voxlace.torch._modules.base import Layer
 
 VOXEL_COUNT = "max_num_voxels_during_training"
 
 
-class WindowLayer(SparseModule):
+class WindowLayer(SparseModule, Layer):
     """It keeps spconv's attributes and no others, since a pickled layer comes with just those."""
 
     _tensor_type = SparseConvTensor
@@ -73,11 +74,14 @@ class WindowLayer(SparseModule):
         self.register_buffer(VOXEL_COUNT, torch.zeros(1, dtype=torch.int32, device=device))
 
     def _check_input(self, x: SparseConvTensor) -> None:
-        where = type(self).__name__
         if not isinstance(x, SparseConvTensor):
-            raise TypeError(f"[{where}] needs a SparseConvTensor, but got {type(x).__name__}")
+            raise TypeError(
+                f"[{type(self).__name__}] needs a SparseConvTensor, but got {type(x).__name__}"
+            )
         if len(x._shape) != self.ndim:
-            raise UsageError(f"[{where}] needs {self.ndim} axes, but spatial_shape is {x._shape}")
+            raise UsageError(
+                f"[{type(self).__name__}] needs {self.ndim} axes, but spatial_shape is {x._shape}"
+            )
 
     def _window(self) -> Window:
         return Window(

@@ -8,11 +8,12 @@ from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._missing import not_provided
 from voxlace.compat._rows import merge_sorted
 from voxlace.compat.torchsparse.tensor import SparseTensor, tensor_on
+from voxlace.torch._unread import fresh
 
 
 def cat(inputs: Sequence[SparseTensor]) -> SparseTensor:
     """The channels side by side, row by row. As in the original, `spatial_range` is dropped."""
-    joined = inputs[0]._like(torch.cat([x.feats for x in inputs], dim=1))
+    joined = inputs[0]._like(fresh(torch.cat([x.feats for x in inputs], dim=1)))
     joined.spatial_range = None
     return joined
 

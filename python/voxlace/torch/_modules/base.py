@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
 from voxlace._tensor import SparseTensor, cells_of
-from voxlace._withholding import Withholding
-from voxlace.torch._modes import is_observed
+from voxlace._withholding import Sparse
+from voxlace.torch._modes import is_altered, is_observed
 from voxlace.torch._unread import Rows, Unread
 
 
@@ -19,11 +19,19 @@ class Layer(nn.Module):
             named
             or is_dynamo_compiling()
             or not inputs
-            or not isinstance(inputs[0], Withholding)
+            or not isinstance(inputs[0], Sparse)
             or is_observed(self)
         ):
             return super().__call__(*inputs, **named)
         return self.forward(inputs[0]) if len(inputs) == 1 else self.forward(*inputs)
+
+
+_CALLS = nn.Module.__call__, Layer.__call__
+
+
+def is_only_forward(module: nn.Module) -> bool:
+    """Whether a call of it would run its class's `forward`, and nothing else."""
+    return type(module).__call__ in _CALLS and not is_altered(module)
 
 
 def rows_of(x: SparseTensor, layer: nn.Module) -> Rows:
@@ -41,6 +49,12 @@ def parameters_of(layer: Any, weight: str = "weight") -> tuple[Any, Any]:
     own = layer._parameters  # It lacks one that a wrapper has taken over, and some that are None.
     taps = own[weight] if weight in own else getattr(layer, weight)
     return taps, own["bias"] if "bias" in own else layer.bias  # noqa: SIM401
+
+
+def part_of(layer: Any, name: str) -> Any:
+    """A module's own way to a part takes as long as ten calls."""
+    parts = layer._modules
+    return parts[name] if name in parts else getattr(layer, name)
 
 
 def check_input(x: SparseTensor, where: str) -> None:

@@ -6,21 +6,37 @@ Most are their `torch.nn` namesakes, with the same arguments and state, applied 
 # Each class takes a SparseTensor where its PyTorch base takes a Tensor.
 # mypy: disable-error-code="misc, override"
 
+from collections.abc import Sequence
+
 from torch import Tensor, nn
 from torch.nn import functional
 
+from voxlace import ops
 from voxlace._kernel import ONE_TAP
 from voxlace._primitives import without_padding
 from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor, tensor_holding, tensor_on
+from voxlace._types import Join
 from voxlace.torch import _fusion
 from voxlace.torch._modes import is_watched
 from voxlace.torch._modules.base import Layer, check_input, rows_of
 from voxlace.torch._packing import PLAIN_KINDS, FrozenParameter
 from voxlace.torch._rowwise import layer_norm
-from voxlace.torch._unread import Unread, habits_of, peek
+from voxlace.torch._unread import Unread, fresh, habits_of, peek
 
 _LINEAR = nn.Linear.forward
+
+
+def cat(
+    tensors: Sequence[SparseTensor],
+    *,
+    join: Join = "inner",
+    fill: float = 0.0,
+    capacity: int | None = None,
+) -> SparseTensor:
+    """`voxlace.ops.cat`, after which a convolution can fuse with its norm."""
+    joined = ops.cat(tensors, join=join, fill=fill, capacity=capacity)
+    return tensor_holding(joined._cells, fresh(joined._feats), joined._manager)
 
 
 class _OnRows(Layer):

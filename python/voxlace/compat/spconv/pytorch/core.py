@@ -12,6 +12,7 @@ from torch.fx import Proxy
 
 from voxlace._gate import example_of
 from voxlace._tensor import SparseTensor
+from voxlace._withholding import Sparse
 from voxlace.compat._box import Box
 from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._errors import UsageError
@@ -27,7 +28,7 @@ __all__ = ["IndiceData", "SparseConvTensor", "expand_nd"]
 _NO_GRID = torch.empty(0, device="cpu")
 
 
-class SparseConvTensor:
+class SparseConvTensor(Sparse):
     """(N, C) `features` at int32 (N, 1 + D) `indices`, batch index first.
 
     Layers clip new cells to `spatial_shape`, and leave relations in `indice_dict` under their

@@ -13,6 +13,7 @@ from voxlace.compat._missing import not_provided
 from voxlace.compat.spconv.pytorch.core import SparseConvTensor
 from voxlace.torch._fusion import normalize
 from voxlace.torch._modes import is_watched
+from voxlace.torch._modules.base import Layer
 from voxlace.torch._modules.sync_norm import SyncBatchNorm
 from voxlace.torch._unread import read
 
@@ -28,7 +29,7 @@ class SparseModule(nn.Module):
         self._sparse_unique_name = ""
 
 
-class SparseSequential(SparseModule):
+class SparseSequential(SparseModule, Layer):
     """Runs modules in turn. They are given in order, as one OrderedDict, or by keyword."""
 
     def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
@@ -59,7 +60,7 @@ class SparseSequential(SparseModule):
 
     def forward(self, input: Any) -> Any:
         waiting = list(self)[::-1]
-        may_fuse = not (is_compiling() or is_watched())
+        may_fuse = not is_watched()
         while waiting:
             module = waiting.pop()
             if not isinstance(input, SparseConvTensor):
