@@ -39,7 +39,7 @@ def _batch_norm(self: Any, input: Tensor) -> Any:
 
 def with_attributes(described: Any, attributes: dict[str, Any]) -> Any:
     other = object.__new__(type(described))
-    other.__dict__ = vars(described) | attributes
+    vars(other).update(vars(described), **attributes)
     return other
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import TypeAlias
-from weakref import finalize
+from weakref import ref
 
 import torch
 from torch import Tensor
@@ -15,15 +16,14 @@ from voxlace.torch._modes import is_watched
 
 Rows: TypeAlias = Tensor | Unread
 
-_habits: dict[int, _core.Habits] = {}
+_habits: dict[int, tuple[_core.Habits, object]] = {}
 
 
 def habits_of(layer: object) -> _core.Habits:
     """They are not an attribute, which pickles and copies would take along."""
-    if (habits := _habits.get(id(layer))) is None:
-        habits = _habits[id(layer)] = _core.Habits()
-        finalize(layer, _habits.pop, id(layer), None)
-    return habits
+    if (entry := _habits.get(id(layer))) is None:
+        entry = _habits[id(layer)] = _core.Habits(), ref(layer, partial(_habits.pop, id(layer)))
+    return entry[0]
 
 
 def read(rows: Rows) -> Tensor:

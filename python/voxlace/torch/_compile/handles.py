@@ -32,10 +32,10 @@ def handle_to(held: object) -> Tensor:
 
 def follow(handle: Tensor, route: str) -> Any:
     """The object of `handle`, or the part of it that a route such as ".0.T._output" leads to."""
-    holder = _holders.get(int(handle))
+    holder = _holders.get(handle.item())  # type: ignore[arg-type]
     if holder is None:
         raise RuntimeError("[voxlace] a graph refers to cells that no longer exist in this process")
-    return reduce(_step, route.split(".")[1:], holder.held)
+    return reduce(_step, route.split(".")[1:], holder.held) if route else holder.held
 
 
 def _step(whole: Any, name: str) -> Any:

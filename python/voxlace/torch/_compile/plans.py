@@ -106,7 +106,8 @@ def _object_rebuilder(name: str, values: list[Rebuilder]) -> Rebuilder:
 
     def rebuild(tensors: Iterator[Tensor], numbers: Iterator[int]) -> Any:
         made: Any = object.__new__(kind)
-        state = made.__dict__ = dict(rest)
+        state = vars(made)
+        state.update(rest)
         for field, value in attributes:
             state[field] = value(tensors, numbers)
         return made

@@ -6,7 +6,8 @@ such as whether two rows share one.
 
 from ast import literal_eval
 from collections.abc import Callable, Sequence
-from functools import cache
+from contextlib import nullcontext
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -52,8 +53,12 @@ def run(
     tensors = planner.tensors if dtype.is_floating_point else [x.detach() for x in planner.tensors]
     places = [i for i, x in enumerate(tensors) if may_record and x.requires_grad]
     rows, *sizes = shape
-    inputs = repr((name, plan)), tensors, planner.numbers, places, saves_inputs
-    array, made, _ = torch.ops.voxlace.step(*inputs, rows, sizes, dtype, like.device)
+    inputs = repr((name, plan)), tensors, planner.numbers
+    result = rows, sizes, dtype, like.device
+    if places:
+        array, made, _ = torch.ops.voxlace.taped_step(*inputs, places, saves_inputs, *result)
+    else:  # PyTorch's way to an operator that has a gradient costs as much as a layer.
+        array, made = torch.ops.voxlace.step(*inputs, *result)
     return array, made
 
 
@@ -100,8 +105,10 @@ class _Tape:
 
 def _own(x: Tensor, others: list[Tensor]) -> Tensor:
     """`x`, or a copy if it shares its memory."""
-    is_shared = any(torch._C._is_alias_of(x, other) for other in others)  # type: ignore[attr-defined]
-    return x.clone() if is_shared else x
+    for other in others:
+        if torch._C._is_alias_of(x, other):  # type: ignore[attr-defined]
+            return x.clone()
+    return x
 
 
 @cache
@@ -110,43 +117,51 @@ def _parsed(text: str) -> tuple[Step, Rebuilder]:
     return _STEPS[name], rebuilder(plan)
 
 
-def _run(
+def _run(text: str, inputs: list[Tensor], numbers: list[int], *result: Any) -> tuple[Tensor, ...]:
+    function, rebuild = _parsed(text)
+    with torch.no_grad() if torch.is_grad_enabled() else nullcontext(), without_autocast():
+        array, made = function(*rebuild(iter(inputs), iter(numbers)))
+    return _checked(array, inputs, *result), handle_to(made)
+
+
+def _run_taped(
     text: str,
     inputs: list[Tensor],
     numbers: list[int],
     places: list[int],
     saves_inputs: bool,
+    *result: Any,
+) -> tuple[Tensor, ...]:
+    function, rebuild = _parsed(text)
+    with torch.inference_mode(False), without_autocast():  # The first brings autograd back.
+        tape = _Tape(inputs, places)
+        array, made = tape.record(
+            lambda tensors: function(*rebuild(iter(tensors), iter(numbers))), saves_inputs
+        )
+    return _checked(array, inputs, *result), handle_to(made), handle_to(tape)
+
+
+def _checked(
+    array: Tensor,
+    inputs: list[Tensor],
     rows: int | None,
     sizes: list[int],
     dtype: torch.dtype,
     device: torch.device,
-) -> tuple[Tensor, Tensor, Tensor]:
-    function, rebuild = _parsed(text)
-
-    def call(tensors: list[Tensor]) -> tuple[Tensor, Any]:
-        return function(*rebuild(iter(tensors), iter(numbers)))
-
-    tape = None
-    if places:
-        with torch.inference_mode(False), without_autocast():  # The first brings autograd back.
-            tape = _Tape(inputs, places)
-            array, made = tape.record(call, saves_inputs)
-    else:
-        with torch.no_grad(), without_autocast():
-            array, made = call(inputs)
-    shape = len(array) if rows is None else rows, *sizes
+) -> Tensor:
+    shape = array.shape[0] if rows is None else rows, *sizes
     if array.shape != shape or array.dtype is not dtype:
         raise RuntimeError(
             f"[voxlace] a compiled layer expects {dtype} {shape}, "
             f"but its input gives {array.dtype} {tuple(array.shape)}"
         )
-    return _own(array.contiguous(), inputs), handle_to(made), handle_to(tape)
+    return _own(array.contiguous(), inputs)
 
 
-def _fake(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _fake(handles: int, *arguments: Any) -> tuple[Tensor, ...]:
     *_, rows, sizes, dtype, device = arguments
     array = torch.empty(new_count() if rows is None else rows, *sizes, dtype=dtype, device=device)
-    return array, *(torch.empty(1, dtype=torch.int64, device="cpu") for _ in range(2))  # type: ignore[return-value]
+    return array, *(torch.empty(1, dtype=torch.int64, device="cpu") for _ in range(handles))
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -178,13 +193,19 @@ def _fake_gradients(_: Tensor, __: Tensor, inputs: list[Tensor], places: list[in
     return [inputs[place].new_empty(inputs[place].shape) for place in places]
 
 
+_INPUTS = "str plan, Tensor[] inputs, SymInt[] numbers"
+_RESULT = "SymInt? rows, SymInt[] sizes, ScalarType dtype, Device device"
+LIBRARY.define(f"step({_INPUTS}, {_RESULT}) -> (Tensor, Tensor)")
 LIBRARY.define(
-    "step(str plan, Tensor[] inputs, SymInt[] numbers, int[] places, bool saves_inputs, "
-    "SymInt? rows, SymInt[] sizes, ScalarType dtype, Device device) -> (Tensor, Tensor, Tensor)"
+    f"taped_step({_INPUTS}, int[] places, bool saves_inputs, {_RESULT}) -> (Tensor, Tensor, Tensor)"
 )
 LIBRARY.define("step_grads(Tensor tape, Tensor grad, Tensor[] inputs, int[] places) -> Tensor[]")
 LIBRARY.impl("step", _run, "CompositeExplicitAutograd")
+LIBRARY.impl("taped_step", _run_taped, "CompositeExplicitAutograd")
 LIBRARY.impl("step_grads", _gradients, "CompositeExplicitAutograd")
-torch.library.register_fake("voxlace::step", _fake, lib=LIBRARY)
+torch.library.register_fake("voxlace::step", partial(_fake, 1), lib=LIBRARY)
+torch.library.register_fake("voxlace::taped_step", partial(_fake, 2), lib=LIBRARY)
 torch.library.register_fake("voxlace::step_grads", _fake_gradients, lib=LIBRARY)
-torch.library.register_autograd("voxlace::step", _backward, setup_context=_remember, lib=LIBRARY)
+torch.library.register_autograd(
+    "voxlace::taped_step", _backward, setup_context=_remember, lib=LIBRARY
+)

@@ -13,6 +13,7 @@ from torch.compiler import is_compiling
 
 from voxlace._sets import PlacedSet
 from voxlace._tensor import SparseTensor, tensor_holding
+from voxlace.torch._compile.building import constant
 from voxlace.torch._fusion import normalize
 from voxlace.torch._modes import is_transformed
 from voxlace.torch._modules.base import rows_of
@@ -78,7 +79,8 @@ def _is_fixed(norm: Any) -> bool:
 
 
 def _normalized(norm: Any, feats: Tensor, mean: Tensor, var: Tensor) -> Tensor:
-    centred, scale = feats - mean, torch.rsqrt(var + norm.eps)
+    # A graph would take a float that may vary as one more tensor, which each call must make.
+    centred, scale = feats - mean, torch.rsqrt(var + constant(float(norm.eps)))
     out = centred * (scale if norm.weight is None else scale * norm.weight)
     return (out if norm.bias is None else out + norm.bias).to(feats.dtype)
 
