@@ -89,9 +89,9 @@ Unread run_norm(nb::handle rows, nb::handle norm, bool relu, nb::handle habits) 
   if (!steps->convolution && given.fields && !relu && !(habit.is_joined() && steps->may_wait())) {
     // One launch, where the factors would take another.
     ++lone_norms();
-    return holding(
-        place.run([&](const Context& ctx) { return batch_norm(ctx, feats, *given.fields, {}); }),
-        habit);
+    const nb::any out =
+        place.run([&](const Context& ctx) { return batch_norm(ctx, feats, *given.fields, {}); });
+    return {std::make_shared<Features>(out, true), habit, steps->may_wait()};
   }
   place.run([&](const Context& ctx) { steps->factors = given.factors(ctx, feats.dtype()); });
   steps->relu = relu;
@@ -120,17 +120,14 @@ nb::any add(nb::handle lhs, nb::handle rhs, bool in_place) {
   Unread* const right = from_norm(rhs);
   // Of two that could take the sum, the left is mostly a block's body, and the right its shortcut.
   // Finishing the body frees its input, while that of the shortcut lives on anyway.
-  const bool takes_right = right != nullptr && (left != nullptr ? right->is_put_off() : !in_place);
+  const bool takes_right = right != nullptr && (left != nullptr ? right->may_wait() : !in_place);
   Unread* const taker = takes_right ? right : left;
   const nb::handle other = takes_right ? lhs : rhs;
   if (taker == nullptr || torch().is_watched().is(Py_True) || !can_add(*taker, other))
     return nb::borrow<nb::any>(Py_None);
 
   const Habit habit = taker->habit().of(Stage::sum);
-  // Until one of the two has been put off, either may turn out to be the one that can be.
-  const bool are_both_open = !takes_right && right != nullptr && !left->is_put_off();
-  const std::shared_ptr<Features> added =
-      are_both_open && !right->join(Stage::sum) ? right->finished() : peek(other);
+  const std::shared_ptr<Features> added = peek(other);
   if (std::optional<Steps> steps = taker->join(Stage::sum)) {
     steps->residual = Loan::of(added, habit);
     return result_of({std::move(*steps), habit}, lhs, in_place);

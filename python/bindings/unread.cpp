@@ -45,6 +45,7 @@ Place Features::place() { return {framework(), view().device(), view().dtype() =
 
 std::shared_ptr<Loan> Loan::of(std::shared_ptr<Features> features, Habit habit) {
   auto loan = std::make_shared<Loan>(Loan{std::move(features), std::move(habit)});
+  if (!loan->features->may_lend()) return loan;
   std::erase_if(loan->features->loans, [](const auto& each) { return each.expired(); });
   loan->features->loans.push_back(loan);
   return loan;
@@ -84,18 +85,19 @@ Unread::Setting Unread::Setting::beside(Features& features) {
           device.is_cuda() ? features.framework().context(device).stream() : nullptr};
 }
 
-Unread::Unread(std::shared_ptr<Features> features, Habit habit)
-    : features_(std::move(features)), habit_(std::move(habit)) {
+Unread::Unread(std::shared_ptr<Features> features, Habit habit, bool may_wait)
+    : features_(std::move(features)), habit_(std::move(habit)), may_wait_(may_wait) {
   if (habit_.is_of(Stage::relu)) setting_ = Setting::beside(*features_);
 }
 
-Unread::Unread(Steps steps, Habit habit)
-    : habit_(std::move(habit)), setting_(Setting::beside(steps.input())) {
+Unread::Unread(Steps&& steps, Habit habit) : habit_(std::move(habit)), may_wait_(steps.may_wait()) {
+  const bool waits = may_wait_ && habit_.is_joined();
+  if (waits || habit_.is_of(Stage::relu)) setting_ = Setting::beside(steps.input());
   // A capture may well end with a ReLU. The default stream cannot be captured.
   const auto is_captured = [&] {
     return steps.relu && setting_.stream != nullptr && torch().is_capturing().is(Py_True);
   };
-  if (habit_.is_joined() && steps.may_wait() && !is_captured()) {
+  if (waits && !is_captured()) {
     steps_ = std::move(steps);
   } else {
     features_ = steps.run();

@@ -42,6 +42,7 @@ class Habit {
   [[nodiscard]] bool is_of(Stage stage) const { return all_ != nullptr && stage_ == stage; }
   [[nodiscard]] bool is_before(Stage stage) const { return all_ != nullptr && stage_ < stage; }
   [[nodiscard]] bool is_joined() const { return all_ != nullptr && own().value_or(false); }
+  [[nodiscard]] bool may_be_joined() const { return all_ != nullptr && own().value_or(true); }
   [[nodiscard]] Habit of(Stage stage) const { return {owner_, stage}; }
 
   void note(bool was_joined) const {
@@ -119,9 +120,9 @@ struct Steps {
 /// Sparse tensors that share their features share one of these.
 class Unread {
  public:
-  Unread(std::shared_ptr<Features> features, Habit habit);
+  Unread(std::shared_ptr<Features> features, Habit habit, bool may_wait = false);
   /// Runs them now, unless more is likely to join them.
-  Unread(Steps steps, Habit habit);
+  Unread(Steps&& steps, Habit habit);
 
   /// The features, for someone who may keep them or write to them.
   [[nodiscard]] nb::any read();
@@ -135,6 +136,8 @@ class Unread {
 
   [[nodiscard]] const Habit& habit() const { return habit_; }
   [[nodiscard]] bool is_put_off() const { return steps_.has_value(); }
+  /// Whether it is put off, or will be in the next call if it is joined in this one.
+  [[nodiscard]] bool may_wait() const { return may_wait_ && habit_.may_be_joined(); }
   [[nodiscard]] bool is_read() const { return is_read_; }
   [[nodiscard]] bool is_used() const { return is_used_; }
   [[nodiscard]] bool requires_grad() const;
@@ -162,6 +165,7 @@ class Unread {
   std::optional<Steps> steps_;
   Habit habit_;
   Setting setting_;
+  bool may_wait_;
   bool is_read_ = false;
   bool is_used_ = false;
   bool is_finishing_ = false;

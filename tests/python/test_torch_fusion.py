@@ -437,12 +437,11 @@ class Widening(nn.Module):
 
 
 def settled(kit, device):
-    """A block and the layer after it, which have their habits; an input; the block's result."""
+    """A block and the layer after it, which have run once; an input; the block's result."""
     layers = Widening(kit), kit.conv(21, 2, 3, bias=False)
     network, x = randomized(nn.Sequential(*layers)).to(device).eval(), scene(kit, device)
     expected = kit.feats(copy.deepcopy(network[0])(x))
-    first, *later = (kit.feats(network(x)) for _ in range(4))
-    assert all(torch.equal(each, first) for each in later)
+    network(x)
     return network, x, expected
 
 
@@ -474,10 +473,38 @@ def test_only_its_last_reader_overwrites_a_shortcut(device, is_held, monkeypatch
     assert all(torch.equal(each.feats, network[0].shortcut[0].on_rows(x.feats)) for each in held)
 
 
+@pytest.mark.parametrize("seed", range(12))
+@torch.no_grad()
+def test_overwriting_changes_no_bits_when_values_are_dropped(device, seed):
+    def run(program, reads_all):
+        values = {0: scene(Native, device, channels=4)}
+        for place, (kind, source, other) in enumerate(program.steps):
+            layer, y = program.layers[place], values[source]
+            values[place + 1] = y = y + values[other] if "add" in kind else layer(y)
+            if reads_all:
+                Native.feats(y)
+            needed = {place + 1}.union(*(step[1:] for step in program.steps[place + 1 :]))
+            values = {at: values[at] for at in values.keys() & needed}
+        return y.feats
+
+    torch.manual_seed(seed)
+    program = Program(Native, seed, 4)
+    for place, (kind, source, _) in enumerate(program.steps):
+        if kind == "conv" and place % 3:
+            program.layers[place] = vt.Linear(4, 4)
+        if "add" not in kind:
+            program.steps[place] = kind, source, source
+    program.layers.to(device)
+    with vl.backend("reference"):
+        expected = run(copy.deepcopy(program), True)
+        assert all(torch.equal(run(program, False), expected) for _ in range(4))
+
+
 @torch.no_grad()
 def test_threads_overwrite_a_shortcut_once(device):
     def read(y):
-        with vl.backend("reference"):
+        with vl.backend("reference"), torch.no_grad():
+            network[1](y)
             return y.feats
 
     for _ in range(5):

@@ -73,9 +73,8 @@ def infer(
         given = factors_or_fields(norm, state_of(norm), layer.out_channels, rows)
         if given is None:
             return None
-    if type(weight) is FrozenParameter and (
-        packed := prepared_copy(weight, (weight, bias), (rows.dtype, type(layer)), _packed, layer)
-    ):
+    key: Any = type(weight) is FrozenParameter and (rows.dtype, type(layer))
+    if key and (packed := prepared_copy(weight, (weight, bias), key, _packed, layer)) is not None:
         taps, shift = packed, None
     else:
         taps, shift = layer._as_taps(taps, shift)

@@ -33,12 +33,12 @@ class IndiceData(Part):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "link"}
 
-    def check_shared(self, key: object, window: Window, shape: list[int], rows: int) -> None:
+    def check_shared(self, key: object, layer: Any, shape: list[int], rows: int) -> None:
         """Raises unless another layer may run the relation forwards."""
-        if not self.is_subm or window.kind != "submanifold":
+        if not (self.is_subm and layer.subm):
             raise UsageError(f"[indice_key] {key!r} exists; only submanifold layers can share one")
         stored = self.window.size, self.window.dilation, self.spatial_shape, self.link.source.rows
-        if stored != (given := (window.size, window.dilation, shape, rows)):
+        if stored != (given := (layer.kernel_size, layer.dilation, shape, rows)):
             _refuse(key, stored, given)
 
     def check_inverse(self, key: object, size: list[int], shape: list[int], rows: int) -> None:

@@ -96,15 +96,15 @@ class WindowLayer(SparseModule, Layer):
     def _link(self, x: SparseConvTensor, out: SparseConvTensor) -> Link:
         """The relation from `x`. `out`, a copy of `x`, gets the rows and keys of the result."""
         key = self.indice_key
-        window = self._window()
         out.indice_dict = x.indice_dict.copy()
         multiset = x._coordinates.multiset()
         if (shared := x.find_indice_pair(key)) is not None:
-            shared.check_shared(key, window, x._shape, x._features.shape[0])
+            shared.check_shared(key, self, x._shape, x._features.shape[0])
             if shared.link.source is multiset:
                 out._coordinates = x._coordinates.kept()
                 return shared.link
 
+        window = self._window()
         out._shape = window.output_shape(out._shape)
         link = window.link(multiset, out._shape)
         if not is_recording():

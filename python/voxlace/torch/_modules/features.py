@@ -19,7 +19,7 @@ from voxlace._tensor import SparseTensor, tensor_holding, tensor_on
 from voxlace._types import Join
 from voxlace.torch import _fusion
 from voxlace.torch._modes import is_watched
-from voxlace.torch._modules.base import Layer, check_input, rows_of
+from voxlace.torch._modules.base import Layer, check_input, parameters_of, rows_of
 from voxlace.torch._packing import PLAIN_KINDS, FrozenParameter
 from voxlace.torch._rowwise import layer_norm
 from voxlace.torch._unread import Unread, fresh, habits_of, peek
@@ -80,11 +80,11 @@ class Linear(_OnRows, nn.Linear, _fusion.Weighted):
         if (
             is_watched()
             or type(self).on_rows is not _OnRows.on_rows
-            or super(_OnRows, self).forward.__func__ is not _LINEAR
-            or type(weight := self._parameters.get("weight")) not in PLAIN_KINDS
+            or getattr(super(_OnRows, self).forward, "__func__", None) is not _LINEAR
+            or type(self._parameters.get("weight")) not in PLAIN_KINDS
         ):
             return super().forward(x)
-        bias = self.bias
+        weight, bias = parameters_of(self)
         if type(weight) is FrozenParameter and weight.is_cpu:  # A convolution is quicker there.
             rows = _fusion.convolve(self, x._manager._relation(cells, ONE_TAP), rows, weight, bias)
         elif cells.is_padded or _fusion.needs_primitive(rows, weight, bias):
