@@ -381,10 +381,11 @@ def test_export_leaves_the_module_as_it_was(path):
     net = UNet().double()
     net.head.eval()
     before = {name: value.clone() for name, value in net.state_dict().items()}
+    functions = vt.cat, vl.ops.cat
     vt.export(net, path)
     assert net.stem.training and not net.head.training
     assert all(torch.equal(value, before[name]) for name, value in net.state_dict().items())
-    assert vt.cat is cat is vl.ops.cat
+    assert (vt.cat, vl.ops.cat) == functions
 
 
 def after_a_layer(step):
