@@ -59,6 +59,10 @@ struct UnpackedLayer {
 /// Takes an epilogue's steps, of which the norm is required, in one visit to the rows.
 [[nodiscard]] Array apply_epilogue(const Context& ctx, const Array& feats,
                                    const Epilogue& epilogue);
+/// `apply_epilogue` for a caller that has no further use for `feats`, whose memory the residual
+/// must not share. On a GPU and in the reference, packed `feats` are overwritten and returned.
+[[nodiscard]] Array apply_epilogue_over(const Context& ctx, const Array& feats,
+                                        const Epilogue& epilogue);
 
 /// A mean or (biased) variance that is left out is each channel's own, over the real rows.
 [[nodiscard]] Array batch_norm(const Context& ctx, const Array& feats, const Norm& norm = {},

@@ -6,7 +6,6 @@
 #include "voxlace/dense.h"
 #include "voxlace/folding.h"
 #include "voxlace/group_norm.h"
-#include "voxlace/in_place.h"
 #include "voxlace/interrupt.h"
 #include "voxlace/io.h"
 #include "voxlace/join.h"

@@ -66,10 +66,15 @@ Unread run_layer(const KernelRelation& relation, nb::handle rows, nb::handle wei
   const Array taps = is_packed ? Array() : to_array(weight, "weight");
   const Array shift = is_packed ? Array() : to_optional_array(bias, "bias");
   const GivenNorm given(norm);
+  const bool may_borrow = !is_packed && !(habit.is_joined() && steps.may_wait());
+  const auto prepared = [&](const Context& ctx) {
+    if (is_packed) return *packed;
+    return may_borrow ? borrow_weight(ctx, taps, shift, feats.dtype())
+                      : pack_weight(ctx, taps, shift, feats.dtype());
+  };
   steps.input().place().run([&](const Context& ctx) {
     steps.convolution = std::make_shared<Steps::Convolution>(Steps::Convolution{
-        relation, is_packed ? *packed : pack_weight(ctx, taps, shift, feats.dtype()),
-        ctx.allows_tf32()});
+        relation, prepared(ctx), ctx.allows_tf32(), may_borrow});
     check_convolution(ctx, relation, feats, steps.convolution->weight);
     steps.factors = given.factors(ctx, feats.dtype());
   });

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "arguments.h"
-#include "voxlace/in_place.h"
+#include "voxlace/layers.h"
 
 namespace voxlace::python {
 namespace {
@@ -91,7 +91,8 @@ Unread::Unread(std::shared_ptr<Features> features, Habit habit, bool may_wait)
 }
 
 Unread::Unread(Steps&& steps, Habit habit) : habit_(std::move(habit)), may_wait_(steps.may_wait()) {
-  const bool waits = may_wait_ && habit_.is_joined();
+  const bool has_copies = !steps.convolution || !steps.convolution->is_borrowed;
+  const bool waits = may_wait_ && habit_.is_joined() && has_copies;
   if (waits || habit_.is_of(Stage::relu)) setting_ = Setting::beside(steps.input());
   // A capture may well end with a ReLU. The default stream cannot be captured.
   const auto is_captured = [&] {

@@ -93,12 +93,13 @@ struct Loan {
   Habit habit;
 };
 
-/// The work of one kernel. It has its own copy of every parameter.
+/// The work of one kernel. To be put off, it needs its own copy of every parameter.
 struct Steps {
   struct Convolution {
     KernelRelation relation;
     PackedWeight weight;
     bool allows_tf32 = false;
+    bool is_borrowed = false;
   };
 
   /// The result has the type and the device of these.

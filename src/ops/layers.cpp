@@ -5,7 +5,6 @@
 #include "backends/rowwise_kernels.h"
 #include "core/checks.h"
 #include "ops/over_relations.h"
-#include "voxlace/in_place.h"
 
 namespace voxlace {
 namespace {

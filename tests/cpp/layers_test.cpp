@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "support.h"
-#include "voxlace/in_place.h"
 
 namespace voxlace::test {
 namespace {
