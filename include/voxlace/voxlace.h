@@ -20,6 +20,7 @@
 #include "voxlace/openmp.h"
 #include "voxlace/pooling.h"
 #include "voxlace/quantized.h"
+#include "voxlace/sampling.h"
 #include "voxlace/selection.h"
 #include "voxlace/size_limits.h"
 #include "voxlace/sparse.h"

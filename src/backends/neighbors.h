@@ -48,6 +48,10 @@ struct NeighborSearch {
 struct NeighborKernels : Kernels {
   [[nodiscard]] virtual std::unique_ptr<NeighborSearch> prepare(
       const Context& ctx, const NeighborRequest& request) const = 0;
+  /// See `farthest_points`. `rows` has an item at least, and starts as -1. A batch index past the
+  /// last item is reported too.
+  virtual void sample_farthest(const Context& ctx, const Points& points, Faults faults,
+                               const Array& rows) const = 0;
 };
 
 }  // namespace voxlace

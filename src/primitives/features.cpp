@@ -1,9 +1,10 @@
-// The primitives on features.
+// The primitives on features and points.
 
 #include "primitives/entry.h"
 #include "voxlace/group_norm.h"
 #include "voxlace/normalized_convolution.h"
 #include "voxlace/pooling.h"
+#include "voxlace/sampling.h"
 
 namespace voxlace::primitives {
 namespace {
@@ -37,6 +38,11 @@ Array normalize_groups(const Context& ctx, const CoordinateSet& set, const Array
 Array reduced_values(const Context& ctx, const RowMap& map, const Array& feats,
                      Reduction reduction) {
   return reduce_rows(ctx, map, feats, reduction).values;
+}
+
+Array sample_farthest(const Context& ctx, const Array& points, const Array& batch_indices,
+                      std::int64_t count, std::int64_t batch_size) {
+  return farthest_points(ctx, {points, batch_indices}, count, batch_size);
 }
 
 }  // namespace
@@ -78,6 +84,9 @@ std::vector<Primitive> feature_primitives() {
       entry("gather_rows", gather_rows, {"row_map", "feats"}, NodeForm()),
       entry("reduce_rows", reduced_values, {"row_map", "feats", reduction}, NodeForm()),
       entry("reduce_rows_with_winners", reduce_rows, {"row_map", "feats", reduction}),
+
+      entry("farthest_points", sample_farthest,
+            {"points", {"batch_indices", std::nullopt}, "count", "batch_size"}),
   };
 }
 

@@ -66,6 +66,8 @@ def launch_searches():
     ops.build_submanifold_kernel_relation(coords[:300], kernel_size=5)
     for source in coords, coords[:, 1:].float(), coords[:, 1:].double():
         ops.build_knn_relation(source[:2000], k=4)
+    for dtype in WIDE:
+        ops.farthest_points(coords[:, 1:].to(dtype), 8)
 
 
 def launch_sparse_algebra():

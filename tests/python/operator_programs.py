@@ -122,6 +122,7 @@ PROGRAMS = {
             for how in ("linear", "nearest")
         ),
         ops.voxel_fractions(a.points, 0.3),
+        ops.farthest_points(a.points, 5),
     ],
     "neighbours": lambda a: [
         neighbours(ops.knn_relation(a.x, a.y, k=3), a.x),

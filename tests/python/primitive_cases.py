@@ -97,6 +97,7 @@ CASES = [
 
 # The same for the primitives that have no derivative.
 INDEX_CASES = [
+    ("farthest_points", None, [lambda on: on.array([[0, 0], [1, 0], [3, 1]]), None], [2, 1]),
     ("sparse_find_faults", None, COO, ["coo", 3, 4]),
     ("sparse_compress", None, COO, ["coo", 3, 4, True]),
     ("sparse_expand_rows", None, CSR, ["csr", 3, 4]),

@@ -15,6 +15,7 @@ from bench.operators.inputs import NEIGHBORS
 from voxlace import SparseTensor, get_num_threads, ops
 
 RADIUS = 2.0
+SAMPLED_SHARE = 256
 HALVING: dict[str, Any] = {"kernel_size": 2, "stride": 2}
 
 
@@ -59,6 +60,15 @@ def nearest(coords: Any) -> Untimed:
     tree = tree_of(coords)
     distances, _ = tree.query(tree.data, NEIGHBORS, workers=get_num_threads())
     return Untimed(np.square, distances.ravel())
+
+
+def farthest(points: Tensor) -> Tensor:
+    rows = torch.zeros(len(points) // SAMPLED_SHARE, dtype=torch.int64, device=points.device)
+    distances = torch.full_like(points[:, 0], torch.inf)
+    for i in range(len(rows) - 1):
+        distances = distances.minimum((points - points[rows[i : i + 1]]).square().sum(1))
+        rows[i + 1] = distances.argmax()
+    return rows
 
 
 def within_radius(coords: Any) -> Untimed:
@@ -168,4 +178,9 @@ SEARCHES: dict[str, tuple[Call, Call]] = {
 CASES = {
     **{name: Case(ours, theirs, without=MODEL) for name, (ours, theirs) in ON_COORDS.items()},
     **{name: Case(ours, numpy=theirs, without=MODEL) for name, (ours, theirs) in SEARCHES.items()},
+    "ops.farthest_points": Case(
+        lambda points: ops.farthest_points(points, len(points) // SAMPLED_SHARE),
+        farthest,
+        without=MODEL,
+    ),
 }

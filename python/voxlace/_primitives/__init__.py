@@ -12,6 +12,7 @@ from voxlace._primitives.batch_items import (
 from voxlace._primitives.convolution import convolve, convolve_weight_grad, normalized_convolve
 from voxlace._primitives.pooling import pool
 from voxlace._primitives.rows import gather_rows, reduce_rows, without_padding
+from voxlace._primitives.sampling import farthest_points
 from voxlace._primitives.tridiagonal import tridiagonal_solve
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "broadcast_mul",
     "convolve",
     "convolve_weight_grad",
+    "farthest_points",
     "gather_rows",
     "global_pool",
     "group_norm",

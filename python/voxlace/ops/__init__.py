@@ -103,6 +103,7 @@ from voxlace.ops._relations import (
     transposed_kernel_relation,
 )
 from voxlace.ops._rows import crop, prune, prune_mask, sparse_collate, topk_rows
+from voxlace.ops._sampling import farthest_points
 from voxlace.ops._sets import (
     contains_coords,
     downsample_coords,
@@ -142,6 +143,7 @@ __all__ = [
     "dequantize_weight",
     "devoxelize",
     "downsample_coords",
+    "farthest_points",
     "gather_neighbor_features",
     "gelu",
     "generative_conv_transpose2d",

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/cpu/balls.h"
+#include "backends/cpu/farthest.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/packet_kernel.h"
 #include "backends/host/executor.h"
@@ -225,6 +226,15 @@ struct Neighbors final : portable::Neighbors<portable::TreeSearch, TreeExecutor>
         return std::make_unique<BallSearch<std::int32_t>>(ctx, request);
     }
     return portable::Neighbors<portable::TreeSearch, TreeExecutor>::prepare(ctx, request);
+  }
+
+  void sample_farthest(const Context& ctx, const Points& points, Faults faults,
+                       const Array& rows) const override {
+    portable::sample_on_tree<TreeExecutor>(ctx, points, faults, rows, [](const auto& job) {
+      parallel_tasks(job.items, get_num_threads(), [&](std::int64_t item, int /*thread*/) {
+        ItemSampler(job, static_cast<std::int32_t>(item)).run();
+      });
+    });
   }
 };
 

@@ -1,6 +1,7 @@
 #include <vector>
 
 #include "backends/cuda/executor.cuh"
+#include "backends/cuda/farthest.cuh"
 #include "backends/cuda/kernels.h"
 #include "backends/portable/neighbors/search.h"
 
@@ -94,10 +95,18 @@ struct TreeExecutor : Executor {
   }
 };
 
+struct Neighbors final : portable::Neighbors<portable::TreeSearch, TreeExecutor> {
+  void sample_farthest(const Context& ctx, const Points& points, Faults faults,
+                       const Array& rows) const override {
+    portable::sample_on_tree<TreeExecutor>(ctx, points, faults, rows,
+                                           [&](const auto& job) { sample_in_buckets(ctx, job); });
+  }
+};
+
 }  // namespace
 
 const NeighborKernels& neighbor_kernels() {
-  static const portable::Neighbors<portable::TreeSearch, TreeExecutor> kernels;
+  static const Neighbors kernels;
   return kernels;
 }
 

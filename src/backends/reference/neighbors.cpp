@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 #include <span>
 #include <utility>
 #include <vector>
@@ -83,10 +84,47 @@ class AllPairs final : public NeighborSearch {
   std::vector<Found> nearest_;
 };
 
+/// Measures every point that is `left`, in the order of their rows, at each step.
+template <class T>
+void sample_item(std::vector<Location<T>> left, std::span<std::int32_t> rows) {
+  std::vector<T> distances(left.size(), std::numeric_limits<T>::infinity());
+  for (std::int32_t& row : rows.first(std::min(rows.size(), left.size()))) {
+    check_interrupt();
+    const auto farthest = std::ranges::max_element(distances) - distances.begin();
+    const Location<T> taken = left[farthest];
+    row = taken.row;
+    left.erase(left.begin() + farthest);
+    distances.erase(distances.begin() + farthest);
+    for (std::size_t i = 0; i < left.size(); ++i)
+      distances[i] =
+          std::min(distances[i], portable::PointMetric<T>::between(left[i].at, taken.at));
+  }
+}
+
+struct Neighbors final : portable::Neighbors<AllPairs, host::Executor<true>> {
+  void sample_farthest(const Context& ctx, const Points& points, Faults faults,
+                       const Array& rows) const override {
+    visit_among<float, double>(points.positions.dtype(), [&]<class T>() {
+      const auto all = portable::load_locations<host::Executor<true>, T>(ctx, points, faults);
+      std::vector<std::vector<Location<T>>> items(static_cast<std::size_t>(rows.rows()));
+      for (const Location<T>& location : std::span(all.data(), all.size())) {
+        if (location.batch < items.size()) {
+          items[location.batch].push_back(location);
+        } else if (location.is_present()) {
+          faults.report(Fault::no_such_row, location.row);
+        }
+      }
+      const std::span out(rows.data<std::int32_t>(), rows.size());
+      for (std::size_t item = 0; item < items.size(); ++item)
+        sample_item(items[item], out.subspan(item * rows.cols(), rows.cols()));
+    });
+  }
+};
+
 }  // namespace
 
 const NeighborKernels& neighbor_kernels() {
-  static const portable::Neighbors<AllPairs, host::Executor<true>> kernels;
+  static const Neighbors kernels;
   return kernels;
 }
 
