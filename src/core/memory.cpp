@@ -82,7 +82,9 @@ class Pool final : public Allocator, public std::enable_shared_from_this<Pool> {
       const std::scoped_lock lock(pool->mutex_);
       pool->lent_bytes_ -= block.key().bytes;
       block.mapped().returned_at = ++pool->returns_;
-      pool->idle_.insert(std::move(block));
+      // Ahead of its equals, so that the next loan is of memory that the caches still hold.
+      const auto place = pool->idle_.lower_bound(block.key());
+      pool->idle_.insert(place, std::move(block));
       if (pool->held_bytes_ - pool->lent_bytes_ > pool->most_idle_)
         pool->shrink_to(pool->lent_bytes_ + pool->most_idle_);
     }
