@@ -60,16 +60,27 @@ QuantizedWeight describe(const Checks& check, const Shape& shape, const Quantize
   return q;
 }
 
-/// Float32 (K, C_in, C_out).
-Array restore(const Context& ctx, const QuantizedWeight& q) {
-  check_quantized(q);
-  Checks(ctx, "dequantize_weight").array("weight", q.weight);
-  Array taps = ctx.empty({q.weight.rows(), q.in_channels, q.out_channels}, DType::float32);
-  backend_of(ctx).arrays.dequantize(ctx, packed(ctx, outputs_last(q.weight)),
-                                    packed(ctx, outputs_last(q.scales), DType::float32),
-                                    packed(ctx, outputs_last(q.biases), DType::float32),
-                                    static_cast<int>(q.bits), static_cast<int>(q.group_size), taps);
-  return taps;
+/// The float weight's.
+Shape shape_of(const QuantizedWeight& q) {
+  if (q.layout == WeightLayout::kernel_major)
+    return {q.weight.rows(), q.in_channels, q.out_channels};
+  Shape shape{q.out_channels};
+  if (q.layout == WeightLayout::dense) {
+    for (const std::int32_t size : q.kernel_size) shape.push_back(size);
+  }
+  shape.push_back(q.in_channels);
+  return shape;
+}
+
+/// `out` is float32 (K, C_in, C_out) or, for one tap, (C_out, C_in).
+void restore(const Context& ctx, const QuantizedWeight& q, const Array& out) {
+  const auto like_out = [&](const Array& array, DType dtype) {
+    return packed(ctx, out.rank() == 2 ? array : outputs_last(array), dtype);
+  };
+  backend_of(ctx).arrays.dequantize(ctx, like_out(q.weight, DType::uint32),
+                                    like_out(q.scales, DType::float32),
+                                    like_out(q.biases, DType::float32), static_cast<int>(q.bits),
+                                    static_cast<int>(q.group_size), out);
 }
 
 }  // namespace
@@ -129,19 +140,22 @@ void check_quantized(const QuantizedWeight& weight) {
 
 Array dequantize_weight(const Context& ctx, const QuantizedWeight& weight,
                         std::optional<DType> dtype) {
-  const Array taps = restore(ctx, weight);
-  Shape shape = taps.shape();
-  Array source = taps;
+  check_quantized(weight);
+  Checks(ctx, "dequantize_weight").array("weight", weight.weight);
+  Array out = ctx.result(shape_of(weight), dtype.value_or(weight.scales.dtype()));
+  const std::int64_t taps = weight.weight.rows();
+  // `out` in the order that a kernel writes.
+  Array target = out;
   if (weight.layout != WeightLayout::kernel_major) {
-    source = taps.swapaxes(1, 2).swapaxes(0, 1);
-    shape = Shape{weight.out_channels};
-    if (weight.layout == WeightLayout::dense) {
-      for (const std::int32_t size : weight.kernel_size) shape.push_back(size);
-    }
-    shape.push_back(weight.in_channels);
+    target = taps == 1 ? out.reshaped({weight.out_channels, weight.in_channels})
+                       : out.reshaped({weight.out_channels, taps, weight.in_channels})
+                             .swapaxes(0, 1)
+                             .swapaxes(1, 2);
   }
-  Array out = ctx.result(shape, dtype.value_or(weight.scales.dtype()));
-  copy_into(ctx, source, out.reshaped(source.shape()));
+  const bool is_direct = target.is_packed() && out.dtype() == DType::float32;
+  const Array floats = is_direct ? target : ctx.empty(target.shape(), DType::float32);
+  restore(ctx, weight, floats);
+  if (!is_direct) copy_into(ctx, floats, target);
   return out;
 }
 

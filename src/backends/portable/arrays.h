@@ -102,6 +102,15 @@ struct Arrays final : ArrayKernels {
 
   void dequantize(const Context& ctx, const Array& words, const Array& scales, const Array& biases,
                   int bits, int group_size, const Array& out) const override {
+    const auto by_rows = [&]<int Bits>() {
+      Executor::for_each_span(
+          ctx, out.rows(), out.cols(),
+          DequantizeRows<Bits>{static_cast<const std::uint8_t*>(words.address()),
+                               scales.data<float>(), biases.data<float>(), out.data<float>(),
+                               out.cols(), group_size, scales.shape().back()});
+    };
+    if (out.rank() == 2)
+      return bits == 8 ? by_rows.template operator()<8>() : by_rows.template operator()<4>();
     const auto extent = [](const Array& array, int axis) {
       return static_cast<int>(array.shape()[axis]);
     };

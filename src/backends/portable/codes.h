@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "backends/portable/packs.h"
 #include "core/arithmetic.h"
 
 namespace voxlace::portable {
@@ -79,6 +80,43 @@ struct Dequantize {
       out[row * out_channels + col] =
           scales[group + col] * static_cast<float>(code) + biases[group + col];
     }
+  }
+};
+
+/// The same for a weight of one tap whose rows are output channels, as its codes' are.
+template <int Bits>
+struct DequantizeRows {
+  const std::uint8_t* codes;
+  const float* scales;
+  const float* biases;
+  float* out;
+  std::int64_t in_channels;
+  int group_size;
+  std::int64_t groups_per_row;
+
+  static constexpr int kWidth = 4;
+
+  [[nodiscard]] std::uintptr_t addresses() const { return address_bits(out); }
+
+  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
+    constexpr int kRun = 32;  // The smallest group.
+    for (; first < last && first % kRun != 0; ++first) pack<1>(row, first);
+    for (; last - first >= kRun; first += kRun) pack<kRun>(row, first);
+    one_by_one(*this, row, first, last);
+  }
+
+  /// `col` is a multiple of `Width`.
+  template <int Width>
+  VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
+    const std::int64_t group = row * groups_per_row + static_cast<int>(col) / group_size;
+    const float scale = scales[group];
+    const float bias = biases[group];
+    const std::uint8_t* own = codes + (row * groups_per_row * group_size + col) * Bits / 8;
+    const int odd = Width == 1 ? static_cast<int>(col % 2) : 0;
+    store_rounded<Width>(out + row * in_channels + col, [&](int i) {
+      const int code = Bits == 8 ? own[i] : own[i / 2] >> (i % 2 + odd) * 4 & 15;
+      return scale * static_cast<float>(code) + bias;
+    });
   }
 };
 
