@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "core/checks.h"
 #include "linear/vector.h"
@@ -19,8 +20,8 @@ struct Product {
 /// The real part of <A x, y>, without conjugation.
 Product product(const LinearMap& map, const Vector& x, const Vector& y) {
   const Vector image = x.through(map);
-  const auto terms = static_cast<double>(std::max<std::int64_t>(dimension(map.out_types()), 1));
-  return {image.dot(y.conjugated())[0], image.norm()[0] * y.norm()[0] / std::sqrt(terms)};
+  // Noise has a mean square of 1 / 3.
+  return {image.dot(y.conjugated())[0], image.norm()[0] / std::numbers::sqrt3};
 }
 
 }  // namespace

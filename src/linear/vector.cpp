@@ -51,7 +51,9 @@ Vector Vector::zeros(const Context& ctx, const Types& types, Systems systems) {
 }
 
 Vector Vector::noise(const Context& ctx, const Types& types, std::uint64_t seed, Systems systems) {
-  Vector noise = zeros(ctx, types, std::move(systems));
+  Arrays parts;
+  for (const auto& [shape, dtype] : types) parts.push_back(ctx.empty(shape, dtype));
+  Vector noise(ctx, std::move(parts), std::move(systems));
   for (std::size_t i = 0; i < types.size(); ++i) {
     if (noise.parts_[i].size() == 0) continue;
     kernels_of(&ctx).fill_noise(ctx, seed * types.size() + i, noise.columns(i));
