@@ -17,15 +17,16 @@ struct SelectionKernels : Kernels {
   /// `source[i]` where it lies between the corners, both included.
   virtual void within(const Context& ctx, const Array& source, const Axes& lowest,
                       const Axes& highest, const Array& cells) const = 0;
-  /// `source[rows[i]]`, for `rows` of any integer type and stride.
+  /// `source[rows[i]]`, for `rows` of any integer type and stride. `origins` gets them as int32,
+  /// with -1 for an absent cell.
   virtual void taken(const Context& ctx, const Array& source, const Array& rows, Faults faults,
-                     const Array& cells) const = 0;
+                     const Array& cells, const Array& origins) const = 0;
   /// Row `i * 2^D + j` is child j of `parents[i]`. `occupancy` has any integer type and stride.
   virtual void children(const Context& ctx, const Array& parents, const Array& occupancy,
                         Faults faults, const Array& cells) const = 0;
 
   /// The present `cells` in their order, as a set that has no index yet, and in `origins` each
-  /// one's entry in `rows`, or its position if that is left out. Waits as `distinct` does.
+  /// one's entry in int32 `rows`, or its position if that is left out. Waits as `distinct` does.
   [[nodiscard]] virtual CoordinateSet::Data compact(const Context& ctx, const Array& cells,
                                                     const Array& rows, const FaultLog& log,
                                                     Array& origins) const = 0;

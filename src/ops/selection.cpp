@@ -19,17 +19,22 @@ Lineage lineage_of(const Context& ctx, const Checks& check, const CoordinateSet&
   return {ctx, check, std::array{CellList(set)}, capacity};
 }
 
-/// The present `cells`, which are those of `source` in place, or at `rows` if they are defined.
+/// The present `cells`, which are those of `source` in place, or at int32 `rows` if they are
+/// defined.
 Selection selected(const Context& ctx, const Lineage& lineage, const CoordinateSet& source,
                    const Array& cells, const Array& rows = {}) {
   const Backend& backend = backend_of(ctx);
-  RowMap map{{}, source.rows()};
-  CoordinateSet::Data set = backend.selection.compact(ctx, cells, rows, lineage.log(), map.index);
+  RowMap map{rows, source.rows()};
+  // Listed rows leave a gap only by a fault, which a call that waits will throw.
+  const bool is_whole = rows.defined() && !lineage.log().capacity();
+  CoordinateSet::Data set =
+      is_whole ? CoordinateSet::Data{.coords = cells}
+               : backend.selection.compact(ctx, cells, rows, lineage.log(), map.index);
   if (ctx.device().is_cuda() || ctx.is_reference() ||
       !cpu::index_subset(ctx, source.data(), map.index, set)) {
     backend.sets.index(ctx, set, lineage.log().faults());
   }
-  if (rows.defined() && !lineage.log().capacity()) lineage.log().check(ctx);
+  if (is_whole) lineage.log().check(ctx);
   const CoordinateSet kept = lineage.finish(ctx, std::move(set), source.stride());
   map.faults = shared(kept.data().logs);
   return {kept, map};
@@ -49,8 +54,9 @@ Selection select_rows(const Context& ctx, const CoordinateSet& set, const Array&
   check.that(rows.rank() == 1, "rows must have one axis, but has shape ", rows.shape());
   check.row_count("the size of rows", rows.rows());
   const Array cells = ctx.empty({rows.rows(), 1 + set.dims()}, DType::int32);
-  backend_of(ctx).selection.taken(ctx, set.coords(), rows, lineage.log().faults(), cells);
-  return selected(ctx, lineage, set, cells, rows);
+  const Array origins = ctx.empty({rows.rows()}, DType::int32);
+  backend_of(ctx).selection.taken(ctx, set.coords(), rows, lineage.log().faults(), cells, origins);
+  return selected(ctx, lineage, set, cells, origins);
 }
 
 Selection select_mask(const Context& ctx, const CoordinateSet& set, const Array& mask,

@@ -32,15 +32,28 @@ struct Executor : host::Executor<false> {
   using host::Executor<false>::for_each;
 
   static void for_each(const Context& /*ctx*/, std::int64_t count, const portable::LoadCells& k) {
+    if (k.coords.dtype == DType::int64) return load<std::int64_t>(count, k);
+    load<std::int32_t>(count, k);
+  }
+
+  template <class T>
+  static void load(std::int64_t count, const portable::LoadCells& k) {
     const int width = k.cells.width;
     const bool is_plain =
-        k.coords.dtype == DType::int32 && k.coords.row_step == width && k.coords.col_step == 1;
+        k.coords.dtype == dtype_of<T>() && k.coords.row_step == width && k.coords.col_step == 1;
     with_shortcut(count, is_plain ? k.active.count({}) : 0, k, [&](auto first, auto last) {
-      const auto* values = static_cast<const std::int32_t*>(k.coords.data);
+      const T* values = static_cast<const T*>(k.coords.data) + first * width;
+      std::int32_t* cells = k.cells.data + first * width;
+      const std::int64_t size = (last - first) * width;
+      std::uint64_t beyond_int32 = 0;
+      for (std::int64_t i = 0; i < size; ++i) {
+        cells[i] = static_cast<std::int32_t>(values[i]);
+        if constexpr (sizeof(T) > 4)
+          beyond_int32 |= static_cast<std::uint64_t>(values[i]) + 0x80000000U;
+      }
       std::int32_t batch_bits = 0;
-      for (std::int64_t row = first; row < last; ++row) batch_bits |= values[row * width];
-      std::copy(values + first * width, values + last * width, k.cells.data + first * width);
-      return batch_bits >= 0;
+      for (std::int64_t i = 0; i < size; i += width) batch_bits |= cells[i];
+      return batch_bits >= 0 && beyond_int32 >> 32 == 0;
     });
   }
 

@@ -1,6 +1,7 @@
 #include "backends/portable/selection.h"
 
 #include <algorithm>
+#include <bit>
 #include <vector>
 
 #include "backends/cpu/kernels.h"
@@ -22,6 +23,18 @@ struct Executor : host::Executor<false> {
       for (std::int32_t& value : cell.at) value &= kept;
       cell.at[0] |= ~kept;
       k.cells.store(row, cell);
+    });
+  }
+
+  /// Most children are absent, and skip the kernel. All those of a bad occupancy go to it.
+  static void for_each(const Context& ctx, std::int64_t slots, const portable::ChildCells& k) {
+    const int dims = k.parents.width - 1;
+    Plain::for_each(ctx, slots >> dims, [k, dims](std::int64_t parent) {
+      const std::int64_t first = parent << dims;
+      for (int child = 0; child < 1 << dims; ++child) k.cells.store(first + child, Cell::absent());
+      const auto given = static_cast<std::uint64_t>(k.occupancy(parent));
+      std::uint64_t bits = given >> (1 << dims) == 0 ? given : (1U << (1 << dims)) - 1;
+      for (; bits != 0; bits &= bits - 1) k(first + std::countr_zero(bits));
     });
   }
 

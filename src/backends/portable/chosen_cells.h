@@ -42,12 +42,14 @@ struct TakenCells {
   IntegerView rows;
   Faults faults;
   CellRows cells;
+  std::int32_t* origins;
 
   VOXLACE_HD void operator()(std::int64_t i) const {
     const std::int64_t row = rows(i);
     const Cell cell = row >= 0 && row < source_rows ? source[row] : Cell::absent();
     if (!cell.is_present()) faults.report(Fault::no_such_row, i);
     cells.store(i, cell);
+    origins[i] = cell.is_present() ? static_cast<std::int32_t>(row) : -1;
   }
 };
 
@@ -76,7 +78,7 @@ struct CloseGaps {
   CellRows source;
   std::int64_t source_rows;
   const std::int64_t* ranks;
-  IntegerView rows;
+  const std::int32_t* rows;
   CellRows kept;
   std::int64_t kept_rows;
   std::int32_t* origins;
@@ -91,7 +93,7 @@ struct CloseGaps {
     }
     if (i < source_rows && ranks[i] < ranks[i + 1] && ranks[i] < count) {
       kept.store(ranks[i], source[i]);
-      origins[ranks[i]] = static_cast<std::int32_t>(rows.data != nullptr ? rows(i) : i);
+      origins[ranks[i]] = rows != nullptr ? rows[i] : static_cast<std::int32_t>(i);
     }
   }
 };
@@ -110,8 +112,13 @@ struct LeadWithBatch {
   int width;
 
   VOXLACE_HD void operator()(std::int64_t row) const {
+    std::int64_t values[kMaxDims];
+    coords.read(row, width - 1, values);
     out[row * width] = batch;
-    for (int i = 1; i < width; ++i) out[row * width + i] = coords(row, i - 1);
+    VOXLACE_UNROLL
+    for (int i = 1; i < kMaxWidth; ++i) {
+      if (i < width) out[row * width + i] = values[i - 1];
+    }
   }
 };
 

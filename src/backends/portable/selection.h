@@ -26,10 +26,10 @@ struct Selections final : SelectionKernels {
   }
 
   void taken(const Context& ctx, const Array& source, const Array& rows, Faults faults,
-             const Array& cells) const override {
-    Executor::for_each(
-        ctx, cells.rows(),
-        TakenCells{CellRows(source), source.rows(), IntegerView(rows), faults, CellRows(cells)});
+             const Array& cells, const Array& origins) const override {
+    Executor::for_each(ctx, cells.rows(),
+                       TakenCells{CellRows(source), source.rows(), IntegerView(rows), faults,
+                                  CellRows(cells), origins.data<std::int32_t>()});
   }
 
   void children(const Context& ctx, const Array& parents, const Array& occupancy, Faults faults,
@@ -55,7 +55,7 @@ struct Selections final : SelectionKernels {
     origins = ctx.empty({kept}, DType::int32);
     Executor::for_each(
         ctx, std::max(count, kept) + 1,
-        CloseGaps{CellRows(cells), count, ranks.data<std::int64_t>(), IntegerView(rows),
+        CloseGaps{CellRows(cells), count, ranks.data<std::int64_t>(), rows.data<std::int32_t>(),
                   CellRows(set.coords), kept, origins.data<std::int32_t>(),
                   set.active_rows.data<std::int32_t>()});
     return set;
