@@ -114,7 +114,11 @@ HWY_INLINE Vector erf(Vector x) {
 void activate(const Activation& activation, const float* values, std::int64_t count, float* out) {
   const auto everywhere = [&](const auto& compute) HWY_ATTR { map(values, count, out, compute); };
   const auto within = [&](float least, float greatest, const auto& compute) HWY_ATTR {
-    const auto exact = [&](float x) { return portable::activate(activation, x); };
+    const auto exact = [&](float x) {
+      float lone[] = {x};
+      portable::activate(activation, lone);
+      return lone[0];
+    };
     map_within(least, greatest, values, count, out, exact, compute);
   };
   switch (activation.kind) {
@@ -227,6 +231,33 @@ void affine(const Affine terms, std::int64_t count, float* out) {
   for (; i < count; ++i) step(hn::CappedTag<float, 1>(), i);
 }
 
+/// As `portable::combine_packs`.
+void combine(BinaryOp op, const float* lhs, const float* rhs, std::int64_t count, float* out) {
+  const auto each = [&](const auto& compute) HWY_ATTR {
+    const auto step = [&](auto tag, std::int64_t i) HWY_ATTR {
+      store(compute(load(tag, lhs + i), load(tag, rhs + i)), tag, out + i);
+    };
+    std::int64_t i = 0;
+    for (; i + kWidth <= count; i += kWidth) step(Tag(), i);
+    for (; i < count; ++i) step(hn::CappedTag<float, 1>(), i);
+  };
+  const auto unless_nan = [](auto stays, auto a, auto b) HWY_ATTR {
+    return hn::IfThenElse(hn::Or(stays, hn::IsNaN(a)), a, b);
+  };
+  switch (op) {
+    case BinaryOp::add:
+      return each([](auto a, auto b) HWY_ATTR { return hn::Add(a, b); });
+    case BinaryOp::sub:
+      return each([](auto a, auto b) HWY_ATTR { return hn::Sub(a, b); });
+    case BinaryOp::mul:
+      return each([](auto a, auto b) HWY_ATTR { return hn::Mul(a, b); });
+    case BinaryOp::maximum:
+      return each([&](auto a, auto b) HWY_ATTR { return unless_nan(hn::Le(b, a), a, b); });
+    case BinaryOp::minimum:
+      return each([&](auto a, auto b) HWY_ATTR { return unless_nan(hn::Ge(b, a), a, b); });
+  }
+}
+
 template <class Half>
 HWY_INLINE void calculate(Function function, const HalfOperand<Half> lhs,
                           const HalfOperand<Half> rhs, std::int64_t count, Half* out) {
@@ -285,6 +316,7 @@ HWY_EXPORT(round_to_bfloat16);
 HWY_EXPORT(calculate_float16);
 HWY_EXPORT(calculate_bfloat16);
 HWY_EXPORT(affine);
+HWY_EXPORT(combine);
 HWY_EXPORT(activate);
 HWY_EXPORT(find_vector_function);
 
@@ -318,6 +350,10 @@ void apply_arithmetic(Function function, HalfOperand<BFloat16> lhs, HalfOperand<
 
 void apply_affine(const Affine& terms, std::int64_t count, float* out) {
   HWY_DYNAMIC_DISPATCH(affine)(terms, count, out);
+}
+
+void apply_binary(BinaryOp op, const float* lhs, const float* rhs, std::int64_t count, float* out) {
+  HWY_DYNAMIC_DISPATCH(combine)(op, lhs, rhs, count, out);
 }
 
 void apply_activation(const Activation& activation, const float* values, std::int64_t count,

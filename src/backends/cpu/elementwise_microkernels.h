@@ -6,6 +6,7 @@
 #include "backends/array_math.h"
 #include "backends/cpu/narrow_floats.h"
 #include "voxlace/features.h"
+#include "voxlace/join.h"
 
 // Loops over adjacent values, for this processor. No result depends on a value's position, and no
 // output may overlap an input.
@@ -65,6 +66,9 @@ struct Affine {
 };
 
 void apply_affine(const Affine& terms, std::int64_t count, float* out);
+
+/// Here `out` may be `lhs`.
+void apply_binary(BinaryOp op, const float* lhs, const float* rhs, std::int64_t count, float* out);
 
 void apply_activation(const Activation& activation, const float* values, std::int64_t count,
                       float* out);

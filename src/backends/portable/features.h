@@ -3,48 +3,61 @@
 #include <cmath>
 #include <cstdint>
 
+#include "backends/cell.h"
 #include "backends/portable/packs.h"
 #include "core/arithmetic.h"
 #include "voxlace/features.h"
 
 namespace voxlace::portable {
 
-template <class Real>
-VOXLACE_HD Real activate(const Activation& activation, Real x) {
+/// In place. A pack shares one choice of the kind, which costs a GPU more than most kinds do.
+template <class Real, int Width>
+VOXLACE_HD void activate(const Activation& activation, Real (&values)[Width]) {
+  const auto map = [&](const auto& function) {
+    VOXLACE_UNROLL
+    for (int i = 0; i < Width; ++i) values[i] = function(values[i]);
+  };
   switch (activation.kind) {
     case ActivationKind::none:
-      break;
+      return;
     case ActivationKind::relu:
-      return x < 0 ? 0 : x;
+      return map([](Real x) { return x < 0 ? 0 : x; });
     case ActivationKind::leaky_relu:
-      return x < 0 ? x * static_cast<Real>(activation.slope) : x;
+      return map([&](Real x) { return x < 0 ? x * static_cast<Real>(activation.slope) : x; });
     case ActivationKind::silu:
-      return x / (1 + std::exp(-x));
+      return map([](Real x) { return x / (1 + std::exp(-x)); });
     case ActivationKind::gelu:
-      return x / 2 * std::erfc(-x / std::sqrt(Real{2}));
+      return map([](Real x) {
+        const Real scaled = x * static_cast<Real>(0.70710678118654752);
+        // erfc keeps the digits of the far tail, at several times the cost.
+        return x / 2 * (sizeof(Real) == 8 ? std::erfc(-scaled) : 1 + std::erf(scaled));
+      });
     case ActivationKind::sigmoid:
-      return 1 / (1 + std::exp(-x));
+      return map([](Real x) { return 1 / (1 + std::exp(-x)); });
     case ActivationKind::tanh:
-      return std::tanh(x);
-    case ActivationKind::gelu_tanh: {
-      // (1 + tanh(u)) / 2 is sigmoid(2u), and this factor is 2 sqrt(2 / pi).
-      const auto factor = static_cast<Real>(1.5957691216057308);
-      return x / (1 + std::exp(-factor * (x + static_cast<Real>(0.044715) * x * x * x)));
-    }
+      return map([](Real x) { return std::tanh(x); });
+    case ActivationKind::gelu_tanh:
+      return map([](Real x) {
+        // (1 + tanh(u)) / 2 is sigmoid(2u), and this factor is 2 sqrt(2 / pi).
+        const auto factor = static_cast<Real>(1.5957691216057308);
+        return x / (1 + std::exp(-factor * (x + static_cast<Real>(0.044715) * x * x * x)));
+      });
     case ActivationKind::gelu_fast:
-      return x / (1 + std::exp(static_cast<Real>(-1.702) * x));
+      return map([](Real x) { return x / (1 + std::exp(static_cast<Real>(-1.702) * x)); });
     case ActivationKind::softplus: {
       const auto beta = static_cast<Real>(activation.beta);
-      const Real scaled = beta * x;
-      if (scaled > static_cast<Real>(activation.threshold)) return x;
-      return (scaled > 0 ? x : 0) + std::log1p(std::exp(-std::fabs(scaled))) / beta;
+      const auto threshold = static_cast<Real>(activation.threshold);
+      return map([=, inverse = 1 / beta](Real x) {
+        const Real scaled = beta * x;
+        const Real rest = std::log1p(std::exp(-std::fabs(scaled))) * inverse;
+        return scaled > threshold ? x : (scaled > 0 ? x : 0) + rest;
+      });
     }
     case ActivationKind::exp:
-      return std::exp(x);
+      return map([](Real x) { return std::exp(x); });
     case ActivationKind::round:
-      return std::rint(x);
+      return map([](Real x) { return std::rint(x); });
   }
-  return x;
 }
 
 template <class T, class Sum>
@@ -75,7 +88,8 @@ struct ApplyElementwise {
     with_values<Width>(scale, col, [&](int i, Sum value) { values[i] *= value; });
     with_values<Width>(shift, col, [&](int i, Sum value) { values[i] += value; });
     with_values<Width>(residual, at, [&](int i, Sum value) { values[i] += value; });
-    store_rounded<Width>(out + at, [&](int i) { return activate(activation, values[i]); });
+    activate(activation, values);
+    store_rounded<Width>(out + at, [&](int i) { return values[i]; });
   }
 };
 
