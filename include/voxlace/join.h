@@ -57,6 +57,12 @@ void check_operands(const Array& lhs, const Array& rhs, std::string_view where);
 /// `op` element by element, on float (N, C) arrays of one shape and type.
 [[nodiscard]] Array combine(const Context& ctx, BinaryOp op, const Array& lhs, const Array& rhs);
 
+/// `combine` of the features of the two operands that `joined` was made of, on its set. An operand
+/// counts as its fill in a cell that it lacks.
+[[nodiscard]] Array combine_joined(const Context& ctx, BinaryOp op, const JoinedSets& joined,
+                                   const Array& lhs, const Array& rhs, double lhs_fill = 0,
+                                   double rhs_fill = 0);
+
 struct JoinOptions {
   /// Left out, `usual_join`.
   std::optional<Join> join{};

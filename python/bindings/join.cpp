@@ -43,6 +43,18 @@ nb::any apply(nb::handle op, nb::handle lhs, nb::handle rhs) {
   return left.place.run([&](const Context& ctx) { return combine(ctx, how, left.array, right); });
 }
 
+nb::any apply_joined(nb::handle op, const CoordinateSet& set,
+                     const std::vector<std::optional<RowMap>>& maps, nb::handle lhs, nb::handle rhs,
+                     nb::handle lhs_fill, nb::handle rhs_fill) {
+  const BinaryOp how = to_op(op);
+  const Operand left = to_operand(lhs, "lhs");
+  const Array right = to_array(rhs, "rhs");
+  const double fills[] = {to_real(lhs_fill, "fill"), to_real(rhs_fill, "fill")};
+  return left.place.run([&](const Context& ctx) {
+    return combine_joined(ctx, how, {set, maps}, left.array, right, fills[0], fills[1]);
+  });
+}
+
 void bind(nb::module_& module) {
   module.def("join_sets", align, "place"_a, "sets"_a, "op"_a, "join"_a.none(), "capacity"_a.none());
   module.def("fill_missing", fill, "set"_a, "map"_a, "feats"_a, "fill"_a.none());
@@ -50,6 +62,8 @@ void bind(nb::module_& module) {
     check_operands(to_layout(lhs, "lhs"), to_layout(rhs, "rhs"), name_of(to_op(op)));
   });
   module.def("combine", apply);
+  module.def("combine_joined", apply_joined, "op"_a, "set"_a, "maps"_a, "lhs"_a, "rhs"_a,
+             "lhs_fill"_a.none(), "rhs_fill"_a.none());
 }
 
 const Subject subject(bind);

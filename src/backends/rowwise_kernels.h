@@ -28,6 +28,10 @@ struct RowwiseKernels : Kernels {
                             const Array& rows, double fill, const Array& out) const = 0;
   virtual void combine(const Context& ctx, BinaryOp op, const Array& lhs, const Array& rhs,
                        const Array& out) const = 0;
+  /// Of the rows that two int32 indices name, with zeros for -1.
+  virtual void combine_rows(const Context& ctx, BinaryOp op, const Array& lhs,
+                            const Array& lhs_index, const Array& rhs, const Array& rhs_index,
+                            const Array& out) const = 0;
   /// The arrays of `norm` have any float type.
   virtual void normalize(const Context& ctx, NormKind kind, const Array& feats, const Norm& norm,
                          const Array& active_rows, const Array& out) const = 0;

@@ -51,15 +51,24 @@ bool takes_scale_shift(const Value& value) {
   return conv == nullptr || !(conv->has_statistics || (conv->groups > 1 && conv->layer.has_lent()));
 }
 
-Value row_norm(Builder& builder, Node& node,
-               Array (*normalize)(const Context&, const Array&, const Norm&)) {
+/// A step that gives `normalize(frame, feats, norm)`, for the node's scale, shift and eps.
+template <class Normalize>
+Value norm_of(Builder& builder, Node& node, const Normalize& normalize) {
   const Value& value = node.features(0);
   const int scale = builder.constant(node.optional_weight("scale", {value.weight_channels()}));
   const int shift = builder.constant(node.optional_weight("shift", {value.weight_channels()}));
   const double eps = node.positive("eps", Norm().eps);
   return map_features(builder, value, [=](const Frame& frame, const Array& feats) {
-    return normalize(frame.ctx, feats,
-                     {.weight = frame.constant(scale), .bias = frame.constant(shift), .eps = eps});
+    return normalize(
+        frame, feats,
+        Norm{.weight = frame.constant(scale), .bias = frame.constant(shift), .eps = eps});
+  });
+}
+
+Value row_norm(Builder& builder, Node& node,
+               Array (*normalize)(const Context&, const Array&, const Norm&)) {
+  return norm_of(builder, node, [=](const Frame& frame, const Array& feats, const Norm& norm) {
+    return normalize(frame.ctx, feats, norm);
   });
 }
 
@@ -95,7 +104,30 @@ Value compile_scale_shift(Builder& builder, Node& node) {
   return value;
 }
 
+/// Without statistics, a batch norm takes those of its input.
+bool is_measured(const io::JsonValue& node) { return !node.has("mean") && !node.has("var"); }
+
+Footprint footprint_of_batch_norm(const io::JsonValue& node) {
+  return is_measured(node) ? Footprint::anywhere : Footprint::in_place;
+}
+
+Value measured_norm(Builder& builder, Node& node) {
+  const Slot cells = node.features(0).cells.slot;
+  Value result =
+      norm_of(builder, node, [=](const Frame& frame, const Array& feats, const Norm& norm) {
+        const auto* const set = cells == kNoSlot ? nullptr : &frame.get<CoordinateSet>(cells);
+        const bool is_padded = set != nullptr && set->is_padded();
+        return batch_norm(frame.ctx, feats, norm,
+                          is_padded ? set->active_rows(frame.ctx) : Array());
+      });
+  builder.program.steps.back().reads.push_back(cells);
+  // An array does not say which of its rows are padding.
+  builder.program.steps.back().is_replayable = cells != kNoSlot;
+  return result;
+}
+
 Value compile_batch_norm(Builder& builder, Node& node) {
+  if (is_measured(node.json)) return measured_norm(builder, node);
   Value& value = node.features(0);
   const Array mean = node.weight("mean", {value.weight_channels()});
   const Norm norm{node.optional_weight("scale", mean.shape()),
@@ -209,6 +241,7 @@ Value compile_embedding(Builder& builder, Node& node) {
 }
 
 Value compile_add(Builder& builder, Node& node) {
+  if (const auto sum = combine_on_new_cells(builder, node, BinaryOp::add)) return *sum;
   align_pair(builder, node);
   Value& sum = node.inputs[0];
   Value& other = node.inputs[1];
@@ -220,6 +253,7 @@ Value compile_add(Builder& builder, Node& node) {
 
 Value compile_binary(Builder& builder, Node& node) {
   const auto op = node.choice<BinaryOp>("op", {"add", "sub", "mul", "maximum", "minimum"});
+  if (const auto result = combine_on_new_cells(builder, node, op)) return *result;
   align_pair(builder, node);
   Value result = node.inputs[0];
   const Slot lhs = builder.close(result);
@@ -254,7 +288,12 @@ std::vector<Operator> feature_operators() {
   const std::vector<std::string_view> join{"join", "lhs_fill", "rhs_fill"};
   return {
       {"scale_shift", compile_scale_shift, 1, 1, {"scale", "shift"}, in_place},
-      {"batch_norm", compile_batch_norm, 1, 1, {"scale", "shift", "mean", "var", "eps"}, in_place},
+      {"batch_norm",
+       compile_batch_norm,
+       1,
+       1,
+       {"scale", "shift", "mean", "var", "eps"},
+       footprint_of_batch_norm},
       {"train_batch_norm",
        compile_train_batch_norm,
        1,

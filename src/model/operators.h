@@ -139,6 +139,8 @@ template <class T, class Read>
 
 /// Puts the inputs on the same rows: by the node's `join` if it has one, with a fill for each.
 void align_inputs(Builder& builder, Node& node, const std::vector<double>& fills);
+/// `op` of the two inputs in one step, if their join makes a new set.
+[[nodiscard]] std::optional<Value> combine_on_new_cells(Builder& builder, Node& node, BinaryOp op);
 
 /// Replaces the value's features with `compute(frame, features)`.
 template <class Compute>

@@ -151,6 +151,15 @@ Value compile_devoxelize(Builder& builder, Node& node) {
   return {PortKind::array, node.inputs[0].channels, {}, result, /*per_point=*/true};
 }
 
+Value compile_voxel_fractions(Builder& builder, Node& node) {
+  const Slot points = builder.close(node.input(0, {PortKind::points}));
+  const VoxelGrid grid = grid_of(node.json, static_cast<int>(node.inputs[0].channels));
+  const Slot result = builder.emit(StepKind::layer, {points}, [=](const Frame& frame) {
+    return voxel_fractions(frame.ctx, frame.get<Points>(points), grid);
+  });
+  return {PortKind::tensor, 0, {}, result};
+}
+
 Value compile_point_rows(Builder& builder, Node& node) {
   return {PortKind::integers, 0, {}, voxel_of_point(builder, node), /*per_point=*/true};
 }
@@ -205,6 +214,7 @@ std::vector<Operator> point_operators() {
        2,
        {"voxel_size", "origin", "interpolation"},
        footprint_of_devoxelize},
+      {"voxel_fractions", compile_voxel_fractions, 1, 1, {"voxel_size", "origin"}},
       {"point_rows", compile_point_rows, 2, 2},
       {"argmax", compile_argmax, 1, 2, {}, own_voxel},
   };

@@ -1,6 +1,7 @@
 // Operators that move features to other rows: joins and selections.
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "model/operators.h"
@@ -23,6 +24,19 @@ std::pair<Cells, Slot> join_inputs(Builder& builder, Node& node, Join join) {
     }
   }
   return builder.joined(operands, join);
+}
+
+/// None if the inputs are on the same rows.
+std::optional<std::pair<Cells, Slot>> join_of(Builder& builder, Node& node) {
+  const auto join = node.choice<Join>("join", kJoins, Join::inner);
+  std::size_t other = 0;
+  while (other < node.inputs.size() && on_same_rows(node, other)) ++other;
+  if (other == node.inputs.size()) return {};
+  if (!node.json.has("join")) {
+    node.json.refuse("needs a join, or inputs on one coordinate set, but input ", other,
+                     " is on another");
+  }
+  return join_inputs(builder, node, join);
 }
 
 /// Moves the features of operand `index` to the cells of a join.
@@ -140,18 +154,26 @@ Value compile_greater(Builder& builder, Node& node) {
 }  // namespace
 
 void align_inputs(Builder& builder, Node& node, const std::vector<double>& fills) {
+  const auto joined = join_of(builder, node);
+  for (std::size_t i = 0; joined && i < node.inputs.size(); ++i) {
+    move_to_join(builder, node.inputs[i], i, *joined, fills[i]);
+  }
+}
+
+std::optional<Value> combine_on_new_cells(Builder& builder, Node& node, BinaryOp op) {
   const auto join = node.choice<Join>("join", kJoins, Join::inner);
-  std::size_t other = 0;
-  while (other < node.inputs.size() && on_same_rows(node, other)) ++other;
-  if (other == node.inputs.size()) return;
-  if (!node.json.has("join")) {
-    node.json.refuse("needs a join, or inputs on one coordinate set, but input ", other,
-                     " is on another");
-  }
-  const std::pair<Cells, Slot> joined = join_inputs(builder, node, join);
-  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-    move_to_join(builder, node.inputs[i], i, joined, fills[i]);
-  }
+  const auto joined = join_of(builder, node);
+  if (!joined || join == Join::left || join == Join::right) return {};
+  node.match_channels();
+  const Slot lhs = builder.close(node.inputs[0]);
+  const Slot rhs = builder.close(node.inputs[1]);
+  const std::array fills{node.number("lhs_fill", 0), node.number("rhs_fill", 0)};
+  const Slot maps = joined->second;
+  const Slot result = builder.emit(StepKind::layer, {maps, lhs, rhs}, [=](const Frame& frame) {
+    return combine_joined(frame.ctx, op, frame.get<JoinedSets>(maps), frame.get<Array>(lhs),
+                          frame.get<Array>(rhs), fills[0], fills[1]);
+  });
+  return Value{PortKind::sparse, node.inputs[0].channels, joined->first, result};
 }
 
 std::vector<Operator> row_operators() {

@@ -59,6 +59,40 @@ def test_joins_match_numpy(on, join, dims, capacity):
     assert table_of(out) == {c: [*a.get(c, [7, 7]), *b.get(c, [7, 7])] for c in cells}
 
 
+@pytest.mark.parametrize("join", ["inner", "outer"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(("channels", "capacity"), [(3, None), (19, None), (64, 2000)])
+def test_a_join_in_one_step_gives_the_bits_of_two_gathers(
+    on_torch, join, dtype, channels, capacity
+):
+    rng = np.random.default_rng(channels)
+
+    def operand(rows):
+        feats = rng.standard_normal((rows, channels))
+        feats[::7, 0], feats[::5, 1] = np.nan, -np.inf
+        cells = random_cells(rng, rows, 3, extent=9, lowest=-4)
+        return vl.SparseTensor(on_torch.ints(cells), on_torch.array(feats, dtype))
+
+    lhs, rhs = operand(700), operand(500)
+    for operator in OPERATORS:
+        in_steps = operator(lhs, rhs, join=join, capacity=capacity)
+        with torch.no_grad():
+            at_once = operator(lhs, rhs, join=join, capacity=capacity)
+        torch.testing.assert_close(at_once.feats, in_steps.feats, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("far", [5, 2**31 - 1])
+def test_sets_that_are_empty_or_far_apart_join_in_order(on, far):
+    a = {(0, far, -far, far): [1.0], (1, 0, 0, 0): [2.0], (0, -far, far, -far): [3.0]}
+    b = {(1, 0, 0, 0): [10.0], (0, 0, far, 0): [20.0]}
+    lhs, rhs = tensor(on, a), tensor(on, b)
+    empty = ops.prune(rhs, on.ints([]))
+    assert list(table_of(lhs + rhs).items()) == sorted((a | b | {(1, 0, 0, 0): [12.0]}).items())
+    assert table_of(lhs * rhs) == {(1, 0, 0, 0): [20.0]}
+    assert list(table_of(empty + lhs).items()) == sorted(a.items())
+    assert (lhs * empty).count == 0
+
+
 def test_row_order_shifts_and_other_batch_items_change_nothing(on):
     rng = np.random.default_rng(0)
     a, b = random_table(rng, 30), random_table(rng, 30)

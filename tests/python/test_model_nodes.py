@@ -59,6 +59,23 @@ def test_reduce_rows_combines_the_rows_that_name_one(tmp_path, device, reduction
         model(feats, index, np.array([2**29]))
 
 
+def test_a_batch_norm_without_statistics_measures_the_real_rows(tmp_path, device):
+    model = load(tmp_path, device, [sparse("x")], "batch_norm", eps=0.5)
+    x = tensor(20)
+    padded = vl.SparseTensor(x.coords, x.feats, active_rows=np.array([12], "i4"))
+    for given, rows in (x, 20), (padded, 12):
+        real = x.feats[:rows]
+        expected = (real - real.mean(0)) / np.sqrt(real.var(0) + 0.5)
+        np.testing.assert_allclose(model(given).feats[:rows], expected, atol=1e-6)
+
+
+def test_voxel_fractions_are_zero_for_a_point_that_is_nowhere(tmp_path, device):
+    ports = [{"name": "points", "kind": "points", "dims": 2}]
+    model = load(tmp_path, device, ports, "voxel_fractions", voxel_size=[2, 4], origin=1)
+    points = np.array([[2, 2], [0.5, -2], [np.inf, 2]], "f4")
+    assert model(points).tolist() == [[0.5, 0.25], [0.75, 0.25], [0, 0]]
+
+
 def test_a_tent_is_linear_up_sampling(tmp_path, device):
     kernel = {"kernel_size": 3, "stride": 2}
     model = load(tmp_path, device, [sparse("x", stride=2)], "pool_transpose", tent=True, **kernel)

@@ -6,35 +6,35 @@
 #include "backends/cpu/item_norms.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/norm_microkernels.h"
+#include "backends/cpu/row_microkernels.h"
+#include "backends/cpu/scratch.h"
 #include "backends/host/executor.h"
 
 namespace voxlace::cpu {
 namespace {
 
-/// A loop compiles to vectors only if its operator is a constant.
-template <class Real, BinaryOp Op, BinaryOp... Others>
-void combine_as_constant(const portable::Combine<Real> k, std::int64_t count) {
-  if constexpr (sizeof...(Others) > 0) {
-    if (k.op != Op) return combine_as_constant<Real, Others...>(k, count);
-  }
-  portable::Combine<Real>{Op, k.lhs, k.rhs, k.out}(0, 0, count);
-}
-
 template <class T>
-void combine_tile(const portable::Combine<T>& k, std::int64_t at, std::int64_t count) {
-  using enum BinaryOp;
-  using Real = Accumulator<T>;
-  constexpr auto combine = combine_as_constant<Real, add, sub, mul, maximum, minimum>;
-  if constexpr (std::is_same_v<T, Real>) {
-    combine({k.op, k.lhs + at, k.rhs + at, k.out + at}, count);
+void combine_range(const portable::Combine<T>& k, std::int64_t first, std::int64_t last) {
+  if constexpr (std::is_same_v<T, float>) {
+    apply_binary(k.op, k.lhs + first, k.rhs + first, last - first, k.out + first);
   } else {
     alignas(64) float buffers[2][kTileValues];
-    store_floats(k.out + at, count, [&](float* results) {
-      combine({k.op, as_floats(k.lhs + at, count, buffers[0]),
-               as_floats(k.rhs + at, count, buffers[1]), results},
-              count);
-    });
+    for (std::int64_t at = first; at < last; at += kTileValues) {
+      const std::int64_t count = std::min<std::int64_t>(kTileValues, last - at);
+      store_floats(k.out + at, count, [&](float* results) {
+        apply_binary(k.op, as_floats(k.lhs + at, count, buffers[0]),
+                     as_floats(k.rhs + at, count, buffers[1]), count, results);
+      });
+    }
   }
+}
+
+/// The rows from `first` on, written to `out`.
+template <class Gather, class T>
+Gather moved(Gather k, std::int64_t first, T* out) {
+  k.index += first;
+  k.out = out;
+  return k;
 }
 
 /// Runs SIMD loops in place of the portable kernels that have one.
@@ -43,12 +43,29 @@ struct Executor : host::Executor<false> {
   using Plain::for_each_row;
   using Plain::for_each_span;
 
-  template <class T>
+  template <NarrowFloat T>
   static void for_each_span(const Context& /*ctx*/, std::int64_t /*rows*/, std::int64_t count,
                             const portable::Combine<T>& k) {
-    parallel_for(count, kTaskValues, [&](std::int64_t first, std::int64_t last) {
-      for (std::int64_t at = first; at < last; at += kTileValues)
-        combine_tile(k, at, std::min<std::int64_t>(kTileValues, last - at));
+    parallel_for(count, kTaskValues, [&](auto first, auto last) { combine_range(k, first, last); });
+  }
+
+  /// A task gathers as many rows of each operand as stay in its cache.
+  template <NarrowFloat T>
+  static void for_each_span(const Context& ctx, std::int64_t rows, std::int64_t cols,
+                            const portable::CombineRows<T>& k) {
+    if (cols < kFewestChannels) return Plain::for_each_span(ctx, rows, cols, k);
+    const auto gather = row_microkernels<T>().gather;
+    const std::int64_t task_rows = ceil_div(kTaskValues / 4, cols);
+    const int threads = get_num_threads();
+    const Scratch<T> scratch(ctx, threads * task_rows * cols);
+    parallel_tasks(ceil_div(rows, task_rows), threads, [&](std::int64_t task, int thread) {
+      const std::int64_t first = task * task_rows;
+      const std::int64_t count = std::min(task_rows, rows - first);
+      T* left = k.out + first * cols;
+      T* right = scratch.data() + thread * task_rows * cols;
+      gather(moved(k.lhs, first, left), 0, count);
+      gather(moved(k.rhs, first, right), 0, count);
+      combine_range<T>({k.op, left, right, left}, 0, count * cols);
     });
   }
 

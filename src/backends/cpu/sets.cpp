@@ -107,6 +107,25 @@ std::array<std::int64_t, kSearches> lower_bounds(std::span<const Key> known,
   return places;
 }
 
+/// Lists each set's position, or -1, for the keys of both or of `either`, and returns their count.
+/// Both lists of keys end with `kAfterAll`, and both outputs have a spare entry.
+template <class Key>
+std::int64_t merge_keys(std::span<const Key> lhs, std::span<const Key> rhs, bool either,
+                        std::int32_t* lhs_positions, std::int32_t* rhs_positions) {
+  std::int64_t count = 0;
+  for (std::int32_t i = 0, j = 0; i < std::ssize(lhs) || j < std::ssize(rhs);) {
+    // Without branches, which sets that interleave would make the processor miss.
+    const std::int32_t in_lhs = rhs.data()[j] < lhs.data()[i] ? 0 : 1;
+    const std::int32_t in_rhs = lhs.data()[i] < rhs.data()[j] ? 0 : 1;
+    lhs_positions[count] = i | (in_lhs - 1);
+    rhs_positions[count] = j | (in_rhs - 1);
+    count += std::int32_t{either} | (in_lhs & in_rhs);
+    i += in_lhs;
+    j += in_rhs;
+  }
+  return count;
+}
+
 struct Sets final : host::SortedSetKernels {
   void sort(const Context& ctx, const CoordinateSet::Data& set, std::int32_t* rows,
             std::uint8_t* repeats) const override {
@@ -175,6 +194,47 @@ bool index_subset(const Context& ctx, const CoordinateSet::Data& source, const A
   set.lowest = source.lowest;
   set.highest = source.highest;
   return true;
+}
+
+CoordinateSet::Data merge_sets(const Context& ctx, const CoordinateSet::Data& lhs,
+                               const CoordinateSet::Data& rhs, bool either, std::span<Array> rows) {
+  CoordinateSet::Data set;
+  for (int i = 0; i < kMaxWidth; ++i) {
+    set.lowest.at[i] = std::min(lhs.lowest.at[i], rhs.lowest.at[i]);
+    set.highest.at[i] = std::max(lhs.highest.at[i], rhs.highest.at[i]);
+  }
+  const std::int64_t most = either ? lhs.present + rhs.present : std::min(lhs.present, rhs.present);
+  for (Array& each : rows) each = ctx.empty({most + 1}, DType::int32);
+  auto* left = rows[0].data<std::int32_t>();
+  auto* right = rows[1].data<std::int32_t>();
+  visit_keys(Box::of(set), [&]<class Keys>(const Keys& keys) {
+    const std::array sorted{sorted_keys(ctx, keys, lhs), sorted_keys(ctx, keys, rhs)};
+    set.present = merge_keys<typename Keys::Key>({sorted[0].data(), sorted[0].data() + lhs.present},
+                                                 {sorted[1].data(), sorted[1].data() + rhs.present},
+                                                 either, left, right);
+  });
+  for (Array& each : rows) each = each.slice(0, 0, set.present);
+
+  set.coords = ctx.empty({set.present, lhs.coords.cols()}, DType::int32);
+  set.index = ctx.empty({set.present}, DType::int32);
+  std::iota(set.index.data<std::int32_t>(), set.index.data<std::int32_t>() + set.present, 0);
+  parallel_for(set.present, 8192, [&](std::int64_t begin, std::int64_t end) {
+    const auto row_at = [](const CoordinateSet::Data& source, std::int32_t position) {
+      return source.present == 0
+                 ? -1
+                 : source.index.data<std::int32_t>()[std::max(position, 0)] | (position >> 31);
+    };
+    const CellRows sources[] = {CellRows(lhs.coords), CellRows(rhs.coords)};
+    const CellRows cells(set.coords);
+    for (std::int64_t row = begin; row < end; ++row) {
+      const std::int32_t found[] = {row_at(lhs, left[row]), row_at(rhs, right[row])};
+      const int side = found[0] < 0 ? 1 : 0;
+      cells.store(row, sources[side][found[side]]);
+      left[row] = found[0];
+      right[row] = found[1];
+    }
+  });
+  return set;
 }
 
 const SetKernels& set_kernels() {

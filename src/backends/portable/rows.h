@@ -36,13 +36,17 @@ struct GatherRows {
   template <int Width>
   VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
     Sum sums[Width] = {};
-    for (std::int64_t entry = row * reads; entry < (row + 1) * reads; ++entry) {
-      if (index[entry] < 0 || index[entry] >= source_rows) continue;
-      const Sum weight = weights != nullptr ? weights[entry] : 1;
-      with_values<Width>(values, index[entry] * channels + col,
-                         [&](int i, Sum value) { sums[i] += weight * value; });
-    }
+    for (std::int64_t entry = row * reads; entry < (row + 1) * reads; ++entry)
+      add_entry(entry, col, sums);
     store_rounded<Width>(out + row * channels + col, [&](int i) { return sums[i]; });
+  }
+
+  template <int Width>
+  VOXLACE_HD void add_entry(std::int64_t entry, std::int64_t col, Sum (&sums)[Width]) const {
+    if (index[entry] < 0 || index[entry] >= source_rows) return;
+    const Sum weight = weights != nullptr ? weights[entry] : 1;
+    with_values<Width>(values, index[entry] * channels + col,
+                       [&](int i, Sum value) { sums[i] += weight * value; });
   }
 };
 

@@ -5,6 +5,7 @@
 #include "backends/portable/epilogue.h"
 #include "backends/portable/features.h"
 #include "backends/portable/norms.h"
+#include "backends/portable/rows.h"
 #include "backends/rowwise_kernels.h"
 
 namespace voxlace::portable {
@@ -36,21 +37,25 @@ struct FillMissing {
   }
 };
 
-template <class Real>
-VOXLACE_HD Real combined(BinaryOp op, Real lhs, Real rhs) {
+/// Leaves the results in `lhs`.
+template <class Real, int Width>
+VOXLACE_HD void combine_packs(BinaryOp op, Real (&lhs)[Width], const Real (&rhs)[Width]) {
+  const auto map = [&](const auto& function) {
+    VOXLACE_UNROLL
+    for (int i = 0; i < Width; ++i) lhs[i] = function(lhs[i], rhs[i]);
+  };
   switch (op) {
     case BinaryOp::add:
-      return lhs + rhs;
+      return map([](Real a, Real b) { return a + b; });
     case BinaryOp::sub:
-      return lhs - rhs;
+      return map([](Real a, Real b) { return a - b; });
     case BinaryOp::mul:
-      return lhs * rhs;
+      return map([](Real a, Real b) { return a * b; });
     case BinaryOp::maximum:
-      return beats(rhs, lhs) ? rhs : lhs;
+      return map([](Real a, Real b) { return beats(b, a) ? b : a; });
     case BinaryOp::minimum:
-      break;
+      return map([](Real a, Real b) { return beats(-b, -a) ? b : a; });
   }
-  return beats(-rhs, -lhs) ? rhs : lhs;
 }
 
 /// Over one long row.
@@ -71,10 +76,44 @@ struct Combine {
 
   template <int Width>
   VOXLACE_HD void pack(std::int64_t /*row*/, std::int64_t col) const {
-    const Pack<T, Width> left = load<Width>(lhs + col);
-    const Pack<T, Width> right = load<Width>(rhs + col);
-    store_rounded<Width>(
-        out + col, [&](int i) { return combined<Accumulator<T>>(op, left.at[i], right.at[i]); });
+    const Pack<T, Width> packs[] = {load<Width>(lhs + col), load<Width>(rhs + col)};
+    Accumulator<T> left[Width];
+    Accumulator<T> right[Width];
+    for (int i = 0; i < Width; ++i) {
+      left[i] = packs[0].at[i];
+      right[i] = packs[1].at[i];
+    }
+    combine_packs(op, left, right);
+    store_rounded<Width>(out + col, [&](int i) { return left[i]; });
+  }
+};
+
+/// Of the results of two gathers, which are never stored.
+template <class T>
+struct CombineRows {
+  BinaryOp op;
+  GatherRows<T, Accumulator<T>> lhs;
+  GatherRows<T, Accumulator<T>> rhs;
+  T* out;
+
+  static constexpr int kWidth = 16 / sizeof(T);
+
+  [[nodiscard]] std::uintptr_t addresses() const {
+    return address_bits(lhs.values, rhs.values, out);
+  }
+
+  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
+    one_by_one(*this, row, first, last);
+  }
+
+  template <int Width>
+  VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
+    Accumulator<T> left[Width] = {};
+    Accumulator<T> right[Width] = {};
+    lhs.add_entry(row, col, left);
+    rhs.add_entry(row, col, right);
+    combine_packs(op, left, right);
+    store_rounded<Width>(out + row * lhs.channels + col, [&](int i) { return left[i]; });
   }
 };
 
@@ -96,6 +135,20 @@ struct Rowwise : RowwiseKernels {
     visit_float(out.dtype(), [&]<class T>() {
       Executor::for_each_span(ctx, 1, out.size(),
                               Combine<T>{op, lhs.data<T>(), rhs.data<T>(), out.data<T>()});
+    });
+  }
+
+  void combine_rows(const Context& ctx, BinaryOp op, const Array& lhs, const Array& lhs_index,
+                    const Array& rhs, const Array& rhs_index, const Array& out) const override {
+    visit_float(out.dtype(), [&]<class T>() {
+      const auto gather = [&](const Array& values, const Array& index) {
+        return GatherRows<T, Accumulator<T>>{
+            index.data<std::int32_t>(), nullptr, 1,         values.rows(),
+            values.data<T>(),           nullptr, out.cols()};
+      };
+      Executor::for_each_span(
+          ctx, out.rows(), out.cols(),
+          CombineRows<T>{op, gather(lhs, lhs_index), gather(rhs, rhs_index), out.data<T>()});
     });
   }
 

@@ -16,7 +16,7 @@ from voxlace.torch._export.rules.elementwise import add, div, mul, to_unit_lengt
 from voxlace.torch._export.rules.indexing import index_select
 from voxlace.torch._export.rules.reductions import logsumexp, mean, norm, reduced, total, var
 from voxlace.torch._export.rules.shapes import pad, unsqueeze
-from voxlace.torch._export.rules.table import RULES, axis_of, rule
+from voxlace.torch._export.rules.table import RULES, axis_of, call_rule, rule
 
 
 def linear(x: Value, matrix: torch.Tensor, bias: torch.Tensor | None = None) -> Value:
@@ -122,7 +122,7 @@ def _batch_norm(
     if training and current.get().trains:
         return move_axis(on_rows(x, partial(_training_norm, state, momentum, eps)), -1, 1)
     if training or running_mean is None or running_var is None:
-        return move_axis(_affine(_standardised(x, range(x.rank - 1), eps), weight, bias), -1, 1)
+        return move_axis(_measured_norm(x, weight, bias, eps), -1, 1)
     if any(each is not None and each.lent is not None for each in state.values()):
         op, options = (
             "batch_norm",
@@ -136,6 +136,19 @@ def _batch_norm(
         op, options = "scale_shift", {"scale": scale, "shift": shift}
     out = on_rows(x, lambda rows: layer(op, [rows], rows, running_var.shape[0], **options))
     return move_axis(out, -1, 1)
+
+
+def _measured_norm(x: Value, weight: Value | None, bias: Value | None, eps: float) -> Value:
+    are_constant = all(each is None or each.weights is not None for each in (weight, bias))
+    if not (are_constant and x.follows_features and isinstance(x.shape[-1], int) and eps > 0):
+        return _affine(_standardised(x, range(x.rank - 1), eps), weight, bias)
+    options = {"scale": values_of(weight), "shift": values_of(bias), "eps": eps}
+    return on_rows(x, lambda rows: layer("batch_norm", [rows], rows, rows.shape[1], **options))
+
+
+@call_rule("normalize")
+def _measured_by_kernel(_: Any, cells: Any, feats: Value, norm: Any) -> Value:
+    return _measured_norm(feats, norm[1], norm[2], norm[5])
 
 
 def _training_norm(state: dict[str, Any], momentum: float, eps: float, x: Value) -> Value:

@@ -7,8 +7,6 @@ import numpy as np
 import torch
 
 from voxlace._neighbors import NeighborEdges
-from voxlace.torch._export import arrays
-from voxlace.torch._export.arrays import apply
 from voxlace.torch._export.graph import (
     Value,
     features_of,
@@ -22,7 +20,6 @@ from voxlace.torch._export.natives import (
     NativeMap,
     NativeNeighbors,
 )
-from voxlace.torch._export.rules.reductions import every
 from voxlace.torch._export.rules.table import CALLS, call_rule
 from voxlace.torch._export.sets import (
     coords_of,
@@ -92,11 +89,8 @@ def _voxel_map(real: Any, placed: Any, voxels: Any, interpolation: str, stride: 
 
 @call_rule("fractions")
 def _fractions(_: Any, placed: Any) -> Value:
-    positions, grid = placed[0], _on_grid(placed)[1]
-    origin, size = (arrays.vector(grid[key], positions.dtype) for key in ("origin", "voxel_size"))
-    places = apply("div", apply("sub", positions, origin), size)
-    is_somewhere = every(apply("isfinite", places), 1, True)
-    return apply("where", is_somewhere, apply("sub", places, apply("floor", places)), 0)
+    points, grid = _on_grid(placed)
+    return node("voxel_fractions", [points], torch.float32, points.shape, **grid)
 
 
 def _search(real: Any, sides: list[Value], options: Sequence[Any]) -> NativeNeighbors:
