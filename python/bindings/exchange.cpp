@@ -2,7 +2,10 @@
 
 #include <nanobind/stl/pair.h>
 
-#include <string>
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <utility>
 
 #include "arguments.h"
 #include "arrays.h"
@@ -60,20 +63,51 @@ nb::object to_capsule(const Array& array) {
       }));
 }
 
-nb::dict array_interface(const Array& array, bool read_only) {
-  if (array.device().is_cuda()) fail<TypeError>("numpy", "the array is on ", array.device());
-  const auto item = static_cast<std::int64_t>(size_of(array.dtype()));
-  Shape byte_strides;
-  for (const std::int64_t stride : array.strides()) byte_strides.push_back(stride * item);
-  const char kind = "iuf?uc"[element_type(array.dtype()).code];  // bfloat16 travels as uint16
-  nb::dict interface;
-  interface["version"] = 3;
-  interface["shape"] = to_tuple(array.shape());
-  interface["strides"] = to_tuple(byte_strides);
-  interface["typestr"] = std::string_view(std::string{'=', kind} + std::to_string(item));
-  interface["data"] = nb::make_tuple(reinterpret_cast<std::uintptr_t>(array.address()), read_only);
-  return interface;
+/// The `struct` module's code. bfloat16 travels as uint16.
+const char* format_of(DType dtype) {
+  constexpr bool kLongIs64 = sizeof(long) == 8;  // NOLINT(google-runtime-int)
+  constexpr const char* kIntegers[][4] = {{"b", "h", "i", kLongIs64 ? "l" : "q"},
+                                          {"B", "H", "I", kLongIs64 ? "L" : "Q"}};
+  const int size = std::countr_zero(size_of(dtype));
+  if (is_complex(dtype)) return dtype == DType::complex64 ? "Zf" : "Zd";
+  if (is_float(dtype) && dtype != DType::bfloat16) return std::array{"e", "f", "d"}[size - 1];
+  return kIntegers[element_type(dtype).code == kDLInt ? 0 : 1][size];
 }
+
+/// A host array behind Python's buffer protocol.
+struct Buffer {
+  Buffer(Array host, bool read_only) : array(std::move(host)), is_read_only(read_only) {
+    if (array.device().is_cuda()) fail<TypeError>("numpy", "the array is on ", array.device());
+    for (int axis = 0; axis < array.rank(); ++axis) {
+      shape[axis] = array.shape()[axis];
+      strides[axis] = array.strides()[axis] * static_cast<Py_ssize_t>(size_of(array.dtype()));
+    }
+  }
+
+  static int get(PyObject* object, Py_buffer* view, int flags) {
+    Buffer& self = *nb::inst_ptr<Buffer>(object);
+    const Array& array = self.array;
+    if ((flags & PyBUF_STRIDES) != PyBUF_STRIDES) {
+      PyErr_SetString(PyExc_BufferError, "its reader must take strides");
+      return -1;
+    }
+    if (PyBuffer_FillInfo(view, object, array.address(), static_cast<Py_ssize_t>(array.bytes()),
+                          self.is_read_only ? 1 : 0, flags) != 0) {
+      return -1;
+    }
+    view->itemsize = static_cast<Py_ssize_t>(size_of(array.dtype()));
+    view->format = const_cast<char*>(format_of(array.dtype()));
+    view->ndim = array.rank();
+    view->shape = self.shape;
+    view->strides = self.strides;
+    return 0;
+  }
+
+  Array array;
+  bool is_read_only;
+  Py_ssize_t shape[kMaxRank] = {};
+  Py_ssize_t strides[kMaxRank] = {};
+};
 
 Array detached_copy(nb::handle array, std::string_view name) {
   const Operand source = to_operand(array, name);
@@ -90,10 +124,12 @@ Array on_host(nb::handle array) {
 }
 
 void bind(nb::module_& module) {
+  static const PyType_Slot kSlots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(Buffer::get)}, {}};
+  nb::class_<Buffer>(module, "Buffer", nb::type_slots(kSlots));  // NOLINT(bugprone-unused-raii)
   nb::class_<Array>(module, "Array", "Memory on its way between voxlace and a framework.")
       .def_prop_ro("shape", [](const Array& self) { return to_tuple(self.shape()); })
       .def_prop_ro("dtype", [](const Array& self) { return name_of(self.dtype()); })
-      .def("array_interface", array_interface, "read_only"_a)
+      .def("buffer", [](const Array& self, bool read_only) { return Buffer(self, read_only); })
       .def_static("copy_of", detached_copy, "array"_a.none(), "name"_a)
       .def_static("on_host", on_host, "A view where that is possible, else a copy.")
       .def_static("from_bfloat16_bits",
@@ -135,6 +171,27 @@ Array from_dlpack(const DLTensor& tensor, std::shared_ptr<void> owner, std::stri
               std::move(owner), strides);
   if (!tensor.data && array.size() > 0) fail<TypeError>(name, "has a shape but no values to read");
   return array;
+}
+
+Array from_buffer(nb::handle array) {
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_RECORDS_RO) != 0) {
+    PyErr_Clear();
+    return {};
+  }
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&view, PyBuffer_Release);
+  constexpr std::array kTypes{DType::float32, DType::int32,   DType::int64,
+                              DType::float64, DType::float16, DType::uint8};
+  const auto* const dtype = std::ranges::find(kTypes, std::string_view(view.format), format_of);
+  if (dtype == kTypes.end() || view.ndim > kMaxRank) return {};
+  Shape strides;
+  auto offsets = reinterpret_cast<std::uintptr_t>(view.buf);
+  for (int axis = 0; axis < view.ndim; ++axis) {
+    strides.push_back(view.strides[axis] / view.itemsize);
+    offsets |= static_cast<std::uintptr_t>(view.strides[axis]);
+  }
+  if (offsets % size_of(*dtype) != 0) return {};
+  return {view.buf, *dtype, Shape(view.shape, view.shape + view.ndim), {}, keep(array), strides};
 }
 
 // The capsule stays unused, so that its own destructor releases the tensor.

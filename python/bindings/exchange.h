@@ -8,7 +8,7 @@
 #include "bindings.h"
 #include "voxlace/array.h"
 
-// Between Array and DLPack, without copies.
+// Between Array and DLPack or a Python buffer, without copies.
 
 namespace voxlace::python {
 
@@ -26,6 +26,9 @@ struct DropReference {
 [[nodiscard]] Array from_dlpack(const DLTensor& tensor, std::shared_ptr<void> owner,
                                 std::string_view name);
 [[nodiscard]] Array from_capsule(nb::handle capsule, std::string_view name);
+/// For an array whose buffer lasts as long as it does. Not defined unless that holds aligned values
+/// of a common type.
+[[nodiscard]] Array from_buffer(nb::handle array);
 
 /// Points into `array`, which must outlive it.
 [[nodiscard]] DLTensor dlpack_view(const Array& array);

@@ -52,12 +52,15 @@ Framework::Framework(nb::handle adapter)
     : adapter_(nb::borrow(adapter)),
       needs_export_(nb::cast<std::vector<nb::object>>(adapter.attr("needs_export"))),
       allows_tf32_(adapter.attr("allows_tf32")),
+      adopt_(adapter.attr("adopt")),
+      buffer_type_(adapter.attr("buffer_type")),
       table_(table_in(adapter.attr("exchange_table"))),
       manages_cpu_(nb::cast<bool>(adapter.attr("manages_cpu"))),
       manages_cuda_(nb::cast<bool>(adapter.attr("manages_cuda"))),
       uses_openmp_(nb::cast<bool>(adapter.attr("uses_openmp"))) {}
 
 Array Framework::view_of(nb::handle array, std::string_view name) const {
+  if (array.type().is(buffer_type_)) return from_buffer(array);
   DLTensor view{};  // NOLINT(bugprone-invalid-enum-default-initialization)
   if (!table_) return {};
   if (table_->dltensor_from_py_object_no_sync(array.ptr(), &view) != 0) {
@@ -103,7 +106,7 @@ nb::object Framework::adopt(const Array& array) const {
   if (array.size() == 0 && manages(array.device())) {
     return empty(array.shape(), array.dtype(), array.device());
   }
-  if (!table_) return adapter_.attr("adopt")(nb::cast(array, nb::rv_policy::copy));
+  if (!table_) return adopt_(nb::cast(array, nb::rv_policy::copy));
   void* object = nullptr;
   if (table_->managed_tensor_to_py_object_no_sync(to_dlpack<DLManagedTensorVersioned>(array),
                                                   &object) != 0)

@@ -49,7 +49,7 @@ class Framework final : public Allocator {
   Array allocate_result(const Context& ctx, const Shape& shape, DType dtype) override;
 
  private:
-  /// By the exchange table; not defined if that cannot show the array's values.
+  /// By the exchange table or the buffer protocol; not defined if neither can show the values.
   [[nodiscard]] Array view_of(nb::handle array, std::string_view name) const;
   [[nodiscard]] std::shared_ptr<void> new_block(const Context& ctx, std::size_t bytes);
   /// Makes `stream` wait for those that were handed something after the `since`-th hand-over.
@@ -62,6 +62,8 @@ class Framework final : public Allocator {
   mutable std::map<std::pair<DType, int>, nb::object> makers_;
   std::vector<nb::object> needs_export_;
   nb::object allows_tf32_;
+  nb::object adopt_;
+  nb::object buffer_type_;
   const DLPackExchangeAPI* table_;
   bool manages_cpu_;
   bool manages_cuda_;

@@ -61,7 +61,7 @@ def call(function: Callable[P, R], /, *arguments: P.args, **keywords: P.kwargs) 
 
 def bind_if_traced(primitive: Any, arguments: tuple[Any, ...]) -> Any:
     """Calls a primitive, through the `bind` of any framework that is tracing its arguments."""
-    if (stand_ins := _stand_ins_for(arguments)) is None:
+    if _plain.issuperset(map(type, arguments)) or not (stand_ins := _stand_ins_for(arguments)):
         return primitive.compute(*arguments)
     return import_module(stand_ins).bind(primitive, arguments)
 
@@ -114,7 +114,10 @@ def _stand_ins_for(value: object) -> str | None:
 
 def _holds(value: object, tracer: type) -> bool:
     if isinstance(value, (list, tuple)):
-        return not _plain.issuperset(map(type, value)) and any(_holds(x, tracer) for x in value)
+        for x in value:  # noqa: SIM110 - `any` takes twice as long.
+            if type(x) not in _plain and _holds(x, tracer):
+                return True
+        return False
     if isinstance(value, (tracer, StandIn)):
         return True
     if (native := getattr(value, "_native", None) or getattr(value, "native", None)) is None:

@@ -43,7 +43,11 @@ def combine(
     """The result's cells, in the manager of `lhs`, and its features."""
     check_operands(op, lhs._feats, rhs._feats)
     cells, maps = joined(lhs, [lhs._cells, rhs._cells], op, join, capacity)
-    return cells, adapter_of(lhs._feats).combine(
+    adapter = adapter_of(lhs._feats)
+    if type(maps[0]) is _core.RowMap and adapter.needs_only_values(lhs._feats, rhs._feats):
+        operands = lhs._feats, rhs._feats, lhs_fill, rhs_fill
+        return cells, _core.combine_joined(op, cells.in_use(), maps, *operands)
+    return cells, adapter.combine(
         op, aligned(lhs, cells, maps[0], lhs_fill), aligned(rhs, cells, maps[1], rhs_fill)
     )
 

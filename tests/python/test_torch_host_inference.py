@@ -55,6 +55,14 @@ def test_batch_norm_is_its_namesake(dtype, affine, rows):
         assert_close(actual, theirs(x.feats.double()).to(dtype))
 
 
+@pytest.mark.parametrize("name", ["relu", "leaky_relu", "sigmoid", "silu", "tanh", "gelu"])
+@pytest.mark.parametrize("rows", [0, 301])
+def test_an_activation_is_its_namesake(name, rows):
+    for x in pair(torch.float32, rows):
+        with torch.no_grad():
+            assert_close(getattr(ops, name)(x).feats, getattr(nn.functional, name)(x.feats))
+
+
 def test_batch_norm_of_another_width_is_refused():
     x, _ = pair(torch.float32)
     with torch.no_grad(), pytest.raises(RuntimeError, match="19 elements not 20"):

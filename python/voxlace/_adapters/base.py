@@ -21,6 +21,10 @@ class Adapter(ABC):
     exchange_table: object = None
     """A DLPack C exchange table, which replaces `export`, `adopt` and `current_stream`."""
 
+    buffer_type: type | None = None
+    """Arrays of exactly this class are read by the buffer protocol where possible, which is quicker
+    than `export`. Their buffers must last as long as they do."""
+
     @abstractmethod
     def export(self, array: Array) -> object:
         """A DLPack capsule or a `_core.Array`, on the same memory if possible."""
@@ -96,6 +100,10 @@ class Adapter(ABC):
         """False only if no derivative can be taken through `array`."""
         return self.is_traced(array)
 
+    def needs_only_values(self, lhs: Array, rhs: Array) -> bool:
+        """Whether a kernel that has no derivative and that no tracer sees may take these two."""
+        return False
+
     def constant(self, array: Array) -> Array:
         """The same values, with no derivative."""
         return array
@@ -106,6 +114,10 @@ class Adapter(ABC):
     def astype(self, array: Array, dtype: object) -> Array:
         """`dtype`, here and below, is a name or the framework's own type."""
         return array.astype(dtype)
+
+    def as_bytes(self, mask: Array) -> Array:
+        """Booleans as uint8, perhaps on the same memory. The library has no bool arrays."""
+        return self.astype(mask, "uint8")
 
     def full(self, like: Array, shape: tuple[int, ...], value: float, dtype: object) -> Array:
         """On the device of `like`."""

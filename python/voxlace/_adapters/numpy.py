@@ -1,7 +1,6 @@
 """NumPy arrays, with bfloat16 from ml_dtypes."""
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,8 @@ _PLAIN_TYPES = frozenset(map(np.dtype, ("int32", "int64", "float32", "float64"))
 
 
 class NumPyAdapter(Adapter):
+    buffer_type = np.ndarray
+
     def export(self, array: Array) -> object:
         if type(array) is not np.ndarray and np.ma.is_masked(array):
             raise BufferError("it has masked entries; fill them, or leave out their rows")
@@ -34,14 +35,25 @@ class NumPyAdapter(Adapter):
         except BufferError:
             return array.astype(native, order="C").__dlpack__()
 
-    def adopt(self, array: _core.Array) -> Array:
-        return _view(array, read_only=False)
+    def adopt(self, array: _core.Array, read_only: bool = False) -> Array:
+        view = np.asarray(array.buffer(read_only))
+        if array.dtype != "bfloat16":
+            return view
+        import ml_dtypes
+
+        return view.view(ml_dtypes.bfloat16)
 
     def adopt_read_only(self, array: _core.Array) -> Array:
-        return _view(array, read_only=True)
+        return self.adopt(array, read_only=True)
 
     def runs_on_cpu(self, array: Array) -> bool:
         return True
+
+    def needs_only_values(self, lhs: Array, rhs: Array) -> bool:
+        return type(rhs) is np.ndarray
+
+    def as_bytes(self, mask: Array) -> Array:
+        return mask.view(np.uint8)
 
     def copy(self, array: Array) -> Array:
         """A large one is made by all threads, in memory that is recycled."""
@@ -65,21 +77,6 @@ class NumPyAdapter(Adapter):
                 f"[to] NumPy arrays live on 'cpu', not {device!r}; use PyTorch tensors for a GPU"
             )
         return array
-
-
-def view_of(array: _core.Array, *, read_only: bool) -> Array:
-    """bfloat16 comes as uint16."""
-    interface = array.array_interface(read_only)
-    return np.asarray(SimpleNamespace(__array_interface__=interface, of=array))
-
-
-def _view(array: _core.Array, *, read_only: bool) -> Array:
-    view = view_of(array, read_only=read_only)
-    if array.dtype != "bfloat16":
-        return view
-    import ml_dtypes
-
-    return view.view(ml_dtypes.bfloat16)
 
 
 ADAPTER = NumPyAdapter()

@@ -7,7 +7,6 @@ import numpy as np
 
 from voxlace import _core
 from voxlace._adapters.numpy import ADAPTER as NUMPY
-from voxlace._adapters.numpy import view_of
 from voxlace._functional import FunctionalAdapter
 from voxlace._primitives.arithmetic import wide_type
 from voxlace._types import Array, dtype_name
@@ -35,7 +34,7 @@ class MlxAdapter(FunctionalAdapter):
         return _core.Array.from_bfloat16_bits(exported) if is_bfloat16 else exported
 
     def adopt(self, array: _core.Array) -> Array:
-        values = view_of(array, read_only=True)
+        values = np.asarray(array.buffer(True))
         if array.dtype == "bfloat16":
             return mx.array(values).view(mx.bfloat16)
         return mx.array(values, dtype=_as_dtype(array.dtype))

@@ -27,8 +27,8 @@ def prune_mask(x: SparseTensor, mask: Array, *, capacity: int | None = None) -> 
     """Keeps the real rows whose entry in `mask`, (N,) bools or integers, is not zero."""
     cells = cells_of(x)
     adapter = adapter_of(mask, "mask")
-    if dtype_name(mask.dtype) == "bool":  # The library has no bool arrays.
-        mask = adapter.astype(mask, "int32")
+    if dtype_name(mask.dtype) == "bool":
+        mask = adapter.as_bytes(mask)
     return _kept(x, call(_core.select_rows, cells.place, cells.native, mask, True, capacity))
 
 

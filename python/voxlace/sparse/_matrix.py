@@ -78,7 +78,7 @@ class SparseMatrix:
         """Ones where `mask` is true or not zero. The rest is as in `fromdense`."""
         (mask,) = alike(mask=mask)
         if dtype_name(mask.dtype) == "bool":
-            mask = with_dtype(mask, "uint8")
+            mask = adapter_of(mask).as_bytes(mask)
         pattern = Pattern.of_nonzeros(mask, cls.format, nnz, str(dtype_name(index_dtype)), check)
         shape = (*mask.shape[:-2], pattern.indices.cols.shape[-1])
         ones = adapter_of(mask).full(mask, shape, 1, dtype)

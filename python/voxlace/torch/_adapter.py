@@ -89,6 +89,9 @@ class TorchAdapter(Adapter):
     def may_carry_derivative(self, array: Tensor) -> bool:
         return _modes.is_differentiated(array)
 
+    def needs_only_values(self, lhs: Tensor, rhs: Array) -> bool:
+        return is_inference(lhs, rhs) and lhs.dtype is rhs.dtype
+
     def copy(self, array: Tensor) -> Tensor:
         return array.clone()
 
@@ -100,6 +103,10 @@ class TorchAdapter(Adapter):
 
     def astype(self, array: Tensor, dtype: object) -> Tensor:
         return array.to(as_dtype(dtype))
+
+    def as_bytes(self, mask: Tensor) -> Tensor:
+        is_seen = torch.compiler.is_compiling() or _modes.is_watched()
+        return mask.to(torch.uint8) if is_seen else mask.view(torch.uint8)
 
     def full(self, like: Tensor, shape: tuple[int, ...], value: float, dtype: object) -> Tensor:
         return torch.full(shape, value, dtype=as_dtype(dtype), device=like.device)
@@ -120,7 +127,9 @@ class TorchAdapter(Adapter):
             return super().cat_channels(parts)
         return torch.cat([as_tensor(part, "feats") for part in parts], 1)
 
-    def cat_rows(self, parts: Sequence[Array]) -> Tensor:
+    def cat_rows(self, parts: Sequence[Array]) -> Array:
+        if is_host_inference(*parts):
+            return super().cat_rows(parts)
         return torch.cat([as_tensor(part, "feats") for part in parts])
 
     def fill_missing(
@@ -136,7 +145,9 @@ class TorchAdapter(Adapter):
             return super().combine(op, lhs, rhs)
         return _rowwise.BINARY_OPS[op](lhs, as_tensor(rhs, "rhs"))
 
-    def activate(self, feats: Tensor, activation: Activation) -> Tensor:
+    def activate(self, feats: Tensor, activation: Activation) -> Array:
+        if is_host_inference(feats):
+            return super().activate(feats, activation)
         check_activation(activation)
         return _rowwise.activate(feats, activation)
 
@@ -147,7 +158,11 @@ class TorchAdapter(Adapter):
         weight, bias, mean, var = (
             None if array is None else as_tensor(array, norm.kind) for array in tuple(norm)[1:5]
         )
-        return _rowwise.normalize(cells, feats, Norm(norm.kind, weight, bias, mean, var, norm.eps))
+        norm = Norm(norm.kind, weight, bias, mean, var, norm.eps)
+        is_measured = norm.kind == "batch_norm" and mean is None and var is None
+        if is_measured and is_recording() and not torch.is_grad_enabled():  # A model file's node.
+            return call(_core.normalize, cells.native, feats, norm)
+        return _rowwise.normalize(cells, feats, norm)
 
     def reshape(self, array: Tensor, shape: tuple[int, ...]) -> Tensor:
         return array.reshape(shape)
