@@ -130,3 +130,17 @@ def test_bad_arguments(on):
         ops.morton_order(on.array([[0, 2**31, 0]], "int64"))
     with pytest.raises(ValueError, match=r"occupancy must have shape \(2,\)"):
         ops.occupancy_expand(a, on.ints([1]))
+
+
+@pytest.mark.parametrize("spread", [40, 3000, 2**30])
+def test_many_clustered_cells_are_sorted_and_found(on, spread):
+    rng = np.random.default_rng(spread)
+    cells = np.clip(rng.standard_normal((50_000, 4)) ** 3 * spread / 30, -spread, spread)
+    cells = cells.astype(np.int64)
+    cells[:, 0] = rng.integers(0, 3, len(cells))
+    distinct = np.unique(cells, axis=0)
+    assert np.array_equal(host(ops.downsample_coords(on.ints(cells), 1).coords), distinct)
+    known = distinct[rng.permutation(len(distinct))[: len(distinct) // 2]]
+    rows = {cell: row for row, cell in enumerate(map(tuple, known.tolist()))}
+    expected = [rows.get(cell, -1) for cell in map(tuple, cells.tolist())]
+    assert host(ops.lookup_coords(on.ints(known), on.ints(cells))).tolist() == expected

@@ -116,6 +116,8 @@ Scratch<typename Keys::Key> sorted_keys(const Context& ctx, const Keys& keys,
     const auto* rows = set.index.data<std::int32_t>();
     auto* target = out.data();
     for (std::int64_t position = begin; position < end; ++position) {
+      __builtin_prefetch(cells.data +
+                         std::int64_t{rows[std::min(position + 32, end - 1)]} * cells.width);
       Site site = Site::of(cells[rows[position]]);
       for (std::size_t i = 1; i < site.size(); ++i) site[i] *= factors.at[i];
       target[position] = local.key(site);

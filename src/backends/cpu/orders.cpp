@@ -59,13 +59,36 @@ std::vector<ByteTable> tables_of(std::span<const KeyBit> bits, int lowest) {
   return tables;
 }
 
-/// A stable counting sort by one digit.
-void sort_by_digit(std::span<const std::uint64_t> items, int lowest, int bits, std::uint64_t* out) {
+/// A stable counting sort by one digit. Returns where each of its values ends.
+std::vector<std::uint32_t> sort_by_digit(std::span<const std::uint64_t> items, int lowest, int bits,
+                                         std::uint64_t* out) {
   const std::uint64_t mask = (std::uint64_t{1} << bits) - 1;
   std::vector<std::uint32_t> starts(mask + 1);
   for (const std::uint64_t item : items) ++starts[item >> lowest & mask];
   std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0U);
   for (const std::uint64_t item : items) out[starts[item >> lowest & mask]++] = item;
+  return starts;
+}
+
+void quicksort(std::uint64_t* items, std::size_t count) {
+  hwy::Sorter()(items, count, hwy::SortAscending());
+}
+
+/// Groups the items by the digit that ends below their bit `top`, and sorts the groups in parallel.
+void sort_in_groups(std::span<std::uint64_t> items, int top, std::uint64_t* spare) {
+  constexpr int kDigit = 10;
+  constexpr std::uint32_t kFewestInTask = 2048;
+  std::vector<std::uint32_t> cuts{0};
+  for (const std::uint32_t end : sort_by_digit(items, top - kDigit, kDigit, spare)) {
+    if (end - cuts.back() >= kFewestInTask) cuts.push_back(end);
+  }
+  cuts.push_back(static_cast<std::uint32_t>(items.size()));
+  parallel_tasks(std::ssize(cuts) - 1, get_num_threads(), [&](std::int64_t task, int /*thread*/) {
+    const std::uint32_t first = cuts.data()[task];
+    const std::uint32_t count = cuts.data()[task + 1] - first;
+    std::copy_n(spare + first, count, items.data() + first);
+    quicksort(items.data() + first, count);
+  });
 }
 
 }  // namespace
@@ -76,9 +99,11 @@ void sort_keyed(const Context& ctx, std::span<std::uint64_t> items, int key_bits
                 int position_bits) {
   constexpr int kWidestDigit = 12;
   const int digit = (key_bits + 1) / 2;
-  if (digit > kWidestDigit || items.size() >> digit == 0)
-    return hwy::Sorter()(items.data(), items.size(), hwy::SortAscending());
+  const bool suits_digits = digit <= kWidestDigit && items.size() >> digit != 0;
+  if (!suits_digits && std::ssize(items) < 2 * kTaskRows)
+    return quicksort(items.data(), items.size());
   const Scratch<std::uint64_t> spare(ctx, std::ssize(items));
+  if (!suits_digits) return sort_in_groups(items, position_bits + key_bits, spare.data());
   sort_by_digit(items, position_bits, digit, spare.data());
   sort_by_digit({spare.data(), items.size()}, position_bits + digit, digit, items.data());
 }

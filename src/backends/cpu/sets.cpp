@@ -63,17 +63,28 @@ void sort_items(const Context& ctx, const Format& format, typename Format::Item*
   }
 }
 
+/// A store of a byte may change anything, so the arguments are copies.
+template <class Format>
+void split_items(const Format format, const typename Format::Item* items, std::int64_t begin,
+                 std::int64_t end, std::int32_t* rows, std::uint8_t* repeats) {
+  for (std::int64_t i = begin; i < end; ++i) rows[i] = format.split(items[i]).second;
+  if (begin == 0) repeats[begin++] = 0;
+  for (std::int64_t i = begin; i < end; ++i)
+    repeats[i] = format.split(items[i]).first == format.split(items[i - 1]).first ? 1 : 0;
+}
+
 template <class Format>
 void sort_rows(const Context& ctx, const Format format, const CoordinateSet::Data& set,
                std::int32_t* rows, std::uint8_t* repeats) {
   const Scratch<typename Format::Item> scratch(ctx, set.present);
   auto* items = scratch.data();
-  const CellRows cells(set.coords);
   const auto fill = [&](std::int64_t begin, std::int64_t end) {
+    const CellRows cells(set.coords);
+    const Format local = format;
     auto* next = items + begin;
     for (auto row = static_cast<std::int32_t>(begin); row < end; ++row) {
       if (const Cell cell = cells[row]; cell.is_present())
-        *next++ = format.item(Site::of(cell), row);
+        *next++ = local.item(Site::of(cell), row);
     }
   };
   // An item's place is known beforehand only if no row is absent.
@@ -81,31 +92,64 @@ void sort_rows(const Context& ctx, const Format format, const CoordinateSet::Dat
                fill);
   sort_items(ctx, format, items, set.present);
   parallel_for(set.present, 32768, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) {
-      const auto [key, row] = format.split(items[i]);
-      rows[i] = row;
-      repeats[i] = i > 0 && key == format.split(items[i - 1]).first ? 1 : 0;
-    }
+    split_items(format, items, begin, end, rows, repeats);
   });
 }
 
 /// Searches that take their steps together, without branches, so that their loads overlap.
 constexpr std::int64_t kSearches = 64;
 
-/// The searches start within the range of the `wanted` keys, which is short if those ascend.
-template <class Key>
-std::array<std::int64_t, kSearches> lower_bounds(std::span<const Key> known,
-                                                 const std::array<Key, kSearches>& wanted) {
-  const auto [least, greatest] = std::ranges::minmax(wanted, std::less());
-  const auto first = std::lower_bound(known.begin(), known.end(), least);
-  std::array<std::int64_t, kSearches> places;
-  places.fill(first - known.begin());
-  for (auto left = std::lower_bound(first, known.end(), greatest) - first; left > 0; left /= 2) {
-    for (std::int64_t i = 0; i < kSearches; ++i)
-      places[i] += (left - left / 2) * std::int64_t{known[places[i] + left / 2] < wanted[i]};
+/// Where the keys of each value of their leading bits begin. Wide keys have one such bucket.
+template <class Keys>
+class Directory {
+ public:
+  using Key = typename Keys::Key;
+
+  Directory(const Context& ctx, const Keys& keys, std::span<const Key> known)
+      : known_(known), starts_(ctx, std::ssize(known) / 2 + 3) {
+    if constexpr (std::is_integral_v<Key>) {
+      const int bits = std::min(keys.bits(), static_cast<int>(std::bit_width(known.size() / 4)));
+      shift_ = keys.bits() - bits;
+      last_ = (std::uint64_t{1} << bits) - 1;
+    }
+    std::int32_t* starts = starts_.data();
+    std::fill_n(starts, last_ + 2, static_cast<std::int32_t>(known.size()));
+    for (auto at = static_cast<std::int32_t>(known.size()); at-- > 0;)
+      starts[bucket_of(known[at])] = at;
+    for (std::uint64_t i = last_; i > 0; --i) starts[i - 1] = std::min(starts[i - 1], starts[i]);
   }
-  return places;
-}
+
+  /// Every search takes the steps that the fullest of their buckets needs.
+  [[nodiscard]] std::array<std::int32_t, kSearches> lower_bounds(
+      const std::array<Key, kSearches>& wanted) const {
+    std::array<std::int32_t, kSearches> places;
+    std::int32_t left = 0;
+    for (std::int64_t i = 0; i < kSearches; ++i) {
+      const std::int32_t* bucket = starts_.data() + bucket_of(wanted[i]);
+      places[i] = bucket[0];
+      left = std::max(left, bucket[1] - bucket[0]);
+    }
+    for (std::int32_t& place : places)
+      place = std::min(place, static_cast<std::int32_t>(known_.size()) - left);
+    for (const Key* known = known_.data(); left > 0; left /= 2) {
+      for (std::int64_t i = 0; i < kSearches; ++i)
+        places[i] += (left - left / 2) * std::int32_t{known[places[i] + left / 2] < wanted[i]};
+    }
+    return places;
+  }
+
+ private:
+  /// A cell outside the box has any key.
+  [[nodiscard]] std::uint64_t bucket_of(const Key& key) const {
+    if constexpr (std::is_integral_v<Key>) return std::min(key >> shift_, last_);
+    return 0;
+  }
+
+  std::span<const Key> known_;
+  Scratch<std::int32_t> starts_;
+  int shift_ = 0;
+  std::uint64_t last_ = 0;
+};
 
 /// Lists each set's position, or -1, for the keys of both or of `either`, and returns their count.
 /// Both lists of keys end with `kAfterAll`, and both outputs have a spare entry.
@@ -147,19 +191,21 @@ struct Sets final : host::SortedSetKernels {
     visit_keys(box, [&]<class Keys>(const Keys& keys) {
       const auto scratch = sorted_keys(ctx, keys, set);
       const typename Keys::Key* known = scratch.data();
+      const Directory<Keys> directory(ctx, keys, {known, known + set.present});
       parallel_for(cells.rows(), 2048, [&](std::int64_t begin, std::int64_t end) {
+        const CellRows queries(cells);
+        const auto* index = set.index.data<std::int32_t>();
         for (; begin < end; begin += kSearches) {
+          const auto site_of = [&](std::int64_t i) { return Site::of(queries[begin + i]); };
           const std::int64_t count = std::min(kSearches, end - begin);
-          const auto site_of = [&](std::int64_t i) { return Site::of(CellRows(cells)[begin + i]); };
           std::array<typename Keys::Key, kSearches> wanted;
           for (std::int64_t i = 0; i < kSearches; ++i)
             wanted[i] = keys.key(site_of(std::min(i, count - 1)));
-          const auto places = lower_bounds(std::span(known, known + set.present), wanted);
+          const auto places = directory.lower_bounds(wanted);
           for (std::int64_t i = 0; i < count; ++i) {
             const bool is_found = known[places[i]] == wanted[i] && box.contains(site_of(i));
-            rows.data<std::int32_t>()[begin + i] = is_found && places[i] < set.present
-                                                       ? set.index.data<std::int32_t>()[places[i]]
-                                                       : -1;
+            rows.data<std::int32_t>()[begin + i] =
+                is_found && places[i] < set.present ? index[places[i]] : -1;
           }
         }
       });
