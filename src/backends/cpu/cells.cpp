@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/elementwise_microkernels.h"
 #include "backends/cpu/kernels.h"
 #include "backends/host/executor.h"
 #include "backends/portable/array_math/scalars.h"
@@ -71,12 +72,17 @@ struct Executor : host::Executor<false> {
     with_shortcut(count, is_plain ? points.active.count({}) : 0, k, [&](auto first, auto last) {
       const Real* positions = points.positions + first * points.dims;
       float* out = k.out + first * points.dims;
-      int faults = 0;
-      for (std::int64_t i = 0, values = (last - first) * points.dims; i < values; ++i) {
-        const Real u = (positions[i] - origins[i]) / sizes[i];
-        out[i] = static_cast<float>(u - portable::scalars::floor(u));
-        faults |= std::isnan(out[i]) ? 1 : 0;
+      const std::int64_t values = (last - first) * points.dims;
+      if constexpr (std::is_same_v<Real, float>) {
+        find_fractions(positions, origins, sizes, values, out);
+      } else {
+        for (std::int64_t i = 0; i < values; ++i) {
+          const Real u = (positions[i] - origins[i]) / sizes[i];
+          out[i] = static_cast<float>(u - portable::scalars::floor(u));
+        }
       }
+      int faults = 0;
+      for (std::int64_t i = 0; i < values; ++i) faults |= std::isnan(out[i]) ? 1 : 0;
       return faults == 0;
     });
   }

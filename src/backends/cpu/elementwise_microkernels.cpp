@@ -42,6 +42,14 @@ HWY_INLINE void map(const From* values, std::int64_t count, To* out, const Compu
   std::copy_n(results, count - whole, out + whole);
 }
 
+/// Covers `count` values with calls of `step(tag, position)`.
+template <class Step>
+HWY_INLINE void each_vector(std::int64_t count, const Step& step) {
+  std::int64_t i = 0;
+  for (; i + kWidth <= count; i += kWidth) step(Tag(), i);
+  for (; i < count; ++i) step(hn::CappedTag<float, 1>(), i);
+}
+
 template <class From, class To>
 HWY_INLINE void copy(const From* values, std::int64_t count, To* out) {
   map(values, count, out, [](Vector x) HWY_ATTR { return x; });
@@ -111,6 +119,18 @@ HWY_INLINE Vector erf(Vector x) {
   return hn::CopySignToAbs(hn::IfThenElse(is_one, all(1), magnitude), x);
 }
 
+/// Within half of kExpReach, to 3 units of the last place, in half the steps of Highway's.
+HWY_INLINE Vector tanh(Vector x) {
+  // Cephes's polynomial in x², for where the formula below would cancel.
+  constexpr float kTerms[] = {-5.70498872745e-3F, 2.06390887954e-2F, -5.37397155531e-2F,
+                              1.33314422036e-1F, -3.33332819422e-1F};
+  const Vector size = hn::Abs(x);
+  const Vector square = hn::Mul(x, x);
+  const Vector near = hn::MulAdd(hn::Mul(polynomial(kTerms, square), square), size, size);
+  const Vector far = hn::Sub(all(1), hn::Div(all(2), hn::Add(exp(hn::Add(size, size)), all(1))));
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, all(0.625F)), near, far), x);
+}
+
 void activate(const Activation& activation, const float* values, std::int64_t count, float* out) {
   const auto everywhere = [&](const auto& compute) HWY_ATTR { map(values, count, out, compute); };
   const auto within = [&](float least, float greatest, const auto& compute) HWY_ATTR {
@@ -151,8 +171,7 @@ void activate(const Activation& activation, const float* values, std::int64_t co
         return logistic(x, hn::Mul(cubic, all(1.5957691F)));
       });
     case ActivationKind::tanh:
-      return within(-kExpReach / 2, kExpReach / 2,
-                    [](Vector x) HWY_ATTR { return hn::Tanh(Tag(), x); });
+      return within(-kExpReach / 2, kExpReach / 2, [](Vector x) HWY_ATTR { return tanh(x); });
     case ActivationKind::exp:
       return within(-kExpReach, kExpReach, [](Vector x) HWY_ATTR { return exp(x); });
     case ActivationKind::softplus: {
@@ -226,9 +245,17 @@ void affine(const Affine terms, std::int64_t count, float* out) {
     if (terms.residual != nullptr) value = hn::Add(value, load(tag, terms.residual + i));
     store(value, tag, out + i);
   };
-  std::int64_t i = 0;
-  for (; i + kWidth <= count; i += kWidth) step(Tag(), i);
-  for (; i < count; ++i) step(hn::CappedTag<float, 1>(), i);
+  each_vector(count, step);
+}
+
+void fractions(const float* positions, const float* origins, const float* sizes, std::int64_t count,
+               float* out) {
+  const auto step = [&](auto tag, std::int64_t i) HWY_ATTR {
+    const auto u =
+        hn::Div(hn::Sub(load(tag, positions + i), load(tag, origins + i)), load(tag, sizes + i));
+    store(hn::Sub(u, hn::Floor(u)), tag, out + i);
+  };
+  each_vector(count, step);
 }
 
 /// As `portable::combine_packs`.
@@ -237,9 +264,7 @@ void combine(BinaryOp op, const float* lhs, const float* rhs, std::int64_t count
     const auto step = [&](auto tag, std::int64_t i) HWY_ATTR {
       store(compute(load(tag, lhs + i), load(tag, rhs + i)), tag, out + i);
     };
-    std::int64_t i = 0;
-    for (; i + kWidth <= count; i += kWidth) step(Tag(), i);
-    for (; i < count; ++i) step(hn::CappedTag<float, 1>(), i);
+    each_vector(count, step);
   };
   const auto unless_nan = [](auto stays, auto a, auto b) HWY_ATTR {
     return hn::IfThenElse(hn::Or(stays, hn::IsNaN(a)), a, b);
@@ -270,9 +295,7 @@ HWY_INLINE void calculate(Function function, const HalfOperand<Half> lhs,
                                       : hn::Div(a, b),
           tag, out + i);
   };
-  std::int64_t i = 0;
-  for (; i + kWidth <= count; i += kWidth) step(Tag(), i);
-  for (; i < count; ++i) step(hn::CappedTag<float, 1>(), i);
+  each_vector(count, step);
 }
 
 void calculate_float16(Function function, HalfOperand<Float16> lhs, HalfOperand<Float16> rhs,
@@ -316,6 +339,7 @@ HWY_EXPORT(round_to_bfloat16);
 HWY_EXPORT(calculate_float16);
 HWY_EXPORT(calculate_bfloat16);
 HWY_EXPORT(affine);
+HWY_EXPORT(fractions);
 HWY_EXPORT(combine);
 HWY_EXPORT(activate);
 HWY_EXPORT(find_vector_function);
@@ -350,6 +374,11 @@ void apply_arithmetic(Function function, HalfOperand<BFloat16> lhs, HalfOperand<
 
 void apply_affine(const Affine& terms, std::int64_t count, float* out) {
   HWY_DYNAMIC_DISPATCH(affine)(terms, count, out);
+}
+
+void find_fractions(const float* positions, const float* origins, const float* sizes,
+                    std::int64_t count, float* out) {
+  HWY_DYNAMIC_DISPATCH(fractions)(positions, origins, sizes, count, out);
 }
 
 void apply_binary(BinaryOp op, const float* lhs, const float* rhs, std::int64_t count, float* out) {

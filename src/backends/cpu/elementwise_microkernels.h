@@ -67,6 +67,10 @@ struct Affine {
 
 void apply_affine(const Affine& terms, std::int64_t count, float* out);
 
+/// u - floor(u), for u = (position - origin) / size.
+void find_fractions(const float* positions, const float* origins, const float* sizes,
+                    std::int64_t count, float* out);
+
 /// Here `out` may be `lhs`.
 void apply_binary(BinaryOp op, const float* lhs, const float* rhs, std::int64_t count, float* out);
 

@@ -38,7 +38,20 @@ struct Inputs {
   [[nodiscard]] HWY_INLINE std::int64_t row(std::int64_t entry) const {
     return rows != nullptr ? rows[entry] : entry;
   }
+
+  /// What to fetch while `entry` is read.
+  [[nodiscard]] HWY_INLINE const T* upcoming(std::int64_t entry) const {
+    const std::int64_t later = row(std::min(entry + kFetchAhead, entries - 1));
+    return values + std::clamp<std::int64_t>(later, 0, value_rows) * channels;
+  }
 };
+
+/// The processor fetches the rest of a longer row by itself.
+template <class T>
+HWY_INLINE void fetch_row(const T* row, std::int64_t channels) {
+  for (std::int64_t c = 0; c < std::min(channels, 4 * kLine<T>); c += kLine<T>)
+    __builtin_prefetch(row + c);
+}
 
 /// `Vectors` vectors of `Tag` from a row's column `col` on.
 template <class Tag, int Vectors>
@@ -50,9 +63,7 @@ struct Columns {
   template <class T, class Take>
   HWY_INLINE void for_each_input(const Inputs<T>& in, const Take& take) const {
     for (std::int64_t entry = in.begin; entry < in.end; ++entry) {
-      const std::int64_t upcoming = in.row(std::min(entry + kFetchAhead, in.entries - 1));
-      const T* line =
-          in.values + std::clamp<std::int64_t>(upcoming, 0, in.value_rows) * in.channels;
+      const T* line = in.upcoming(entry);
       for (std::int64_t c = 0; c < Vectors * kStep; c += kLine<T>)
         __builtin_prefetch(line + col + c);
       const std::int64_t row = in.row(entry);
@@ -163,12 +174,10 @@ void gather_single_rows(const portable::GatherRows<T, float> k, std::int64_t fir
     const std::int64_t source = k.index[row];
     return source >= 0 && source < k.source_rows ? k.values + source * k.channels : nullptr;
   };
-  const std::int64_t fetched = std::min(k.channels, 4 * kLine<T>);
   with_widest_vector(k.channels, [&](auto tag) HWY_ATTR {
     for (std::int64_t row = first; row < last; ++row) {
-      if (const T* upcoming = source_of(std::min(row + kFetchAhead / 4, last - 1))) {
-        for (std::int64_t c = 0; c < fetched; c += kLine<T>) __builtin_prefetch(upcoming + c);
-      }
+      if (const T* upcoming = source_of(std::min(row + kFetchAhead / 4, last - 1)))
+        fetch_row(upcoming, k.channels);
       sum_single_row<Streams>(tag, source_of(row), k.channels, k.out + row * k.channels);
     }
   });
@@ -208,6 +217,7 @@ void reduce(const portable::ReduceRows<T, float> k, std::int64_t first, std::int
       max_rows(in, out, k.winners + group * k.channels);
     } else if (in.end - in.begin <= 1 && k.weights == nullptr) {
       const T* row = in.begin < in.end ? k.values + in.row(in.begin) * k.channels : nullptr;
+      if (row != nullptr) fetch_row(in.upcoming(in.begin), k.channels);
       with_widest_vector(k.channels,
                          [&](auto tag) HWY_ATTR { sum_single_row(tag, row, k.channels, out); });
     } else {

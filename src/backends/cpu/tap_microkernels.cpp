@@ -87,7 +87,12 @@ HWY_INLINE void across(std::int64_t channels, const Step& step, const Arguments&
   using Single = Columns<hn::ScalableTag<Real>, 1>;
   using Narrow = Columns<hn::CappedTag<Real, 16 / sizeof(Real)>, 1>;
   using Lone = Columns<hn::CappedTag<Real, 1>, 1>;
+  using Widest = Columns<hn::ScalableTag<Real>, 8>;
   std::int64_t col = 0;
+  if constexpr (Step::kFitsEightVectors && sizeof(Real) == 4 && Widest::kCount <= 64) {
+    for (; col + Widest::kCount <= channels; col += Widest::kCount)
+      step(Widest{col, channels}, arguments...);
+  }
   for (; col + Wide::kCount <= channels; col += Wide::kCount)
     step(Wide{col, channels}, arguments...);
   if (col + Pair::kCount <= channels) {
@@ -127,7 +132,7 @@ HWY_INLINE void find_winners(const Columns<Tag, Vectors>& columns, const Row& ro
     lanes = hn::Set(tag, row.first == row.last ? -1 : std::numeric_limits<std::int32_t>::max());
   for (const Edge* edge = row.first; edge != row.last; ++edge) {
     const auto in_row = hn::Set(tag, edge->in_row);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int v = 0; v < Vectors; ++v) {
       const auto value = columns.load(job.feats, edge->in_row, v);
       const auto holds = hn::RebindMask(tag, hn::Or(hn::Eq(value, maxima[v]), hn::IsNaN(value)));
@@ -139,6 +144,8 @@ HWY_INLINE void find_winners(const Columns<Tag, Vectors>& columns, const Row& ro
 
 template <TapRule Rule>
 struct Reduce {
+  static constexpr bool kFitsEightVectors = Rule != TapRule::argmax;
+
   template <class Tag, int Vectors, class Real>
   HWY_INLINE void operator()(const Columns<Tag, Vectors>& columns, const Row& row,
                              std::int64_t upcoming, const TapJob<Real>& job) const {
@@ -148,7 +155,7 @@ struct Reduce {
     if (!job.streams) columns.fetch(job.out, upcoming);
     if (Rule == TapRule::argmax) columns.fetch(job.winners, upcoming);
     hn::Vec<Tag> results[Vectors];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int v = 0; v < Vectors; ++v) {
       results[v] = Rule == TapRule::depthwise && job.bias != nullptr
                        ? columns.load(job.bias, 0, v)
@@ -159,7 +166,7 @@ struct Reduce {
       columns.fetch(job.feats, edge[kFetchAhead].in_row);
       if (Rule == TapRule::route) columns.fetch(job.winners, edge[kFetchAhead].in_row);
       if (Rule == TapRule::sum) total += job.weights[edge->tap];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) {
         const auto value = columns.load(job.feats, edge->in_row, v);
         auto& result = results[v];
@@ -178,7 +185,7 @@ struct Reduce {
     }
     if constexpr (Rule == TapRule::argmax) find_winners(columns, row, job, results);
     const bool divides = Rule == TapRule::sum && job.is_average && total != 0;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int v = 0; v < Vectors; ++v) {
       const auto result = divides ? hn::Div(results[v], hn::Set(tag, total)) : results[v];
       if (std::is_same_v<Tag, hn::ScalableTag<Real>> && job.streams) {
@@ -202,6 +209,8 @@ void reduce(const TapJob<Real>& job, const RowEdges& rows) {
 }
 
 struct AddProducts {
+  static constexpr bool kFitsEightVectors = false;
+
   template <class Tag, int Vectors, class Real>
   HWY_INLINE void operator()(const Columns<Tag, Vectors>& columns, const Row& row,
                              std::int64_t upcoming, const Real* feats, const Real* grad,
@@ -212,7 +221,7 @@ struct AddProducts {
     for (const Edge* edge = row.first; edge != row.last; ++edge) {
       columns.fetch(feats, edge[kFetchAhead].in_row);
       const auto [in_row, tap] = *edge;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) {
         hn::StoreU(
             hn::MulAdd(columns.load(feats, in_row, v), factors[v], columns.load(sums, tap, v)),

@@ -65,17 +65,24 @@ struct CellsAroundPoints {
     const std::int64_t batch = batch_indices.data != nullptr ? batch_indices(point) : 0;
     const int corners = interpolation == Interpolation::linear ? 1 << points.dims : 1;
     const Real shift = interpolation == Interpolation::nearest ? 0.5 : 0;
+    Real rests[kMaxDims] = {};
+    std::int64_t floors[kMaxDims] = {};
+    VOXLACE_UNROLL
+    for (int axis = 0; axis < kMaxDims; ++axis) {
+      if (axis >= points.dims) continue;
+      const Real below = std::floor(u[axis] + shift);
+      rests[axis] = u[axis] - below;
+      floors[axis] = std::fabs(below) < Real{0x1p32} ? static_cast<std::int64_t>(below) : INT64_MIN;
+    }
     for (int corner = 0; corner < corners; ++corner) {
       Cell cell{{static_cast<std::int32_t>(batch)}};
       Real weight = 1;
       bool fits = true;
       VOXLACE_UNROLL
       for (int axis = 0; axis < kMaxDims; ++axis) {
-        const Real below = std::floor(u[axis] + shift);
         const int step = (corner >> axis) & 1;
-        weight *= step == 1 ? u[axis] - below : 1 - (u[axis] - below);
-        const std::int64_t value =
-            std::fabs(below) < Real{0x1p32} ? static_cast<std::int64_t>(below) + step : INT64_MAX;
+        weight *= step == 1 ? rests[axis] : 1 - rests[axis];
+        const std::int64_t value = floors[axis] + step;
         fits = fits && fits_int32(value);
         cell.at[1 + axis] = static_cast<std::int32_t>(value);
       }
