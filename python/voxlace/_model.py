@@ -57,15 +57,12 @@ class Model:
             raise TypeError("[model] batch_indices go with points, but this model takes none")
         arrays: dict[str, Array] = {}
         given: list[tuple[Array, _core.CoordinateSet | None]] = []
-        for port, value in zip(self.inputs, args, strict=True):
-            name = port.name
-            if isinstance(value, SparseTensor):
-                array, cells = value._feats, value._cells.native
-            else:
-                array, cells = (
-                    _as_array(port, value) if self._kinds[name] == "tensor" else value,
-                    None,
-                )
+        for index, (name, kind) in enumerate(self._kinds.items()):
+            array, cells = args[index], None
+            if isinstance(array, SparseTensor):
+                array, cells = array._feats, array._cells.native
+            elif kind == "tensor":
+                array = _as_array(self.inputs[index], array)
             arrays[name] = array
             given.append((array, cells))
         barred, place = NoGradient(self._no_gradient, **arrays), _place_of(arrays)
@@ -139,10 +136,10 @@ def _as_array(port: _core.Port, value: Any) -> Any:
     """Python's numbers become 0-d arrays, and booleans uint8."""
     if type(value) is float:
         return np.array(value, "float64" if port.dtype == "float64" else "float32")
-    if isinstance(value, int | np.generic):
+    if isinstance(value, (int, np.generic)):
         value = np.array(value)
     if dtype_name(getattr(value, "dtype", None)) == "bool":
-        return adapter_of(value, port.name).astype(value, "uint8")
+        return adapter_of(value, port.name).as_bytes(value)
     return value
 
 

@@ -1,6 +1,6 @@
 """Maps side by side. They come in a tree, usually a list, and so do their outputs."""
 
-from itertools import islice
+from itertools import accumulate, pairwise
 
 from voxlace._primitives.base import total
 from voxlace.linear._map import Leaves, LinearMap
@@ -20,10 +20,11 @@ def block_diagonal(maps: Tree) -> LinearMap:
     parts = _listed(maps, "block_diagonal")
     maps = with_leaves(maps, parts)  # The caller may change its list later.
 
+    ends = accumulate((len(part._inputs.specs) for part in parts), initial=0)
+    spans = [(part, slice(*span)) for part, span in zip(parts, pairwise(ends), strict=True)]
+
     def apply(leaves: Leaves) -> Leaves:
-        remaining = iter(leaves)
-        shares = [list(islice(remaining, len(part._inputs.specs))) for part in parts]
-        return [leaf for part, own in zip(parts, shares, strict=True) for leaf in part._apply(own)]
+        return [leaf for part, own in spans for leaf in part._apply(leaves[own])]
 
     def refit(inputs: Types) -> LinearMap | None:
         shares = subtrees_at(maps, inputs.tree)

@@ -58,11 +58,10 @@ class LinearMap:
             if fitted is None:
                 raise TypeError(f"[{self._name}] takes {self._inputs}, but got {shown(x)}")
             return fitted(x)
-        filled = [
-            zeros(spec, first_array(leaves, self._like)) if leaf is None else leaf
-            for leaf, spec in zip(leaves, self._inputs.specs, strict=True)
-        ]
-        return self._outputs.unflatten(self._apply(filled))
+        for place, leaf in enumerate(leaves):
+            if leaf is None:
+                leaves[place] = zeros(self._inputs.specs[place], first_array(leaves, self._like))
+        return self._outputs.unflatten(self._apply(leaves))
 
     def __matmul__(self, other: LinearMap | Tree) -> LinearMap | Tree:
         """This map after another, or applied to a tree."""

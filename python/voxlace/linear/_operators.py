@@ -21,7 +21,7 @@ from voxlace._types import Array
 from voxlace.linear._map import Leaves, LinearMap
 from voxlace.linear._trees import Types
 from voxlace.ops._convolve import convolve, not_a_relation
-from voxlace.sparse import SparseMatrix, matmul, tridiagonal_solve
+from voxlace.sparse import SparseMatrix, tridiagonal_solve
 from voxlace.sparse._arrays import alike, with_dtype
 
 Shape = tuple[int, ...]
@@ -40,6 +40,14 @@ class _Operator:
     takes_any_dtype: bool = False
     """If not, it takes the type of `like` and any that holds that."""
     is_transposed: bool = False
+
+    def flipped(self) -> "_Operator":
+        return replace(
+            self,
+            in_shape=self.out_shape,
+            out_shape=self.in_shape,
+            is_transposed=not self.is_transposed,
+        )
 
     def on(self, columns: Shape, dtype: object) -> LinearMap:
         splits = "complex" in str(dtype) and "complex" not in str(self.like.dtype)
@@ -60,18 +68,12 @@ class _Operator:
             real, imaginary = (self.product(part, self.is_transposed) for part in (x.real, x.imag))
             return [real + 1j * imaginary]
 
-        flipped = replace(
-            self,
-            in_shape=self.out_shape,
-            out_shape=self.in_shape,
-            is_transposed=not self.is_transposed,
-        )
         return LinearMap(
             self.name + ".T" * self.is_transposed,
             Types(Spec((*self.in_shape, *columns), dtype)),
             Types(Spec((*self.out_shape, *columns), dtype)),
             apply,
-            lambda: flipped.on(columns, dtype),
+            lambda: self.flipped().on(columns, dtype),
             self.like,
             refit,
         )
@@ -83,10 +85,7 @@ def as_map(matrix: SparseMatrix | LinearMap | Array) -> LinearMap:
         return matrix
     if isinstance(matrix, SparseMatrix):
         like, (*batch, _), (m, n) = matrix.values, matrix.values.shape, matrix.shape
-
-        def product(x: Array, transposed: bool) -> Array:
-            return matmul(matrix, x, transpose=transposed)
-
+        product: Callable[[Array, bool], Array] = matrix._times
     else:
         adapter_of(matrix, "matrix")
         if len(matrix.shape) not in (2, 3):

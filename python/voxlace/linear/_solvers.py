@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from voxlace import _core
-from voxlace._adapters import NoGradient
+from voxlace._adapters import NoGradient, adapter_of
 from voxlace._types import Array
 from voxlace.linear._map import Leaves, LinearMap
 from voxlace.linear._operators import as_map
@@ -133,7 +133,7 @@ class _Callbacks:
 
     def __call__(self, leaves: Leaves) -> Leaves:
         product = [_as_array(leaf) for leaf in self.linear._apply(leaves)]
-        if self.solver:
+        if self.solver and any(adapter_of(leaf).may_carry_derivative(leaf) for leaf in product):
             _no_gradient(self.solver, product)
         if not self.first_product:
             self.first_product.extend(product)
@@ -141,7 +141,8 @@ class _Callbacks:
 
 
 def _as_array(leaf: Any) -> Array:
-    return np.asarray(leaf) if np.isscalar(leaf) else leaf
+    is_scalar = not hasattr(leaf, "__dlpack__") and np.isscalar(leaf)  # The second is slow.
+    return np.asarray(leaf) if is_scalar else leaf
 
 
 def _no_gradient(solver: str, sources: Leaves) -> NoGradient:

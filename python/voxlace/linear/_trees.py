@@ -63,6 +63,8 @@ def with_leaves(tree: Tree, leaves: Iterable[Any]) -> Tree:
     remaining = iter(leaves)
     if type(tree) is Spec:
         return next(remaining)
+    if type(tree) is list:
+        return [with_leaves(child, remaining) for child in tree]
     return map_leaves(lambda _: next(remaining), tree)
 
 
@@ -164,6 +166,8 @@ def _fits(types: Tree, given: Tree, leaves: list[Any], nones: bool, prefix: bool
     if type(types) is Spec and _is_typed(given):
         leaves.append(given)
         return types == (tuple(given.shape), dtype_name(given.dtype))
+    if type(types) is list is type(given):  # The commonest node, ahead of the general rule.
+        return len(types) == len(given) and _all_fit(types, given, leaves, nones, prefix)
     expected, found = _children(types), _children(given)
     is_value = found is None and (_is_typed(given) or isinstance(given, _NUMBER))
     if (given is None and nones) or (is_value and (prefix or expected is None)):
@@ -172,4 +176,11 @@ def _fits(types: Tree, given: Tree, leaves: list[Any], nones: bool, prefix: bool
         return given is None or all(spec == spec_of(given) for spec in specs)
     if found is None or expected is None or not _is_same_node(types, given):
         return False
-    return all(_fits(a, b, leaves, nones, prefix) for a, b in zip(expected, found, strict=True))
+    return _all_fit(expected, found, leaves, nones, prefix)
+
+
+def _all_fit(types: Tree, given: Tree, leaves: list[Any], nones: bool, prefix: bool) -> bool:
+    for place, child in enumerate(types):
+        if not _fits(child, given[place], leaves, nones, prefix):
+            return False
+    return True

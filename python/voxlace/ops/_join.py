@@ -102,5 +102,7 @@ def reindex_sparse(input: SparseTensor, target: SparseTensor, *, fill: float = 0
 def on_real_rows(x: SparseTensor, function: Callable[[Array], Array]) -> SparseTensor:
     """`function` of the features, with zeros in the padding rows before it and after."""
     cells = cells_of(x)
+    if not cells.is_padded:
+        return tensor_on(cells, function(x._feats), x._manager)
     result = function(without_padding(cells, x._feats))
     return tensor_on(cells, without_padding(cells, result), x._manager)

@@ -1,10 +1,23 @@
 """To and from `torch.sparse`. Both ways copy, and pass gradients."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from voxlace.sparse import COO, CSR, SparseMatrix
 from voxlace.sparse._matrix import pattern_of
+
+
+def _as_right_operand(
+    _: type, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+) -> Any:
+    """Without this, `x @ A` reaches `A` by way of a C++ exception, which takes 20 µs."""
+    is_product = function is Tensor.matmul and len(args) == 2 and not kwargs
+    return args[1].__rmatmul__(args[0]) if is_product else NotImplemented
+
+
+SparseMatrix.__torch_function__ = classmethod(_as_right_operand)  # type: ignore[attr-defined]
 
 
 def from_torch_sparse(tensor: Tensor) -> CSR | COO:
