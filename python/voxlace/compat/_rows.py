@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import product
+from math import prod
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from voxlace import _core, _primitives, ops
-from voxlace._gate import call
+from voxlace._gate import call, is_recording
 from voxlace._types import Axes, Reduction
+from voxlace.compat._box import Box, measure
 from voxlace.compat._multiset import Multiset
 
 
@@ -69,20 +71,30 @@ def corner_weights(fractions: Tensor) -> Tensor:
 
 def to_grid(feats: Tensor, cells: Tensor, shape: Sequence[int]) -> Tensor:
     """(*shape, C), with the sum of each cell's rows. `shape` starts with the batch size."""
-    sizes = torch.tensor(list(shape), device=cells.device)
-    outside = ((cells < 0) | (cells >= sizes)).any(dim=1)
-    if outside.any():
-        raise ValueError(
-            f"[dense] the cell {cells[outside][0].tolist()} is outside the grid {sizes.tolist()}"
-        )
-    places = torch.zeros_like(outside, dtype=torch.int64)
-    for axis, size in enumerate(shape):
-        places = places * size + cells[:, axis]
+    if not _lie_within(cells, shape):
+        first = cells[_are_outside(cells, shape)][0]
+        sizes = list(map(int, shape))
+        raise ValueError(f"[dense] the cell {first.tolist()} is outside the grid {sizes}")
+    places, *columns = cells.unbind(1)
+    places = places.long()
+    for size, column in zip(shape[1:], columns, strict=True):
+        places = torch.add(column, places, alpha=size)
     if feats.is_floating_point():
-        rows = reduce(feats, places, int(sizes.prod()))
+        rows = reduce(feats, places, prod(shape))
     else:
-        rows = feats.new_zeros(int(sizes.prod()), feats.shape[1]).index_add_(0, places, feats)
+        rows = feats.new_zeros(prod(shape), feats.shape[1]).index_add_(0, places, feats)
     return rows.view(*shape, feats.shape[1])
+
+
+def _lie_within(cells: Tensor, shape: Sequence[int]) -> bool:
+    if is_recording():  # One question, which is the same for every input that passes.
+        return not _are_outside(cells, shape).any()
+    limits = Box([0] * len(shape), [size - 1 for size in shape])
+    return not len(cells) or limits.holds(measure(cells)())
+
+
+def _are_outside(cells: Tensor, shape: Sequence[int]) -> Tensor:
+    return ((cells < 0) | (cells >= torch.tensor(list(shape), device=cells.device))).any(dim=1)
 
 
 def _row_map(index: Tensor, rows: int, weights: Tensor | None) -> _core.RowMap:

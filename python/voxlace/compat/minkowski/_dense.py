@@ -25,8 +25,8 @@ def to_sparse(
     if len(format) != x.dim() or format.rfind("B") != 0 or format.count("C") != 1:
         raise UsageError(f"[format] needs B first, one C and {x.dim()} letters, but is {format!r}")
     rows = x.movedim(format.index("C"), -1)
-    is_occupied = (rows != 0).any(dim=-1)
-    return SparseTensor(rows[is_occupied], is_occupied.nonzero(), device=device)
+    cells = rows.any(dim=-1).nonzero()
+    return SparseTensor(rows[cells.unbind(1)], cells, device=device)
 
 
 def to_sparse_all(dense_tensor: Tensor, coordinates: Tensor | None = None) -> SparseTensor:
