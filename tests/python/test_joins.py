@@ -172,3 +172,11 @@ def test_bad_operands(on):
         ops.sparse_sub(a, on.line([2]), capacity=2).check()
     with pytest.raises(TypeError, match="unsupported operand"):
         a * 2
+
+
+@pytest.mark.parametrize("channels", [67, 128])
+def test_parts_too_large_for_the_caches_are_concatenated_whole(channels):
+    rows = (17 << 20) // (4 * channels)
+    feats = np.arange(rows * channels, dtype=np.float32).reshape(rows, channels)
+    x = vl.SparseTensor(np.pad(np.arange(rows)[:, None], ((0, 0), (1, 1))), feats)
+    assert np.array_equal(ops.cat([x, x.replace(-feats)]).feats, np.hstack([feats, -feats]))

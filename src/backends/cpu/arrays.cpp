@@ -87,9 +87,21 @@ struct Executor : host::Executor<false> {
     if (rows * cols == 0) return;
     if (axes[0].source_step != 1 || axes[0].target_step != 1) return copy_in_squares(rows, cols, k);
     if (k.shape.rank > 2 || cols * kSize < 64) return Plain::for_each_span(ctx, rows, cols, k);
-    Plain::in_spans(rows, cols, kTaskBytes / kSize, [k](auto row, auto first, auto last) {
-      std::memmove(k.target + row * k.shape.axes[1].target_step + first,
-                   k.source + row * k.shape.axes[1].source_step + first, (last - first) * kSize);
+    const bool streams =
+        rows * cols * sizeof(T) > kStreamedBytes && cols * kSize >= 256 && k.source != k.target;
+    parallel_for(rows * cols, kTaskBytes / kSize, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t row = begin / cols; row * cols < end; ++row) {
+        const std::int64_t first = std::max<std::int64_t>(begin - row * cols, 0);
+        const std::size_t bytes = (std::min(end - row * cols, cols) - first) * kSize;
+        const T* source = k.source + row * axes[1].source_step + first;
+        T* target = k.target + row * axes[1].target_step + first;
+        if (streams) {
+          stream_bytes(source, bytes, target);
+        } else {
+          std::memmove(target, source, bytes);
+        }
+      }
+      if (streams) end_streams();
     });
   }
 

@@ -12,6 +12,7 @@
 #include <hwy/foreach_target.h>  // Includes this file again for each instruction set.
 #include <hwy/highway.h>
 // After Highway has chosen its instruction sets.
+#include <hwy/cache_control.h>
 #include <hwy/contrib/math/math-inl.h>
 
 #include "backends/cpu/lanes.h"
@@ -308,6 +309,17 @@ void calculate_bfloat16(Function function, HalfOperand<BFloat16> lhs, HalfOperan
   calculate(function, lhs, rhs, count, out);
 }
 
+/// Only whole cache lines are streamed.
+void stream(const std::uint8_t* source, std::size_t bytes, std::uint8_t* target) {
+  const hn::ScalableTag<std::uint8_t> tag;
+  const std::size_t first = std::min(-reinterpret_cast<std::uintptr_t>(target) % 64, bytes);
+  const std::size_t last = bytes - (bytes - first) % 64;
+  std::copy(source, source + first, target);
+  for (std::size_t at = first; at < last; at += hn::Lanes(tag))
+    hn::Stream(hn::LoadU(tag, source + at), tag, target + at);
+  std::copy(source + last, source + bytes, target + last);
+}
+
 void widen_float16(const Float16* values, std::int64_t count, float* out) {
   copy(values, count, out);
 }
@@ -339,6 +351,7 @@ HWY_EXPORT(round_to_bfloat16);
 HWY_EXPORT(calculate_float16);
 HWY_EXPORT(calculate_bfloat16);
 HWY_EXPORT(affine);
+HWY_EXPORT(stream);
 HWY_EXPORT(fractions);
 HWY_EXPORT(combine);
 HWY_EXPORT(activate);
@@ -375,6 +388,13 @@ void apply_arithmetic(Function function, HalfOperand<BFloat16> lhs, HalfOperand<
 void apply_affine(const Affine& terms, std::int64_t count, float* out) {
   HWY_DYNAMIC_DISPATCH(affine)(terms, count, out);
 }
+
+void stream_bytes(const void* source, std::size_t bytes, void* target) {
+  HWY_DYNAMIC_DISPATCH(stream)
+  (static_cast<const std::uint8_t*>(source), bytes, static_cast<std::uint8_t*>(target));
+}
+
+void end_streams() { hwy::FlushStream(); }
 
 void find_fractions(const float* positions, const float* origins, const float* sizes,
                     std::int64_t count, float* out) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -20,6 +21,10 @@ void convert(const Float16* values, std::int64_t count, float* out);
 void convert(const BFloat16* values, std::int64_t count, float* out);
 void convert(const float* values, std::int64_t count, Float16* out);
 void convert(const float* values, std::int64_t count, BFloat16* out);
+
+/// A copy that writes past the caches. Other threads see it after `end_streams`.
+void stream_bytes(const void* source, std::size_t bytes, void* target);
+void end_streams();
 
 /// `values` as float32: where they lie if they are, else in `buffer`.
 template <NarrowFloat T>

@@ -28,25 +28,18 @@ struct Executor {
   template <class Kernel>
   static void for_each_span(const Context& /*ctx*/, std::int64_t rows, std::int64_t cols,
                             const Kernel& kernel) {
-    in_spans(rows, cols, 32768, kernel);
+    in_pieces(rows * cols, 32768, [&](std::int64_t begin, std::int64_t end) {
+      const Kernel local = kernel;
+      for (std::int64_t row = begin / cols; row * cols < end; ++row) {
+        local(row, std::max<std::int64_t>(begin - row * cols, 0), std::min(end - row * cols, cols));
+      }
+    });
   }
 
   template <class Kernel>
   static void for_each_row(const Context& ctx, const Array& rows, const Array& /*out*/,
                            const Kernel& kernel) {
     for_each(ctx, rows.rows(), [kernel](std::int64_t row) { kernel(row, portable::Alone()); });
-  }
-
-  /// `for_each_span`, with `grain` values in each task.
-  template <class Kernel>
-  static void in_spans(std::int64_t rows, std::int64_t cols, std::int64_t grain,
-                       const Kernel& kernel) {
-    in_pieces(rows * cols, grain, [&](std::int64_t begin, std::int64_t end) {
-      const Kernel local = kernel;
-      for (std::int64_t row = begin / cols; row * cols < end; ++row) {
-        local(row, std::max<std::int64_t>(begin - row * cols, 0), std::min(end - row * cols, cols));
-      }
-    });
   }
 
   static void exclusive_sum(const Context& /*ctx*/, const Array& counts) {
