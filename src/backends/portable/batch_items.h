@@ -93,26 +93,40 @@ struct ReduceRuns {
     const auto row_of = [&](std::int64_t i) -> std::int64_t {
       return level == 0 ? rows[run.begin + i] : run.begin + i;
     };
+    // A GPU has few threads here, so each asks for several rows before it waits for one.
+    const auto for_each_row = [&](const auto& take) {
+      constexpr int kAhead = 8;
+      for (std::int32_t first = 0; first < run.count; first += kAhead) {
+        Pack<In, Width> ahead[kAhead];
+        VOXLACE_UNROLL
+        for (int j = 0; j < kAhead; ++j) {
+          const std::int64_t row = row_of(first + j < run.count ? first + j : first);
+          ahead[j] = load<Width>(values + row * channels + col);
+        }
+        VOXLACE_UNROLL
+        for (int j = 0; j < kAhead; ++j) {
+          if (first + j < run.count) take(first + j, ahead[j]);
+        }
+      }
+    };
     if (mode == PoolMode::max) {
       std::int32_t best[Width] = {};
-      for (std::int32_t i = 0; i < run.count; ++i) {
-        const Pack<In, Width> row = load<Width>(values + row_of(i) * channels + col);
+      for_each_row([&](std::int32_t i, const Pack<In, Width>& row) {
         for (int c = 0; c < Width; ++c) {
           const bool wins = beats<Sum>(row.at[c], results[c]) || i == 0;
           results[c] = wins ? row.at[c] : results[c];
           best[c] = wins ? i : best[c];
         }
-      }
+      });
       for (int c = 0; c < Width; ++c) {
         const auto row = static_cast<std::int32_t>(run.count > 0 ? row_of(best[c]) : -1);
         out_winners[slot * channels + col + c] =
             level > 0 && row >= 0 ? winners[row * channels + col + c] : row;
       }
     } else {
-      for (std::int32_t i = 0; i < run.count; ++i) {
-        const Pack<In, Width> row = load<Width>(values + row_of(i) * channels + col);
+      for_each_row([&](std::int32_t /*i*/, const Pack<In, Width>& row) {
         for (int c = 0; c < Width; ++c) results[c] += row.at[c];
-      }
+      });
     }
     if (mode == PoolMode::avg && is_last && run.count > 0) {
       for (Sum& result : results) result /= static_cast<Sum>(trees.span(slot, 0).count);
