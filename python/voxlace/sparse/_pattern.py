@@ -117,11 +117,23 @@ class Pattern:
         name = "columns" if transposed else "rows"
         return self.cache.get(name) or self.derive(lambda: self._compress(transposed), name)
 
+    def planned(self, transposed: bool) -> Compressed:
+        """`compressed`, with the plan that a GPU's products follow."""
+
+        def make() -> Compressed:
+            rows = self.compressed(transposed)
+            if self.is_traced or adapter_of(rows.indices).runs_on_cpu(rows.indices):
+                return rows
+            return rows._replace(plan=_core.sparse_plan(None, *rows))
+
+        name = "planned columns" if transposed else "planned rows"
+        return self.cache.get(name) or self.derive(make, name)
+
     def directions(self, transposed: bool, operand: Array) -> Directions:
         """For a product, with the other direction if `operand` may get a gradient through it."""
         goes_back = adapter_of(operand).takes_gradient(operand)
-        back = self.compressed(not transposed) if goes_back else None
-        return Directions(self.compressed(transposed), back)
+        back = self.planned(not transposed) if goes_back else None
+        return Directions(self.planned(transposed), back)
 
     def for_vectors(self, transposed: bool) -> tuple[Any, ...]:
         """The pattern's arguments of `multiply_entries`, or none unless that is the quicker."""
@@ -154,19 +166,16 @@ class Pattern:
             if self.rows_ascend and not transposed and perm.ndim == 1:
                 perm = None
         height, width = (given.width, given.height) if transposed else (given.height, given.width)
-        rows = Compressed(indptr, indices, perm, None, given.faults, height, width)
-        if self.is_traced or adapter_of(indices).runs_on_cpu(indices):  # The CPU makes no plans.
-            return rows
-        return rows._replace(plan=_core.sparse_plan(None, *rows))
+        return Compressed(indptr, indices, perm, None, given.faults, height, width)
 
     def as_csr(self, transposed: bool) -> Pattern:
         """For the values in the order of `compressed(transposed)`."""
 
         def make() -> Pattern:
-            indptr, indices, _, plan, faults, height, width = self.compressed(transposed)
+            indptr, indices, _, _, faults, height, width = self.compressed(transposed)
             own = self._in_own_dtype(indptr), self._in_own_dtype(indices)
             csr = Pattern(Indices(*own, None, self.indices.faults, "csr", height, width))
-            csr.cache["rows"] = Compressed(indptr, indices, None, plan, faults, height, width)
+            csr.cache["rows"] = Compressed(indptr, indices, None, None, faults, height, width)
             return csr
 
         return self.derive(make, "transposed csr" if transposed else "csr")

@@ -77,8 +77,9 @@ class TorchAdapter(Adapter):
         return torch.compiler.is_compiling() or _functorch.is_functorch_wrapped_tensor(array)
 
     def untraced(self) -> AbstractContextManager[object]:
-        is_plain = not (torch.is_inference_mode_enabled() or _modes.is_transformed())
-        return torch.no_grad() if is_plain else _outside_modes()
+        if torch.is_inference_mode_enabled() or _modes.is_transformed():
+            return _outside_modes()
+        return torch.no_grad() if torch.is_grad_enabled() else super().untraced()
 
     def runs_on_cpu(self, array: Tensor) -> bool:
         return array.is_cpu
