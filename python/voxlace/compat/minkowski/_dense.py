@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from voxlace._tensor import SparseTensor as VoxlaceTensor
 from voxlace.compat._errors import UsageError
 from voxlace.compat.minkowski._features import Device, Features
 from voxlace.compat.minkowski._layer import MinkowskiModuleBase
@@ -25,6 +26,9 @@ def to_sparse(
     if len(format) != x.dim() or format.rfind("B") != 0 or format.count("C") != 1:
         raise UsageError(f"[format] needs B first, one C and {x.dim()} letters, but is {format!r}")
     rows = x.movedim(format.index("C"), -1)
+    if rows.is_floating_point() and 4 <= rows.dim() <= 6:
+        occupied = VoxlaceTensor.from_dense(rows)
+        return SparseTensor(occupied.feats, occupied.coords, device=device)
     cells = rows.any(dim=-1).nonzero()
     return SparseTensor(rows[cells.unbind(1)], cells, device=device)
 

@@ -127,6 +127,12 @@ class Registry:
             self._rows_of_points[_bare(field), _bare(key)] = rows
         return rows
 
+    def keep_rows_of_points(self, field: Key, key: Key, merged: Multiset) -> None:
+        """Spares `rows_of_points` a search, for the set that merging the points' cells made."""
+        if merged.copies is not None:
+            rows = merged.copies.index(merged.cells.place).long()
+            self._rows_of_points[_bare(field), _bare(key)] = rows
+
     def origin(self) -> Origin:
         """Waits for the device, once after each insertion."""
         if self._uncounted:

@@ -280,7 +280,8 @@ class TensorField(Features):
         key = coordinate_map_key
         if key is None:
             stride = per_axis(tensor_stride, self.D, "tensor_stride")
-            key = self._name(containing_cells(self._points(), stride)[0], stride)
+            key, given = self._name(containing_cells(self._points(), stride)[0], stride)
+            self._manager._registry.keep_rows_of_points(self._key, key, given)
         rows, count = self.inverse_mapping(key), self._manager.size(key)
         if reduction == "first" and coordinate_map_key is None and not self._F.is_floating_point():
             return tensor_on(self._F[first_rows(rows, count)], key, self._manager)
@@ -289,7 +290,7 @@ class TensorField(Features):
     def splat(self) -> SparseTensor:
         """Shares each point among the cells around it: the transpose of `interpolate`."""
         stride = (1,) * self.D
-        key = self._name(surrounding_cells(self._points(), stride)[0], stride)
+        key, _ = self._name(surrounding_cells(self._points(), stride)[0], stride)
         rows, weights = self._manager._corners(key, self._points())
         features = reduce(self._F, rows, self._manager.size(key), "sum", weights)
         return tensor_on(features, key, self._manager)
@@ -317,11 +318,12 @@ class TensorField(Features):
     def _points(self) -> Tensor:
         return self._manager._registry.points(self._key)
 
-    def _name(self, cells: Tensor, stride: tuple[int, ...]) -> Key:
+    def _name(self, cells: Tensor, stride: tuple[int, ...]) -> tuple[Key, Multiset]:
+        """The key of the distinct cells, and the rows as they were given."""
         if not self._points().isfinite().all():
             raise UsageError("[coordinates] of a field must be finite")
         rows = read_cells(cells, stride, may_repeat=True)
-        return self._manager._registry.add(Multiset(rows.cells, rows.manager), stride)
+        return self._manager._registry.add(Multiset(rows.cells, rows.manager), stride), rows
 
 
 def tensor_on(features: Rows, key: Key, manager: CoordinateManager) -> SparseTensor:
