@@ -12,6 +12,8 @@ namespace voxlace::portable {
 /// Fills one group's words, scale and bias. Codes are chosen for the scale and bias as stored.
 template <class Scale>
 struct Quantize {
+  static constexpr int kBlock = 32;
+
   /// (K C_out, C_in).
   const float* rows;
   int in_channels;
@@ -27,13 +29,32 @@ struct Quantize {
     const int first = static_cast<int>(group % groups_per_row) * group_size;
     const int count = in_channels - first < group_size ? in_channels - first : group_size;
     const float* values = rows + group / groups_per_row * in_channels + first;
+    // Blocks of a fixed size compile to vectors. Past the last value they hold `filler`.
+    const auto read = [&](int at, float filler, float (&block)[kBlock]) {
+      if (at + kBlock <= count) {
+        for (int i = 0; i < kBlock; ++i) block[i] = values[at + i];
+      } else {
+        for (int i = 0; i < kBlock; ++i) block[i] = at + i < count ? values[at + i] : filler;
+      }
+    };
+    float block[kBlock];
+    float lows[kBlock];
+    float highs[kBlock];
+    int faults = 0;
+    for (int i = 0; i < kBlock; ++i) lows[i] = highs[i] = values[0];
+    for (int at = 0; at < count; at += kBlock) {
+      read(at, values[0], block);
+      for (int i = 0; i < kBlock; ++i) {
+        lows[i] = block[i] < lows[i] ? block[i] : lows[i];
+        highs[i] = block[i] > highs[i] ? block[i] : highs[i];
+        faults |= std::abs(block[i]) <= FLT_MAX ? 0 : 1;
+      }
+    }
     float least = values[0];
     float greatest = values[0];
-    int faults = 0;
-    for (int i = 0; i < count; ++i) {
-      least = values[i] < least ? values[i] : least;
-      greatest = values[i] > greatest ? values[i] : greatest;
-      faults |= std::abs(values[i]) <= FLT_MAX ? 0 : 1;
+    for (int i = 0; i < kBlock; ++i) {
+      least = lows[i] < least ? lows[i] : least;
+      greatest = highs[i] > greatest ? highs[i] : greatest;
     }
     if (faults != 0) {
       *is_spoilt = 1;
@@ -43,16 +64,24 @@ struct Quantize {
     biases[group] = Scale(least);
     scales[group] = Scale(static_cast<float>((double{greatest} - least) / top));
     const double step = static_cast<float>(scales[group]);
-    const int codes = 32 / bits;
-    for (int word = 0; word < group_size / codes; ++word) {
-      std::uint32_t packed = 0;
-      for (int i = word * codes, at = 0; step != 0 && i < count && at < 32; ++i, at += bits) {
+    std::uint32_t* word = words + group * (group_size * bits / 32);
+    for (int at = 0; at < group_size; at += kBlock) {
+      read(step != 0 ? at : count, least, block);
+      std::uint32_t codes[kBlock];
+      for (int i = 0; i < kBlock; ++i) {
         // Whole halves, rounded up: std::round is a call into the maths library.
-        const double steps = (double{values[i]} - least) / step;
-        const auto halves = static_cast<int>(2 * (steps < top ? steps : top));
-        packed |= static_cast<std::uint32_t>((halves + 1) / 2) << at;
+        const double steps = (double{block[i]} - least) / (step != 0 ? step : 1);
+        codes[i] =
+            static_cast<std::uint32_t>(static_cast<int>(2 * (steps < top ? steps : top)) + 1) / 2;
       }
-      words[group * (group_size / codes) + word] = packed;
+      const auto pack = [&]<int Bits>() {
+        for (int first_code = 0; first_code < kBlock; first_code += 32 / Bits) {
+          std::uint32_t packed = 0;
+          for (int i = 0; i < 32 / Bits; ++i) packed |= codes[first_code + i] << i * Bits;
+          *word++ = packed;
+        }
+      };
+      bits == 8 ? pack.template operator()<8>() : pack.template operator()<4>();
     }
   }
 };
