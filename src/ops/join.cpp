@@ -25,14 +25,15 @@ CoordinateSet joined_set(const Context& ctx, const Checks& check,
     return sets.front();
 
   const auto make = [&] {
-    if (ctx.device().is_cuda() || ctx.is_reference() || capacity || sets.size() != 2)
+    if (ctx.device().is_cuda() || ctx.is_reference() || sets.size() != 2)
       return (join == Join::inner ? intersection_of : union_of)(ctx, check, lists, capacity);
-    const Lineage lineage(ctx, check, lists, {});
+    const Lineage lineage(ctx, check, lists, capacity);
     if (join == Join::outer)
       check.row_count("the operands' total of rows", sets[0].rows() + sets[1].rows());
-    return lineage.finish(
-        ctx, cpu::merge_sets(ctx, sets[0].data(), sets[1].data(), join == Join::outer, rows),
-        lineage.stride());
+    return lineage.finish(ctx,
+                          cpu::merge_sets(ctx, sets[0].data(), sets[1].data(), join == Join::outer,
+                                          lineage.log(), rows),
+                          lineage.stride());
   };
   CoordinateSet made = make();
   // Each set holds the result or lies within it, so equal counts mean equal cells.

@@ -2,6 +2,7 @@
 
 #include "coords/derived_sets.h"
 #include "coords/lineage.h"
+#include "voxlace/join.h"
 #include "voxlace/selection.h"
 #include "xla/call.h"
 
@@ -11,10 +12,10 @@
 namespace voxlace::xla {
 namespace {
 
-void give(const Call& call, const CoordinateSet& set, std::initializer_list<Array> others = {}) {
+void give(const Call& call, const CoordinateSet& set, const std::vector<Array>& others = {}) {
   std::vector<Array> arrays{set.coords(), set.data().active_rows,
                             words_of(call.ctx, set.data().logs.back())};
-  arrays.insert(arrays.end(), others);
+  arrays.insert(arrays.end(), others.begin(), others.end());
   call.give(arrays);
 }
 
@@ -62,6 +63,19 @@ void call_join(Call& call) {
   const std::string_view where = call.next_word("the operator's name");
   const auto lists = call.list<std::vector<CellList>>([&] { return cell_list(call); });
   give(call, Join(call.ctx, Checks(call.ctx, where), lists, call.integer("capacity")));
+}
+
+/// Also gives each operand's row for each of the result's.
+void call_join_sets(Call& call) {
+  const std::string_view where = call.next_word("the operator's name");
+  const auto join = call.choice<Join>("join", kJoins);
+  const auto sets = call.list<std::vector<CoordinateSet>>([&] { return call.set(); });
+  if (sets.size() < 2 || (join != Join::inner && join != Join::outer))
+    fail<ValueError>(where, "needs several sets, and a join that makes a new one");
+  const JoinedSets joined = join_sets(call.ctx, sets, join, call.integer("capacity"), where);
+  std::vector<Array> rows;
+  for (const std::optional<RowMap>& map : joined.maps) rows.push_back(map ? map->index : Array());
+  give(call, joined.set, rows);
 }
 
 void call_downsample(Call& call) {
@@ -123,6 +137,7 @@ constexpr Entry kCalls[] = {
     {"quantize_points", call_quantize_points},
     {"union", call_join<union_of>},
     {"intersection", call_join<intersection_of>},
+    {"join_sets", call_join_sets},
     {"downsample_coords", call_downsample},
     {"occupancy_downsample", call_occupancy_downsample},
     {"occupancy_expand", call_occupancy_expand},

@@ -122,10 +122,6 @@ class SetArrays(StandIn):
     def as_set(self) -> Several:
         return Several((Operand(self.cells), self.stride))
 
-    def as_cell_list(self) -> Several:
-        count = self.count_on_device
-        return Several((Operand(self.cells), None if count is None else Operand(count)))
-
     @cached_property
     def in_cpp(self) -> tuple[_core.CoordinateSet, _core.Place]:
         """The same set for eager operators. It must hold no tracers."""

@@ -243,27 +243,34 @@ bool index_subset(const Context& ctx, const CoordinateSet::Data& source, const A
 }
 
 CoordinateSet::Data merge_sets(const Context& ctx, const CoordinateSet::Data& lhs,
-                               const CoordinateSet::Data& rhs, bool either, std::span<Array> rows) {
-  CoordinateSet::Data set;
+                               const CoordinateSet::Data& rhs, bool either, const FaultLog& log,
+                               std::span<Array> rows) {
+  Cell lowest;
+  Cell highest;
   for (int i = 0; i < kMaxWidth; ++i) {
-    set.lowest.at[i] = std::min(lhs.lowest.at[i], rhs.lowest.at[i]);
-    set.highest.at[i] = std::max(lhs.highest.at[i], rhs.highest.at[i]);
+    lowest.at[i] = std::min(lhs.lowest.at[i], rhs.lowest.at[i]);
+    highest.at[i] = std::max(lhs.highest.at[i], rhs.highest.at[i]);
   }
   const std::int64_t most = either ? lhs.present + rhs.present : std::min(lhs.present, rhs.present);
-  for (Array& each : rows) each = ctx.empty({most + 1}, DType::int32);
+  for (Array& each : rows)
+    each = ctx.empty({std::max(most + 1, log.capacity().value_or(0))}, DType::int32);
   auto* left = rows[0].data<std::int32_t>();
   auto* right = rows[1].data<std::int32_t>();
-  visit_keys(Box::of(set), [&]<class Keys>(const Keys& keys) {
+  std::int64_t count = 0;
+  visit_keys({Site::of(lowest), Site::of(highest)}, [&]<class Keys>(const Keys& keys) {
     const std::array sorted{sorted_keys(ctx, keys, lhs), sorted_keys(ctx, keys, rhs)};
-    set.present = merge_keys<typename Keys::Key>({sorted[0].data(), sorted[0].data() + lhs.present},
-                                                 {sorted[1].data(), sorted[1].data() + rhs.present},
-                                                 either, left, right);
+    count = merge_keys<typename Keys::Key>({sorted[0].data(), sorted[0].data() + lhs.present},
+                                           {sorted[1].data(), sorted[1].data() + rhs.present},
+                                           either, left, right);
   });
-  for (Array& each : rows) each = each.slice(0, 0, set.present);
 
-  set.coords = ctx.empty({set.present, lhs.coords.cols()}, DType::int32);
-  set.index = ctx.empty({set.present}, DType::int32);
-  std::iota(set.index.data<std::int32_t>(), set.index.data<std::int32_t>() + set.present, 0);
+  CoordinateSet::Data set = host::sorted_set(ctx, count, lhs.coords.cols(), log);
+  set.lowest = lowest;
+  set.highest = highest;
+  for (Array& each : rows) {
+    each = each.slice(0, 0, set.coords.rows());
+    std::ranges::fill(each.span<std::int32_t>().subspan(set.present), -1);
+  }
   parallel_for(set.present, 8192, [&](std::int64_t begin, std::int64_t end) {
     const auto row_at = [](const CoordinateSet::Data& source, std::int32_t position) {
       return source.present == 0

@@ -15,9 +15,9 @@ namespace voxlace::cpu {
                                 const Array& origins, CoordinateSet::Data& set);
 
 /// The cells of both or of `either` of two indexed sets, as a sorted, indexed set. The two `rows`
-/// become each cell's row in `lhs` and in `rhs`, or -1.
+/// become each cell's row in `lhs` and in `rhs`, or -1. `log` is as for `SetKernels::distinct`.
 [[nodiscard]] CoordinateSet::Data merge_sets(const Context& ctx, const CoordinateSet::Data& lhs,
                                              const CoordinateSet::Data& rhs, bool either,
-                                             std::span<Array> rows);
+                                             const FaultLog& log, std::span<Array> rows);
 
 }  // namespace voxlace::cpu

@@ -48,6 +48,23 @@ void measure_box(CoordinateSet::Data& set) {
 
 }  // namespace
 
+CoordinateSet::Data sorted_set(const Context& ctx, std::int64_t count, std::int64_t width,
+                               const FaultLog& log) {
+  log.faults().words[Faults::kDistinctWord] = static_cast<std::uint32_t>(count - 1);
+  const std::int64_t rows = log.capacity() ? *log.capacity() : log.check(ctx);
+  CoordinateSet::Data set{.coords = ctx.empty({rows, width}, DType::int32),
+                          .index = ctx.empty({rows}, DType::int32),
+                          .present = std::min(count, rows)};
+  std::iota(set.index.data<std::int32_t>(), set.index.data<std::int32_t>() + rows, 0);
+  if (log.capacity()) {
+    set.active_rows = ctx.empty({1}, DType::int32);
+    *set.active_rows.data<std::int32_t>() = static_cast<std::int32_t>(set.present);
+  }
+  const CellRows cells(set.coords);
+  for (std::int64_t row = set.present; row < rows; ++row) cells.store(row, Cell::absent());
+  return set;
+}
+
 std::vector<std::uint8_t> SortedSetKernels::arrange(const Context& ctx,
                                                     CoordinateSet::Data& set) const {
   measure_box(set);
@@ -73,20 +90,10 @@ CoordinateSet::Data SortedSetKernels::distinct(const Context& ctx, const Array& 
                                                const FaultLog& log, const Array& inverse) const {
   CoordinateSet::Data all{.coords = cells};
   const std::vector<std::uint8_t> repeats = arrange(ctx, all);
-  const std::int64_t count = std::ranges::count(repeats, 0);
-  log.faults().words[Faults::kDistinctWord] = static_cast<std::uint32_t>(count - 1);
-  const std::int64_t rows = log.capacity() ? *log.capacity() : log.check(ctx);
-
-  CoordinateSet::Data set{.coords = ctx.empty({rows, cells.cols()}, DType::int32),
-                          .index = ctx.empty({rows}, DType::int32),
-                          .present = std::min(count, rows),
-                          .lowest = all.lowest,
-                          .highest = all.highest};
-  std::iota(set.index.data<std::int32_t>(), set.index.data<std::int32_t>() + rows, 0);
-  if (log.capacity()) {
-    set.active_rows = ctx.empty({1}, DType::int32);
-    *set.active_rows.data<std::int32_t>() = static_cast<std::int32_t>(set.present);
-  }
+  CoordinateSet::Data set = sorted_set(ctx, std::ranges::count(repeats, 0), cells.cols(), log);
+  set.lowest = all.lowest;
+  set.highest = all.highest;
+  const std::int64_t rows = set.coords.rows();
 
   const CellRows source(cells);
   const CellRows target(set.coords);
@@ -100,8 +107,6 @@ CoordinateSet::Data SortedSetKernels::distinct(const Context& ctx, const Array& 
     target.store(row, source[order[position]]);
     if (row_of != nullptr) row_of[order[position]] = row;
   }
-  for (std::int64_t padding = set.present; padding < rows; ++padding)
-    target.store(padding, Cell::absent());
   return set;
 }
 

@@ -7,6 +7,11 @@
 
 namespace voxlace::host {
 
+/// Room for `count` ascending cells, as `SetKernels::distinct` makes it. The caller writes the
+/// present cells and their box.
+[[nodiscard]] CoordinateSet::Data sorted_set(const Context& ctx, std::int64_t count,
+                                             std::int64_t width, const FaultLog& log);
+
 /// The set kernels of both host back ends, over a sort that each brings.
 struct SortedSetKernels : SetKernels {
   void index(const Context& ctx, CoordinateSet::Data& set, Faults faults) const final;

@@ -1,6 +1,6 @@
 """Stand-ins for joins and selections."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -19,41 +19,37 @@ def join_sets(place: object, natives: list[Any], op: str, join: str, capacity: C
     """An operand that is on the result's set gets no map."""
     sets = [SetArrays.of(native) for native in natives]
     _core.join_sets(sets[0].emptied()[1], [each.emptied()[0] for each in sets], op, join, None)
-    joined = sets[-1] if join == "right" else sets[0]
+    joined, found = sets[-1] if join == "right" else sets[0], []
     if join in ("inner", "outer") and not all(each.is_same(joined) for each in sets):
         where = op if op == "cat" else f"sparse_{op}"
-        lists = [each.as_cell_list() for each in sets]
-        joined = _joined(where, join == "outer", lists, capacity, joined.stride, sets)
+        joined, *found = new_set(
+            "join_sets",
+            (where, join, [each.as_set() for each in sets]),
+            capacity,
+            most=(sum if join == "outer" else min)([each.rows for each in sets]),
+            stride=joined.stride,
+            where=where,
+            sources=sets,
+            others=lambda rows: [ints(rows)] * len(sets),
+        )
 
-    def map_from(source: SetArrays) -> RowMap:
+    def map_from(place: int, source: SetArrays) -> RowMap:
         joined.note_all_of(source)
-        faults = _faults.first(source.faults, joined.faults)
-        return RowMap(lookup(source, joined.cells), None, faults, source.rows)
+        rows = found[place] if found else lookup(source, joined.cells)
+        return RowMap(rows, None, _faults.first(source.faults, joined.faults), source.rows)
 
-    maps = [None if each.is_same(joined) else map_from(each) for each in sets]
+    maps = [None if each.is_same(joined) else map_from(i, each) for i, each in enumerate(sets)]
     return natives[0] if joined is sets[0] else joined, maps
 
 
-def _joined(
-    where: str,
-    is_union: bool,
-    lists: list[Several],
-    capacity: Capacity,
-    stride: Axes = 1,
-    sources: Sequence[SetArrays] = (),
-) -> SetArrays:
-    rows = [rows_of(cells[0] and cells[0].array) for cells in lists]
-    name, most = ("union", sum(rows)) if is_union else ("intersection", min(rows))
-    joined: SetArrays = new_set(
-        name, (where, lists), capacity, most=most, stride=stride, where=where, sources=sources
-    )[0]
-    return joined
-
-
-def _join_coords(function: Callable[..., Any], place: object, *arguments: Any) -> SetArrays:
+def _join_coords(function: Callable[..., Any], place: object, *arguments: Any) -> Any:
     lhs, lhs_count, rhs, rhs_count, capacity = arguments
     lists = [operands(lhs=lhs, active_rows=lhs_count), operands(rhs=rhs, active_rows=rhs_count)]
-    return _joined(function.__name__, function is _core.union_coords, lists, capacity)
+    where, rows = function.__name__, [rows_of(lhs), rows_of(rhs)]
+    name, most = (
+        ("union", sum(rows)) if function is _core.union_coords else ("intersection", min(rows))
+    )
+    return new_set(name, (where, lists), capacity, most=most, stride=1, where=where)[0]
 
 
 for _join in (_core.union_coords, _core.intersection_coords):
