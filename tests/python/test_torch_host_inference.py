@@ -9,6 +9,7 @@ from torch.testing import assert_close
 import voxlace as vl
 import voxlace.torch as vt
 from voxlace import ops
+from voxlace.torch._inference import concatenated
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 OPERATORS = ["add", "sub", "mul", "maximum", "minimum"]
@@ -87,3 +88,12 @@ def test_a_subclass_of_tensor_is_kept():
     with torch.no_grad():
         assert type((x + marked).feats) is Marked
         assert type(ops.cat([x, marked]).feats) is Marked
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_the_drop_ins_concatenate_large_parts_as_pytorch_does(dim):
+    parts = [torch.randn(9000, 64), torch.randn(64, 9000).T]
+    with torch.no_grad():
+        assert torch.equal(concatenated(parts, dim), torch.cat(parts, dim))
+        with pytest.raises(RuntimeError, match="must match"):
+            concatenated([*parts, torch.ones(3, 3)], dim)

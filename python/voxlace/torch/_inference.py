@@ -4,6 +4,8 @@ On the CPU their results come from reused memory. PyTorch asks the system for ea
 clearing those pages takes several times as long as an addition.
 """
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 
@@ -47,6 +49,16 @@ def host_copy(feats: Tensor) -> Tensor:
     """`feats.clone()`."""
     is_large = is_host_inference(feats) and feats.nbytes >= _FRESH_PAGES and feats.is_contiguous()
     return _core.cat_channels([feats]) if is_large else feats.clone()
+
+
+def concatenated(parts: list[Tensor], dim: Literal[0, 1]) -> Tensor:
+    """`torch.cat`."""
+    is_large = parts and is_host_inference(*parts) and sum(x.nbytes for x in parts) >= _FRESH_PAGES
+    if is_large and all(
+        x.dim() == 2 and x.shape[1 - dim] == parts[0].shape[1 - dim] for x in parts
+    ):
+        return (_core.cat_channels if dim else _core.cat_rows)(parts)  # type: ignore[no-any-return]
+    return torch.cat(parts, dim)
 
 
 _FRESH_PAGES = 1 << 22

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from voxlace.compat.minkowski._features import Features
+from voxlace.torch._inference import concatenated
 from voxlace.torch._unread import fresh
 
 
 def cat(*sparse_tensors: Any) -> Any:
     """The channels side by side."""
     first, parts = _operands(sparse_tensors, "cat")
-    return first._like(fresh(torch.cat(parts, dim=1)))
+    return first._like(fresh(concatenated(parts, 1)))
 
 
 def sum(*sparse_tensors: Any) -> Any:

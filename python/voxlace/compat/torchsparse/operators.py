@@ -8,12 +8,13 @@ from voxlace.compat._coordinates import Coordinates
 from voxlace.compat._missing import not_provided
 from voxlace.compat._rows import merge_sorted
 from voxlace.compat.torchsparse.tensor import SparseTensor, tensor_on
+from voxlace.torch._inference import concatenated
 from voxlace.torch._unread import fresh
 
 
 def cat(inputs: Sequence[SparseTensor]) -> SparseTensor:
     """The channels side by side, row by row. As in the original, `spatial_range` is dropped."""
-    joined = inputs[0]._like(fresh(torch.cat([x.feats for x in inputs], dim=1)))
+    joined = inputs[0]._like(fresh(concatenated([x.feats for x in inputs], 1)))
     joined.spatial_range = None
     return joined
 
@@ -23,7 +24,7 @@ def generative_add(a: SparseTensor, b: SparseTensor) -> SparseTensor:
     longer = a if len(a.feats) >= len(b.feats) else b
     units = longer._coordinates.units
     cells = units.to_cells(torch.cat([a.coords, b.coords]))
-    multiset, feats = merge_sorted(cells, torch.cat([a.feats, b.feats]), units.stride, "sum")
+    multiset, feats = merge_sorted(cells, concatenated([a.feats, b.feats], 0), units.stride, "sum")
     coordinates = Coordinates.of(multiset, units)
     return tensor_on(feats, coordinates, longer.stride, longer.spatial_range, longer._caches)
 

@@ -16,6 +16,7 @@ from voxlace.compat._errors import UsageError
 from voxlace.compat._missing import not_provided
 from voxlace.compat._points import as_tensor, floored
 from voxlace.compat.minkowski._features import Device
+from voxlace.torch._inference import concatenated
 
 
 def batched_coordinates(
@@ -90,7 +91,7 @@ def _narrowed(points: Tensor) -> Tensor:
 
 
 def _joined(items: Sequence[Array]) -> Tensor:
-    return torch.cat([as_tensor(item) for item in items])
+    return concatenated([as_tensor(item) for item in items], 0)
 
 
 __getattr__ = not_provided(__name__)
