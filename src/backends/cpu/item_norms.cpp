@@ -76,7 +76,7 @@ class Moments {
       if (channels_ >= kFewestChannels)
         return norm_microkernels<T>().normalize_channels(kernel, first, last);
     }
-    for (std::int64_t row = first; row < last; ++row) kernel(row, 0, channels_);
+    for (std::int64_t row = first; row < last; ++row) portable::run_span(kernel, row, 0, channels_);
   }
 
  private:

@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(kSaturatingThreads) saturate(Accumulator<T>* s
       begin_products();
 #pragma unroll
       for (int slice = 0; slice < 4; ++slice)
-        wgmma<T>(sums, operand + 2 * slice, operand + 2 * slice);
+        wgmma<T, false, false>(sums, operand + 2 * slice, operand + 2 * slice);
       commit_products();
       await_products<1>();
     }

@@ -22,7 +22,7 @@ struct EachElement {
         (i | cols) >> 32 == 0 ? static_cast<unsigned>(i) / static_cast<unsigned>(cols) : i / cols;
     const std::int64_t col = i - row * cols;
     if constexpr (Width == 1) {
-      kernel(row, col, col + 1);
+      portable::run_span(kernel, row, col, col + 1);
     } else {
       kernel.template pack<Width>(row, col * Width);
     }

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <type_traits>
 
+#include "backends/portable/packs.h"
 #include "backends/portable/rows.h"
 #include "core/parallel.h"
 
@@ -31,7 +32,8 @@ struct Executor {
     in_pieces(rows * cols, 32768, [&](std::int64_t begin, std::int64_t end) {
       const Kernel local = kernel;
       for (std::int64_t row = begin / cols; row * cols < end; ++row) {
-        local(row, std::max<std::int64_t>(begin - row * cols, 0), std::min(end - row * cols, cols));
+        portable::run_span(local, row, std::max<std::int64_t>(begin - row * cols, 0),
+                           std::min(end - row * cols, cols));
       }
     });
   }

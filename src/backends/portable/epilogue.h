@@ -69,10 +69,6 @@ struct ApplyEpilogue {
     return address_bits(feats, factors.means, factors.scales, factors.shifts, residual, out);
   }
 
-  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    one_by_one(*this, row, first, last);
-  }
-
   template <int Width>
   VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
     using Real = Accumulator<T>;

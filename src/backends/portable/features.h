@@ -76,10 +76,6 @@ struct ApplyElementwise {
     return address_bits(feats, scale, shift, residual, out);
   }
 
-  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    one_by_one(*this, row, first, last);
-  }
-
   template <int Width>
   VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
     const std::int64_t at = row * channels + col;
@@ -105,10 +101,6 @@ struct PassWhereNonzero {
   static constexpr int kWidth = 16 / sizeof(Bits);
 
   [[nodiscard]] std::uintptr_t addresses() const { return address_bits(results, grads, out); }
-
-  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    one_by_one(*this, row, first, last);
-  }
 
   template <int Width>
   VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {

@@ -34,10 +34,6 @@ struct SumDistances {
 
   [[nodiscard]] std::uintptr_t addresses() const { return address_bits(items.feats, sums); }
 
-  VOXLACE_HD void operator()(std::int64_t slot, std::int64_t first, std::int64_t last) const {
-    one_by_one(*this, slot, first, last);
-  }
-
   template <int Width>
   VOXLACE_HD void pack(std::int64_t slot, std::int64_t col) const {
     const ItemTrees::Span run = items.trees.run_below(slot, 0);
@@ -106,10 +102,6 @@ struct ApplyItemNorm {
   static constexpr int kWidth = 16 / sizeof(T);
 
   [[nodiscard]] std::uintptr_t addresses() const { return first.addresses(); }
-
-  VOXLACE_HD void operator()(std::int64_t row, std::int64_t begin, std::int64_t end) const {
-    one_by_one(*this, row, begin, end);
-  }
 
   template <int Width>
   VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {

@@ -126,10 +126,6 @@ struct ApplyNorm {
     return address_bits(feats, pivots, offsets, scales, weight, bias, out);
   }
 
-  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    one_by_one(*this, row, first, last);
-  }
-
   template <int Width>
   VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
     Sum values[Width] = {};

@@ -64,11 +64,16 @@ VOXLACE_HD void with_values(const T* values, std::int64_t first, const Visitor& 
   for (int i = 0; i < Width; ++i) visit(i, static_cast<Accumulator<T>>(pack.at[i]));
 }
 
-/// The columns of a row from `first` to before `last`, one by one.
+/// Runs a kernel over rows and columns on those from `first` to before `last`. One that has packs
+/// needs no loop of its own for that.
 template <class Kernel>
-VOXLACE_HD void one_by_one(const Kernel& kernel, std::int64_t row, std::int64_t first,
-                           std::int64_t last) {
-  for (std::int64_t col = first; col < last; ++col) kernel.template pack<1>(row, col);
+VOXLACE_HD void run_span(const Kernel& kernel, std::int64_t row, std::int64_t first,
+                         std::int64_t last) {
+  if constexpr (requires { kernel(row, first, last); }) {
+    kernel(row, first, last);
+  } else {
+    for (std::int64_t col = first; col < last; ++col) kernel.template pack<1>(row, col);
+  }
 }
 
 /// A team of one thread.

@@ -29,10 +29,6 @@ struct GatherRows {
 
   [[nodiscard]] std::uintptr_t addresses() const { return address_bits(values, out); }
 
-  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    one_by_one(*this, row, first, last);
-  }
-
   template <int Width>
   VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
     Sum sums[Width] = {};
@@ -65,10 +61,6 @@ struct ReduceRows {
   static constexpr int kWidth = 16 / sizeof(T);
 
   [[nodiscard]] std::uintptr_t addresses() const { return address_bits(values, out, winners); }
-
-  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    one_by_one(*this, row, first, last);
-  }
 
   template <int Width>
   VOXLACE_HD void pack(std::int64_t group, std::int64_t col) const {

@@ -23,10 +23,6 @@ struct FillMissing {
 
   [[nodiscard]] std::uintptr_t addresses() const { return address_bits(rows, out); }
 
-  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    one_by_one(*this, row, first, last);
-  }
-
   template <int Width>
   VOXLACE_HD void pack(std::int64_t row, std::int64_t col) const {
     Pack<T, Width> values = load<Width>(rows + row * channels + col);
@@ -70,10 +66,6 @@ struct Combine {
 
   [[nodiscard]] std::uintptr_t addresses() const { return address_bits(lhs, rhs, out); }
 
-  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    one_by_one(*this, row, first, last);
-  }
-
   template <int Width>
   VOXLACE_HD void pack(std::int64_t /*row*/, std::int64_t col) const {
     const Pack<T, Width> packs[] = {load<Width>(lhs + col), load<Width>(rhs + col)};
@@ -100,10 +92,6 @@ struct CombineRows {
 
   [[nodiscard]] std::uintptr_t addresses() const {
     return address_bits(lhs.values, rhs.values, out);
-  }
-
-  VOXLACE_HD void operator()(std::int64_t row, std::int64_t first, std::int64_t last) const {
-    one_by_one(*this, row, first, last);
   }
 
   template <int Width>
