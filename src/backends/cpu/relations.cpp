@@ -112,12 +112,13 @@ void match_chunk(std::span<const Key> fine, const Key* anchors, std::int32_t beg
   for (const Key step : steps) {
     std::size_t count = 0;
     for (std::int32_t j = begin; j < end; ++j) {
-      std::int32_t& cursor = cursors.data()[j - begin];
-      const bool is_match = fine.data()[cursor] == anchors[j] + step;
+      // As arithmetic: from a condition, GCC makes a branch that is often mispredicted.
+      const std::int32_t cursor = cursors.data()[j - begin];
+      const auto found = static_cast<std::int32_t>(fine.data()[cursor] == anchors[j] + step);
       fine_ends[count] = cursor;
       coarse_ends[count] = j;
-      count += is_match ? 1 : 0;
-      cursor += is_match ? 1 : 0;
+      count += found;
+      cursors.data()[j - begin] = cursor + found;
     }
     out->reserve(2 * count);
     out->insert(out->end(), fine_ends.data(), fine_ends.data() + count);

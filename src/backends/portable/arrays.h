@@ -100,6 +100,7 @@ struct Arrays final : ArrayKernels {
     });
   }
 
+  /// An `out` of two axes is one tap's (C_out, C_in), from arrays in that order too.
   void dequantize(const Context& ctx, const Array& words, const Array& scales, const Array& biases,
                   int bits, int group_size, const Array& out) const override {
     const auto by_rows = [&]<int Bits>() {
