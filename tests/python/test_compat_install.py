@@ -11,7 +11,7 @@ import types
 import pytest
 
 import voxlace.compat
-from voxlace.compat._install import LIBRARIES
+from voxlace.compat._install import COMPANIONS, LIBRARIES
 
 PACKAGES = {root: package for names in LIBRARIES.values() for root, package in names.items()}
 
@@ -40,7 +40,7 @@ def python(*arguments, folder, **environment):
 
 @pytest.mark.parametrize("root", PACKAGES)
 def test_every_submodule_is_the_same_object_under_both_names(root):
-    voxlace.compat.install()
+    voxlace.compat.install(only=LIBRARIES)
     package = importlib.import_module(PACKAGES[root])
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         alias = root + module.name.removeprefix(package.__name__)
@@ -139,6 +139,48 @@ def test_the_dialect_stays_until_another_is_named():
     for bad in ({"torchsparse": "3"}, {"only": ["sparseconvnet"]}):
         with pytest.raises(ValueError, match=next(iter(bad))):
             voxlace.compat.install(**bad)
+
+
+@pytest.mark.parametrize("name", COMPANIONS)
+def test_a_working_companion_is_kept_unless_it_is_named(tmp_path, monkeypatch, name):
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "__init__.py").write_text(f"from {name}.part import ORIGINAL")
+    (tmp_path / name / "part.py").write_text("ORIGINAL = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    voxlace.compat.install(only=[name])
+    voxlace.compat.install()
+    assert importlib.import_module(name).__name__ == PACKAGES[name]
+    voxlace.compat.uninstall()
+    for _ in range(2):  # The second time, it is already imported.
+        voxlace.compat.install()
+        assert importlib.import_module(name).ORIGINAL
+        voxlace.compat.uninstall()
+    del sys.modules[name], sys.modules[f"{name}.part"]
+
+
+def test_a_companion_that_fails_to_load_is_replaced_with_a_warning(tmp_path, monkeypatch):
+    (tmp_path / "torch_scatter.py").write_text("raise OSError('undefined symbol')")
+    monkeypatch.syspath_prepend(tmp_path)
+    voxlace.compat.install()
+    with pytest.warns(UserWarning, match=r"torch_scatter.*undefined symbol"):
+        from torch_scatter.composite import scatter_softmax
+    assert scatter_softmax is voxlace.compat.torch_scatter.scatter_softmax
+
+
+def test_spconvs_dialect_stays_and_reaches_child_processes(tmp_path):
+    with pytest.raises(ValueError, match="spconv"):
+        voxlace.compat.install(spconv="3")
+    voxlace.compat.install(spconv="1")
+    voxlace.compat.install()
+    assert importlib.import_module("spconv").__version__ == "1.2.1"
+    with pytest.raises(RuntimeError, match="already imported"):
+        voxlace.compat.install(spconv="2")
+    child = "import voxlace.compat._install as i; print(i._aliases.own_name('spconv'))"
+    (tmp_path / "main.py").write_text(
+        f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
+    )
+    run = python("-m", "voxlace.compat", "--spconv", "1", "main.py", folder=tmp_path)
+    assert run.stdout == "voxlace.compat.spconv1\n", run.stderr
 
 
 WORKERS = """

@@ -7,8 +7,9 @@ import runpy
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from voxlace.compat._install import DIALECTS, LIBRARIES, install
+from voxlace.compat._install import DIALECTS, LIBRARIES, SPCONV_DIALECTS, install
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -22,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--torchsparse", choices=DIALECTS, help=f"TorchSparse's dialect (default: {DIALECTS[0]})"
     )
+    parser.add_argument("--spconv", choices=SPCONV_DIALECTS, help="spconv's dialect (default: 2)")
     parser.add_argument(
         "--only", choices=LIBRARIES, action="append", help="replace this library alone; may repeat"
     )
@@ -40,17 +42,18 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def install_in_child_interpreters(dialect: str | None, only: list[str] | None) -> None:
+def install_in_child_interpreters(options: dict[str, Any]) -> None:
     """Launchers such as torchrun start the real work in new interpreters."""
-    os.environ["VOXLACE_COMPAT"] = json.dumps({"torchsparse": dialect, "only": only})
+    os.environ["VOXLACE_COMPAT"] = json.dumps(options)
     folders = [str(Path(__file__).parent / "_startup"), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 
 
 def main() -> None:
     arguments = parse_arguments()
-    install(arguments.torchsparse, only=arguments.only)
-    install_in_child_interpreters(arguments.torchsparse, arguments.only)
+    options = {name: getattr(arguments, name) for name in ("torchsparse", "spconv", "only")}
+    install(**options)
+    install_in_child_interpreters(options)
     sys.argv[:] = arguments.command
     if arguments.m:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

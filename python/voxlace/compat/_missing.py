@@ -3,7 +3,7 @@
 import dis
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from voxlace.compat._errors import NotProvidedError, missing_message
 
@@ -19,6 +19,15 @@ def not_provided(module: str) -> Callable[[str], Any]:
         if caller.f_code.co_code[caller.f_lasti] == _IMPORT_FROM and dotted not in sys.modules:
             raise ImportError(missing_message(dotted), name=module)
         raise NotProvidedError(missing_message(dotted))
+
+    return refuse
+
+
+def refused_when_called(name: str) -> Callable[..., NoReturn]:
+    """For a missing function that other libraries import whether or not they will call it."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise NotProvidedError(missing_message(name))
 
     return refuse
 
