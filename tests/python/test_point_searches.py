@@ -92,9 +92,28 @@ def test_bad_and_unsupported_arguments_are_named(device):
         ("D up to 4", lambda: torch_cluster.knn_graph(x.repeat(1, 2), 2)),
         ("cosine", lambda: torch_cluster.knn(x, x, 2, cosine=True)),
         ("flow", lambda: torch_cluster.knn_graph(x, 2, flow="up")),
-        ("fps is not provided", lambda: torch_cluster.fps(x)),
-        ("farthest_point_sampling is not", lambda: pointops.farthest_point_sampling),
+        ("nearest is not provided", lambda: torch_cluster.nearest(x, x)),
+        ("ball_query is not", lambda: pointops.ball_query),
+        ("ratio", lambda: torch_cluster.fps(x, ratio=1.5)),
     ]:
         errors = ValueError, IndexError, NotImplementedError, NotProvidedError
         with pytest.raises(errors, match=message):
             misuse()
+
+
+def test_sampling_takes_each_items_own_count(device):
+    along = torch.tensor([0.0, 1, 10, 9, 5, 3, 4, 8], device=device)
+    xyz, offset = along[:, None] * along.new_ones(3), torch.tensor([5, 8], device=device)
+    sample = pointops.farthest_point_sampling
+    assert sample(xyz, offset, offset.new_tensor([3, 4])).tolist() == [0, 2, 4, 5]
+    with pytest.raises(ValueError, match="more points than it has"):
+        sample(xyz, offset, offset.new_tensor([1, 5]))
+    with pytest.raises(ValueError, match="rise from 0"):
+        sample(xyz, offset, offset.new_tensor([3, 2]))
+
+    batch = pointops.offset2batch(offset)
+    assert torch_cluster.fps(along, batch, random_start=False).tolist() == [0, 2, 4, 5, 7]
+    assert torch_cluster.fps(xyz, ratio=0.2, random_start=False, ptr=[0, 5, 8]).tolist() == [0, 5]
+    torch.manual_seed(0)
+    pairs = {tuple(torch_cluster.fps(along[5:]).tolist()) for _ in range(30)}
+    assert pairs == {(0, 2), (1, 2), (2, 0)}

@@ -1,4 +1,4 @@
-"""A drop-in for the nearest-neighbour functions of Pointcept's pointops.
+"""A drop-in for the sampling and the nearest-neighbour functions of Pointcept's pointops.
 
 An `offset` holds the row at which each batch item ends. An index of -1 stands for no neighbour.
 """
@@ -12,6 +12,7 @@ from voxlace.compat._errors import UsageError
 from voxlace.compat._indices import check_tensors, checked_size, segment_of_each
 from voxlace.compat._missing import not_provided
 from voxlace.compat._points import at_least_float32
+from voxlace.compat._sampling import farthest_rows
 
 _NO_NEIGHBOR_DISTANCE = 1e5
 
@@ -101,6 +102,18 @@ def interpolation(
     return _rows.gather(rows, idx.masked_fill(idx < 0, len(feat) - 1), weights)
 
 
+def farthest_point_sampling(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
+    """int32 rows of `xyz`. Those of each item start with its first, and end at its `new_offset`."""
+    check_tensors(xyz=xyz, offset=offset, new_offset=new_offset)
+    items, counts = _items("offset", offset, len(xyz)), new_offset.clone()
+    counts[1:] -= new_offset[:-1]
+    if new_offset.shape != offset.shape or counts.is_floating_point() or bool((counts < 0).any()):
+        raise UsageError(
+            f"[new_offset] needs {len(offset)} integers that rise from 0, but is {new_offset.cpu()}"
+        )
+    return farthest_rows("new_offset", at_least_float32(xyz), items, counts)
+
+
 def offset2batch(offset: Tensor) -> Tensor:
     """int64: each row's batch item."""
     check_tensors(offset=offset)
@@ -120,6 +133,7 @@ def _items(name: str, offset: Tensor, rows: int) -> Tensor:
 
 __all__ = [
     "batch2offset",
+    "farthest_point_sampling",
     "grouping",
     "grouping2",
     "interpolation",

@@ -1,4 +1,4 @@
-"""A drop-in for the neighbour searches and the grid of torch_cluster 1.6.3.
+"""A drop-in for the neighbour searches, the sampling and the grid of torch_cluster 1.6.3.
 
 A search gives int64 (2, E): each edge's row of `y`, then its row of `x`.
 """
@@ -10,9 +10,10 @@ from torch import Tensor
 
 from voxlace import ops
 from voxlace.compat._errors import UsageError
-from voxlace.compat._indices import check_tensors, checked_size
+from voxlace.compat._indices import check_tensors, checked_size, segment_of_each
 from voxlace.compat._missing import not_provided, refused_when_called, stand_for_files
 from voxlace.compat._points import at_least_float32
+from voxlace.compat._sampling import farthest_rows
 
 __version__ = "1.6.3"
 
@@ -100,6 +101,35 @@ def radius_graph(
     return _directed(edges, flow)
 
 
+def fps(
+    src: Tensor,
+    batch: Tensor | None = None,
+    ratio: Tensor | float | None = None,
+    random_start: bool = True,
+    batch_size: int | None = None,
+    ptr: Tensor | list[int] | None = None,
+) -> Tensor:
+    """int64 rows of `src`: that share of each item, rounded up. `ptr` takes the place of `batch`."""
+    check_tensors(src=src, batch=batch)
+    points, rows = _as_points(src.flatten(1) if src.dim() > 2 else src), len(src)
+    if ptr is not None:
+        ptr = torch.as_tensor(ptr, device=src.device)
+        batch, batch_size = segment_of_each("ptr", ptr, rows), len(ptr) - 1
+    elif batch is None:
+        batch, batch_size = src.new_zeros(rows, dtype=torch.int64), 1
+    if batch.shape != (rows,):
+        raise UsageError(f"[batch] needs shape ({rows},), but has {tuple(batch.shape)}")
+    sizes = batch.bincount(minlength=checked_size("batch", batch, batch_size))
+    share = torch.as_tensor(0.5 if ratio is None else ratio, dtype=points.dtype, device=src.device)
+    if not bool(((share > 0) & (share <= 1)).all()):
+        raise UsageError(f"[ratio] must be above 0 and at most 1, but is {ratio}")
+    counts = (sizes * share).ceil().long()
+    if not random_start:
+        return farthest_rows("ratio", points, batch, counts).long()
+    order = torch.randperm(rows, device=src.device)
+    return order[farthest_rows("ratio", points[order], batch[order], counts)]
+
+
 def grid_cluster(
     pos: Tensor, size: Tensor, start: Tensor | None = None, end: Tensor | None = None
 ) -> Tensor:
@@ -151,11 +181,11 @@ def _directed(edges: Tensor, flow: str) -> Tensor:
 
 
 # PyTorch Geometric would fail to load if it found this package without these names.
-fps, graclus_cluster, nearest, random_walk = (
+graclus_cluster, nearest, random_walk = (
     refused_when_called(f"{__name__}.{name}")
-    for name in ("fps", "graclus_cluster", "nearest", "random_walk")
+    for name in ("graclus_cluster", "nearest", "random_walk")
 )
 
-__all__ = ["grid_cluster", "knn", "knn_graph", "radius", "radius_graph"]
-stand_for_files(__name__, "grid knn radius")
+__all__ = ["fps", "grid_cluster", "knn", "knn_graph", "radius", "radius_graph"]
+stand_for_files(__name__, "fps grid knn radius")
 __getattr__ = not_provided(__name__)
