@@ -33,6 +33,7 @@ void bind(nb::module_& module) {
         return std::exchange(uses_reference(), chosen) ? "reference" : "default";
       },
       "name"_a.none(), "Chooses this thread's back end for the CPU, and returns the earlier one.");
+  module.def("uses_reference", [] { return uses_reference(); });
 }
 
 const Subject subject(bind);

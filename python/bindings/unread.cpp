@@ -10,6 +10,17 @@
 namespace voxlace::python {
 namespace {
 
+class ReferenceScope {
+ public:
+  explicit ReferenceScope(bool is_used) : was_used_(std::exchange(uses_reference(), is_used)) {}
+  ~ReferenceScope() { uses_reference() = was_used_; }
+  ReferenceScope(const ReferenceScope&) = delete;
+  ReferenceScope& operator=(const ReferenceScope&) = delete;
+
+ private:
+  bool was_used_;
+};
+
 void bind(nb::module_& module) {
   nb::class_<Habits>(module, "Habits").def(nb::init<>());
   module.def("lend_torch", [](const nb::kwargs& given) {
@@ -82,7 +93,8 @@ std::shared_ptr<Features> Steps::run(bool may_overwrite) const {
 Unread::Setting Unread::Setting::beside(Features& features) {
   const Device device = features.view().device();
   return {torch().is_inference_mode().is(Py_True),
-          device.is_cuda() ? features.framework().context(device).stream() : nullptr};
+          device.is_cuda() ? features.framework().context(device).stream() : nullptr,
+          uses_reference()};
 }
 
 Unread::Unread(std::shared_ptr<Features> features, Habit habit, bool may_wait)
@@ -199,7 +211,11 @@ void Unread::settle() {
   is_used_ = true;
   std::exchange(habit_, {}).note(false);
   if (steps_) {
-    torch().run_as(nb::cpp_function([this] { finish(); }), like()->tensor(), setting_.is_inference,
+    const auto finish_as_then = [this] {
+      const ReferenceScope scope(setting_.is_reference);
+      finish();
+    };
+    torch().run_as(nb::cpp_function(finish_as_then), like()->tensor(), setting_.is_inference,
                    reinterpret_cast<std::uintptr_t>(setting_.stream));
   }
   // The user may have ordered other streams after the layer already.

@@ -154,6 +154,7 @@ class Unread {
 
     bool is_inference = false;
     void* stream = nullptr;
+    bool is_reference = false;
   };
 
   [[nodiscard]] bool is_as_it_was() const { return setting_ == Setting::beside(*like()); }

@@ -59,10 +59,11 @@ struct ArrayKernels : Kernels {
                       const Array& labels) const = 0;
   virtual void softmax(const Context& ctx, const Array& scores, const Array& out) const = 0;
   /// From float32 (K, C_out, C_in) to the arrays of `out`, which have their channels in that order.
-  /// Sets the int32 `is_spoilt` if a value is not finite.
+  /// Sets the int32 `is_spoilt` if a value is not finite, before or after.
   virtual void quantize(const Context& ctx, const Array& rows, const QuantizedWeight& out,
                         const Array& is_spoilt) const = 0;
-  /// To float32 (K, C_in, C_out), from (K, words, C_out) and float32 (K, groups, C_out).
+  /// To float32 (K, C_in, C_out), from (K, words, C_out) and float32 (K, groups, C_out). Or to one
+  /// tap as (C_out, C_in), from arrays that have their channels in that order.
   virtual void dequantize(const Context& ctx, const Array& words, const Array& scales,
                           const Array& biases, int bits, int group_size,
                           const Array& out) const = 0;

@@ -112,7 +112,8 @@ QuantizedWeight quantize_weight(const Context& ctx, const Array& weight,
     *array = packed(ctx, outputs_last(array->swapaxes(1, 2)));
   }
   check.that(to_vector<std::int32_t>(ctx, is_spoilt)[0] == 0,
-             "weight has values that are not finite as float32");
+             "weight has values that are not finite as float32, or so large that they would not be "
+             "once restored");
   return q;
 }
 

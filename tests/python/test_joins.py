@@ -180,3 +180,8 @@ def test_parts_too_large_for_the_caches_are_concatenated_whole(channels):
     feats = np.arange(rows * channels, dtype=np.float32).reshape(rows, channels)
     x = vl.SparseTensor(np.pad(np.arange(rows)[:, None], ((0, 0), (1, 1))), feats)
     assert np.array_equal(ops.cat([x, x.replace(-feats)]).feats, np.hstack([feats, -feats]))
+
+
+def test_a_fill_beyond_the_type_is_infinite(on):
+    lhs, rhs = (vl.SparseTensor(on.coords([x]), on.array([[1]], "float16")) for x in (0, 1))
+    assert flat(ops.cat([lhs, rhs], join="outer", fill=-1e9).feats) == [1, -np.inf, -np.inf, 1]

@@ -122,7 +122,13 @@ def test_fields_that_disagree_are_refused(change, message):
 
 @pytest.mark.parametrize(
     ("weight", "message"),
-    [(np.full((2, 3), np.nan), "not finite"), (np.ones(3), "shape"), (np.ones((2, 0)), "channels")],
+    [
+        (np.full((2, 3), np.nan), "not finite"),
+        (np.array([[3e38, -3e38]], "f4"), "so large"),
+        (np.array([[65504, -65504]], "f2"), "so large"),
+        (np.ones(3), "shape"),
+        (np.ones((2, 0)), "channels"),
+    ],
 )
 def test_a_weight_that_cannot_be_quantised_is_refused(weight, message):
     with pytest.raises(ValueError, match=message):

@@ -245,3 +245,21 @@ def test_a_frozen_weight_goes_without_the_garbage_collector(x):
         assert watched() is None
     finally:
         gc.enable()
+
+
+@torch.no_grad()
+def test_a_result_and_a_frozen_copy_outlast_a_change_of_back_end():
+    x = vl.SparseTensor(torch.eye(4).int(), torch.randn(4, 4))
+    stem, head, relu = vt.SubmConv3d(4, 4), vt.SubmConv3d(4, 4), vt.ReLU()
+    body = nn.Sequential(vt.SubmConv3d(4, 4), vt.BatchNorm(4)).eval()
+    with vl.backend("reference"):
+        for _ in range(3):
+            start = stem(x)
+            put_off = relu(body(start) + start)
+            expected = head(relu(body(start) + start)).feats
+    assert_close(head(put_off).feats, expected)
+
+    frozen = vt.freeze(head)
+    expected = frozen(x).feats
+    with vl.backend("reference"):
+        assert_close(frozen(x).feats, expected)

@@ -244,3 +244,8 @@ def test_bad_arguments_are_named(device):
     ]:
         with pytest.raises((ValueError, IndexError), match=message):
             misuse()
+
+
+def test_a_product_of_nothing_leaves_out_as_it_is(device):
+    src, out = torch.zeros(0, device=device), torch.tensor([2.0, 3], device=device)
+    assert ts.scatter(src, src.long(), 0, out, reduce="mul").tolist() == [2, 3]

@@ -14,7 +14,7 @@ def farthest_points(
     batch_indices: Array | None = None,
     batch_size: int | None = None,
 ) -> Array:
-    """int32 (count,): row 0 of float (N, D) points, then always the farthest from those before.
+    """int32 (count,): row 0 of float32 or float64 (N, D) points, then always the farthest one.
 
     With `batch_indices` and `batch_size` it is (batch_size, count), and each item starts at its
     lowest row. An item that runs out of finite points is padded with -1.

@@ -139,7 +139,9 @@ class TorchAdapter(Adapter):
         if is_recording():  # A model file has one node for a gather and its fill.
             return call(_core.fill_missing, cells.native, row_map, rows, fill)
         found = gather_rows(row_map, rows.new_ones(row_map.source_rows, 1)) > 0
-        return rows.where(found, without_padding(cells, rows.new_full(found.shape, fill)))
+        # A fill beyond the type's range rounds to infinity, where `full` would refuse it.
+        fills = rows.new_full(found.shape, fill, dtype=torch.float64).to(rows.dtype)
+        return rows.where(found, without_padding(cells, fills))
 
     def combine(self, op: BinaryOp, lhs: Tensor, rhs: Array) -> Array:
         if is_host_inference(lhs, rhs):

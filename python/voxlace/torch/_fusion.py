@@ -73,7 +73,7 @@ def infer(
         given = factors_or_fields(norm, state_of(norm), layer.out_channels, rows)
         if given is None:
             return None
-    key: Any = type(weight) is FrozenParameter and (rows.dtype, type(layer))
+    key: Any = type(weight) is FrozenParameter and (rows.dtype, type(layer), _core.uses_reference())
     if key and (packed := prepared_copy(weight, (weight, bias), key, _packed, layer)) is not None:
         taps, shift = packed, None
     else:

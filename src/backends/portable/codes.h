@@ -64,6 +64,8 @@ struct Quantize {
     biases[group] = Scale(least);
     scales[group] = Scale(static_cast<float>((double{greatest} - least) / top));
     const double step = static_cast<float>(scales[group]);
+    const float restored = static_cast<float>(step) * static_cast<float>(top) + least;
+    if (!(std::abs(static_cast<float>(Scale(restored))) <= FLT_MAX)) *is_spoilt = 1;
     std::uint32_t* word = words + group * (group_size * bits / 32);
     for (int at = 0; at < group_size; at += kBlock) {
       read(step != 0 ? at : count, least, block);

@@ -109,7 +109,7 @@ def fps(
     batch_size: int | None = None,
     ptr: Tensor | list[int] | None = None,
 ) -> Tensor:
-    """int64 rows of `src`: that share of each item, rounded up. `ptr` takes the place of `batch`."""
+    """int64 rows of `src`: that share of each item, rounded up. `ptr` overrides `batch`."""
     check_tensors(src=src, batch=batch)
     points, rows = _as_points(src.flatten(1) if src.dim() > 2 else src), len(src)
     if ptr is not None:

@@ -39,7 +39,9 @@ def reduced(
     if reduce in ("sum", "add"):
         return groups.sum(src) if out is None else out.add_(groups.sum(src))
     if reduce == "mul":
-        return groups.product(src) if out is None else out.mul_(groups.product(src))
+        if out is None:
+            return groups.product(src)
+        return out.mul_(groups.product(src)) if src.numel() else out
     if reduce in ("min", "max"):
         return _extreme(groups, src, out, reduce)[0]
     if reduce != "mean":
