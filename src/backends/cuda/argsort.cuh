@@ -37,9 +37,9 @@ inline constexpr int kMostSquads = 10;
 template <class Keys>
 struct SortJob {
   Keys keys;
-  std::int32_t* sorted;
-  /// For even and odd passes: each item and what is left of its window.
-  int2* spares[2];
+  /// Passes write to these in turn: each item, and what is left of its window. The last leaves the
+  /// items alone, in the first.
+  int2* targets[2];
   /// (blocks, kDigits)
   std::int32_t* block_counts;
   /// (2, squads, kDigits), for even and odd passes.
@@ -101,16 +101,16 @@ struct RankedBatch {
     }
   }
 
-  /// To `spare`, or else to `sorted`. `starts`, if given, is added by digit.
-  __device__ void store(int2* spare, std::int32_t* sorted, const std::int32_t* starts) const {
+  /// `starts`, if given, is added by digit.
+  __device__ void store(int2* target, bool is_last, const std::int32_t* starts) const {
 #pragma unroll
     for (int i = 0; i < kSortBatch; ++i) {
       if (items[i] < 0) continue;
       const std::int32_t place = ranks[i] + (starts != nullptr ? starts[digit(i)] : 0);
-      if (spare != nullptr) {
-        spare[place] = {items[i], static_cast<int>(windows[i] >> kDigitBits)};
+      if (is_last) {
+        reinterpret_cast<std::int32_t*>(target)[place] = items[i];
       } else {
-        sorted[place] = items[i];
+        target[place] = {items[i], static_cast<int>(windows[i] >> kDigitBits)};
       }
     }
   }
@@ -204,7 +204,7 @@ __global__ void __launch_bounds__(kSortThreads, 1)
     }
     place_digits(all_counters, job.block_counts, squad_counts);
 
-    int2* target = pass + 1 < passes ? job.spares[pass % 2] : nullptr;
+    int2* target = job.targets[(passes - 1 - pass) % 2];
 #pragma unroll 1
     for (int first = begin; first < end; first += kStep) {
       const bool is_still_held = share <= kStep;
@@ -212,7 +212,7 @@ __global__ void __launch_bounds__(kSortThreads, 1)
         batch.load(keys, source, first, end, pass);
         batch.rank(counters);
       }
-      batch.store(target, job.sorted, is_still_held ? counters : nullptr);
+      batch.store(target, pass + 1 == passes, is_still_held ? counters : nullptr);
     }
     source = target;
   }
@@ -228,17 +228,16 @@ Array argsort(const Context& ctx, std::int64_t most, const Keys& keys) {
                                                                  : kSquadBlocks * kMostSquads;
   const unsigned blocks = std::min<unsigned>(
       blocks_for(most, 2 * kSortThreads), std::min(limit, gpu_info(ctx.device()).multiprocessors));
-  Array sorted = ctx.empty({most}, DType::int32);
-  const Array scratch = ctx.empty({4 * most + (blocks + 2 * kMostSquads) * kDigits}, DType::int32);
-  auto* spares = static_cast<int2*>(scratch.address());
-  auto* counts = scratch.data<std::int32_t>() + 4 * most;
-  launch<sort_items<Keys>>(ctx, {blocks, kSortThreads, 0, blocks > 1},
-                           SortJob<Keys>{keys,
-                                         sorted.data<std::int32_t>(),
-                                         {spares, spares + most},
-                                         counts,
-                                         counts + blocks * kDigits});
-  return sorted;
+  const Array sorted = ctx.empty({2 * most}, DType::int32);
+  const Array scratch = ctx.empty({2 * most + (blocks + 2 * kMostSquads) * kDigits}, DType::int32);
+  auto* counts = scratch.data<std::int32_t>() + 2 * most;
+  launch<sort_items<Keys>>(
+      ctx, {blocks, kSortThreads, 0, blocks > 1},
+      SortJob<Keys>{keys,
+                    {static_cast<int2*>(sorted.address()), static_cast<int2*>(scratch.address())},
+                    counts,
+                    counts + blocks * kDigits});
+  return sorted.slice(0, 0, most);
 }
 
 /// Keys in an array, by position. Those above `largest` count as that.
