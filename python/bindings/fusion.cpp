@@ -73,8 +73,8 @@ Unread run_layer(const KernelRelation& relation, nb::handle rows, nb::handle wei
                       : pack_weight(ctx, taps, shift, feats.dtype());
   };
   steps.input().place().run([&](const Context& ctx) {
-    steps.convolution = std::make_shared<Steps::Convolution>(Steps::Convolution{
-        relation, prepared(ctx), ctx.allows_tf32(), may_borrow});
+    steps.convolution = std::make_shared<Steps::Convolution>(
+        Steps::Convolution{relation, prepared(ctx), ctx.allows_tf32(), may_borrow});
     check_convolution(ctx, relation, feats, steps.convolution->weight);
     steps.factors = given.factors(ctx, feats.dtype());
   });

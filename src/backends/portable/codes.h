@@ -30,7 +30,7 @@ struct Quantize {
     const int count = in_channels - first < group_size ? in_channels - first : group_size;
     const float* values = rows + group / groups_per_row * in_channels + first;
     // Blocks of a fixed size compile to vectors. Past the last value they hold `filler`.
-    const auto read = [&](int at, float filler, float(&block)[kBlock]) {
+    const auto read = [&](int at, float filler, float (&block)[kBlock]) {
       if (at + kBlock <= count) {
         for (int i = 0; i < kBlock; ++i) block[i] = values[at + i];
       } else {
