@@ -155,7 +155,7 @@ def peak_memory(run: Run, device: torch.device) -> int | None:
     """Bytes that a call needs beyond its weights and inputs; None if the system does not say."""
     gc.collect()
     if device.type == "cuda":
-        run()  # Whatever an earlier call left to be freed by this one is not counted.
+        time.sleep(0.01)  # Autograd's thread may still hold the gradients of an earlier call.
         torch.cuda.reset_peak_memory_stats()
         # The allocator may lend a larger block than was asked for.
         before = torch.cuda.memory_stats()["requested_bytes.all.current"]
