@@ -74,6 +74,7 @@ void call_join_sets(Call& call) {
     fail<ValueError>(where, "needs several sets, and a join that makes a new one");
   const JoinedSets joined = join_sets(call.ctx, sets, join, call.integer("capacity"), where);
   std::vector<Array> rows;
+  rows.reserve(joined.maps.size());
   for (const std::optional<RowMap>& map : joined.maps) rows.push_back(map ? map->index : Array());
   give(call, joined.set, rows);
 }
