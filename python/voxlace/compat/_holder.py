@@ -6,7 +6,7 @@ from torch.compiler import is_dynamo_compiling
 
 from voxlace._withholding import Withholding
 from voxlace.compat._errors import not_sparse
-from voxlace.torch._unread import Rows
+from voxlace.torch._unread import Rows, Unread
 
 
 class Holder(Withholding):
@@ -17,6 +17,10 @@ class Holder(Withholding):
         if is_dynamo_compiling():
             return getattr(self, self._features_name)  # type: ignore[no-any-return]
         return self.__dict__.get(self._features_name, self._unread)  # type: ignore[no-any-return]
+
+    def _hold(self, rows: Rows) -> None:
+        """For a tensor that has no features yet."""
+        setattr(self, "_unread" if type(rows) is Unread else self._features_name, rows)
 
     def __getstate__(self) -> dict[str, Any]:
         getattr(self, self._features_name)

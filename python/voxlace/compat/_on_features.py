@@ -29,14 +29,12 @@ def call(module: Any, rows: Rows) -> Any:
     """`module(features)`."""
     if is_dynamo_compiling():
         return module(read(rows))
-    function = type(module).forward
-    if function is _RELU and is_only_forward(module):
+    if is_plain_relu(module):
         return relu(rows, module.inplace)
+    if is_plain_norm(module):
+        return forward(module.forward, rows)
     if not isinstance(module, nn.BatchNorm1d):
         return module(read(rows))
-    if function is _NORM and is_only_forward(module):
-        out = normalize(module, rows)
-        return module.forward(read(rows)) if out is None else out
     with _OwnArithmetic(module):
         return module(read(rows))
 

@@ -28,7 +28,7 @@ from voxlace.compat.minkowski._lattice import (
 )
 from voxlace.compat.minkowski._manager import CoordinateManager, row_maps
 from voxlace.torch._inference import host_copy
-from voxlace.torch._unread import Rows, Unread
+from voxlace.torch._unread import Rows
 
 
 class SparseTensor(Features):
@@ -301,7 +301,7 @@ class TensorField(Features):
 
     def _like(self, features: Rows) -> TensorField:
         field = object.__new__(TensorField)
-        setattr(field, "_unread" if type(features) is Unread else "_F", features)
+        field._hold(features)
         field._key, field._manager = self._key, self._manager
         field.quantization_mode = self.quantization_mode
         return field
@@ -329,10 +329,7 @@ class TensorField(Features):
 def tensor_on(features: Rows, key: Key, manager: CoordinateManager) -> SparseTensor:
     """A tensor from parts that are known to fit."""
     tensor = object.__new__(SparseTensor)
-    if type(features) is Unread:
-        tensor._unread = features
-    else:
-        tensor._F = features  # type: ignore[assignment]
+    tensor._hold(features)
     tensor._key = key
     tensor._manager = manager
     return tensor

@@ -20,7 +20,6 @@ from voxlace.compat.torchsparse.utils import make_ntuple, to_dense
 from voxlace.compat.torchsparse.utils.tensor_cache import TensorCache, cache_for_new_tensor
 from voxlace.torch._compile.parts import Part
 from voxlace.torch._fusion import add
-from voxlace.torch._unread import Unread
 
 __all__ = ["PointTensor", "SparseTensor"]
 
@@ -213,10 +212,7 @@ def tensor_on(
 ) -> SparseTensor:
     """A tensor from parts that are known to fit."""
     tensor = object.__new__(SparseTensor)
-    if type(feats) is Unread:
-        tensor._unread = feats
-    else:
-        tensor.feats = feats
+    tensor._hold(feats)
     tensor._coordinates = coordinates
     tensor._stride = stride
     tensor._is_settled = True
